@@ -1,0 +1,27 @@
+"""Least-squares regression on the array you already have."""
+
+from arrayfit import metrics
+from arrayfit.comparison import Comparison, compare
+from arrayfit.core.solution import Solver, Status
+from arrayfit.linear.fitting import fit, lstsq
+from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
+from arrayfit.linear.result import Fit
+from arrayfit.metrics import Scores
+from arrayfit.selection.split import split
+from arrayfit.solvers.gradient import GradientDescent
+
+__all__ = [
+    "Comparison",
+    "ConvergenceWarning",
+    "Fit",
+    "GradientDescent",
+    "RankWarning",
+    "Scores",
+    "Solver",
+    "Status",
+    "compare",
+    "fit",
+    "lstsq",
+    "metrics",
+    "split",
+]

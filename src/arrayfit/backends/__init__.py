@@ -1,0 +1,76 @@
+"""The only place that asks which library an array is from."""
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from arrayfit.backends.base import Backend
+from arrayfit.backends.numpy import NUMPY
+from arrayfit.backends.trees import Array, DType, tree_map
+
+__all__ = [
+    "NUMPY",
+    "Array",
+    "Backend",
+    "DType",
+    "as_array",
+    "backend_of",
+    "default_backend",
+    "installed_libraries",
+    "tree_map",
+]
+
+# Each has a module of its name here, imported when its first array is seen.
+_LIBRARIES = {
+    "jax": compat.is_jax_array,
+    "torch": compat.is_torch_array,
+    "cupy": compat.is_cupy_array,
+}
+_generic = cache(Backend)
+
+
+def backend_of(array: Array) -> Backend:
+    """The backend for an array's library and device."""
+    if isinstance(array, np.ndarray | np.generic):
+        return NUMPY
+    for name, owns in _LIBRARIES.items():
+        if owns(array):
+            return import_module(f"{__name__}.{name}").backend_for(array)
+    return _generic(compat.array_namespace(array), compat.device(array))
+
+
+def as_array(value: Any, name: str) -> Array:
+    """The value itself if it is an array of a supported library, otherwise a NumPy array."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name} is a masked array, and its mask would be ignored. Pass "
+            f"{name}.astype(float).filled(np.nan); fit drops those rows with missing='drop'."
+        )
+    if compat.is_dask_array(value):
+        raise TypeError(f"{name} is a Dask array, which is not supported. Pass {name}.compute().")
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
+    if compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic):
+        return value
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of unequal length. Give each the same.") from error
+
+
+def installed_libraries() -> list[str]:
+    """The names of the array libraries that can be imported."""
+    return ["numpy", *(name for name in _LIBRARIES if find_spec(name))]
+
+
+def default_backend(library: str) -> Backend:
+    """The backend for a library's default device."""
+    if library not in installed_libraries():
+        raise ValueError(f"backend {library!r} is not one of {installed_libraries()}.")
+    return backend_of(import_module("jax.numpy" if library == "jax" else library).zeros(()))

@@ -1,0 +1,164 @@
+"""JAX: every call is compiled, and loops and branches survive a trace."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from arrayfit.backends.base import Backend, take_block
+from arrayfit.backends.numpy import NUMPY
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
+
+
+class JaxBackend(Backend):
+    elementwise_entries = 2**62  # XLA fuses such work, and sums in a tree
+
+    def __init__(self, home: Any = None) -> None:
+        super().__init__(jnp)  # new arrays name no device: the compiler places them
+        self.name = "jax"
+        self._home = home
+
+    @property
+    def block_entries(self) -> int:  # type: ignore[override]
+        return 2**17 if jax.default_backend() == "cpu" else Backend.block_entries
+
+    @property
+    def wide(self) -> DType:
+        return jax.dtypes.canonicalize_dtype(np.float64)
+
+    @property
+    def integer(self) -> DType:
+        return jax.dtypes.canonicalize_dtype(np.int64)
+
+    def kind(self, dtype: DType) -> str:
+        return NUMPY.kind(dtype)
+
+    def is_concrete(self, array: Array) -> bool:
+        return not isinstance(array, jax.core.Tracer)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return jax.device_get(array)
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return jax.device_put(array, self._home)
+
+    def to_jax(self, array: Array) -> Any:
+        return array
+
+    def from_jax(self, array: Any) -> Array:
+        return array
+
+    def call(
+        self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
+    ) -> Tree:
+        if all(map(self._is_on_host, tree_leaves(arrays))):
+            return self.from_host(NUMPY.call(function, tree_map(np.asarray, arrays), options))  # type: ignore[arg-type]
+        run = _run_compiled if compiled else _run
+        return run(function, options, tree_map(self.adopt, arrays))
+
+    def call_detached(
+        self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
+    ) -> Tree:
+        return self.call(function, tree_map(self.detach, arrays), options, compiled)
+
+    def _is_on_host(self, array: Array) -> bool:
+        if not isinstance(array, jax.Array):
+            return True
+        return self.is_concrete(array) and [d.platform for d in array.devices()] == ["cpu"]
+
+    def full_precision(self) -> AbstractContextManager[Any]:
+        return jax.default_matmul_precision("highest")
+
+    def keeping_float64(self, wanted: bool) -> AbstractContextManager[Any]:
+        return jax.enable_x64(True) if wanted else nullcontext()
+
+    def detach(self, array: Array) -> Array:
+        return array if self.is_concrete(array) else lax.stop_gradient(array)
+
+    def when(self, flag: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+        # Under vmap `lax.cond` runs both branches, while a loop of at most one trip does not.
+        def once(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
+            return jnp.zeros((), bool), self.select(flag, compute(), state[1])
+
+        return lax.while_loop(lambda state: state[0], once, (jnp.any(flag), otherwise))[1]
+
+    def loop(
+        self, active: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
+        return lax.while_loop(
+            lambda state: jnp.any(active(state)),
+            lambda state: self.select(active(state), step(state), state),
+            state,
+        )
+
+    def reduce_rows(
+        self,
+        function: Callable[..., Tree],
+        merge: Callable[[Tree, Tree], Tree],
+        arrays: tuple[Array, ...],
+        size: int,
+    ) -> Tree:
+        """A binary counter builds the tree: slot i holds the merge of 2^i blocks."""
+        count = (arrays[0].shape[-2] - 1) // size
+        last = function(*take_block(arrays, count * size, size))
+        if count == 0:
+            return last
+
+        def merge_slot(slots: Tree, level: Array, part: Tree) -> Tree:
+            return merge(tree_map(lambda slot: slot[level], slots), part)
+
+        def absorb(index: Array, slots: Tree) -> Tree:
+            block = tree_map(lambda a: lax.dynamic_slice_in_dim(a, index * size, size, -2), arrays)
+            level, part = lax.while_loop(
+                lambda carry: (index >> carry[0]) & 1 == 1,
+                lambda carry: (carry[0] + 1, merge_slot(slots, *carry)),
+                (0, function(*block)),
+            )
+            return tree_map(lambda slot, leaf: slot.at[level].set(leaf), slots, part)
+
+        depth = count.bit_length()
+        slots = tree_map(lambda leaf: jnp.zeros((depth, *leaf.shape), leaf.dtype), last)
+        slots = lax.fori_loop(0, count, absorb, slots)
+        filled = np.array([level for level in range(depth) if count >> level & 1], np.int32)
+        return lax.scan(lambda part, level: (merge_slot(slots, level, part), None), last, filled)[0]
+
+    def map_rows(
+        self, function: Callable[..., Array], arrays: tuple[Array, ...], size: int
+    ) -> Array:
+        return function(*arrays)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return jnp.matmul(a, b, precision="highest")
+
+    def cholesky(self, gram: Array) -> Array:
+        return lax.linalg.cholesky(gram, symmetrize_input=False).mT
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        return jnp.linalg.qr(matrix, mode="r")
+
+    def solve_triangular(self, upper: Array, rhs: Array) -> Array:
+        return solve_triangular(upper, rhs)
+
+
+JAX = JaxBackend()
+
+
+def _run(function: Callable[..., Tree], options: Hashable, arrays: Any) -> Tree:
+    with JAX.full_precision():
+        return function(JAX, *arrays, options)
+
+
+_run_compiled = partial(jax.jit, static_argnums=(0, 1))(_run)
+_committed_to = cache(JaxBackend)
+
+
+def backend_for(array: Array) -> Backend:
+    if JAX.is_concrete(array) and array.committed and len(array.devices()) == 1:
+        return _committed_to(*array.devices())
+    return JAX

@@ -1,0 +1,153 @@
+"""NumPy: cache-sized blocks on threads, and LAPACK called directly.
+
+It also does the work for the concrete CPU arrays of JAX and PyTorch, which it views for free:
+only NumPy reaches the symmetric BLAS kernel that halves the cost of a Gram matrix.
+"""
+
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from arrayfit.backends.base import Backend, merge_in_tree, take_block
+from arrayfit.backends.threads import borrow_blas_threads, parallel_map, worker_count
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves
+
+_KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
+# BLAS threads a problem with more columns well by itself.
+_MOST_THREADED_COLUMNS = 1024
+# With fewer columns a row is too short for NumPy's inner loops, so blocks are column-major.
+_SHORT_ROW = 8
+
+
+class NumpyBackend(Backend):
+    block_entries = 2**18
+    elementwise_entries = 2**16
+    wide = np.float64
+    integer = np.int64
+
+    def kind(self, dtype: DType) -> str:
+        return _KINDS.get(dtype.kind) or ("float" if dtype.name == "bfloat16" else "other")
+
+    def bits(self, dtype: DType) -> int:
+        return 8 * np.dtype(dtype).itemsize
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array.astype(dtype, copy=False)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return array
+
+    def call(
+        self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
+    ) -> Tree:
+        first = arrays[0]
+        columns = min(first.shape[-2:]) if first.ndim > 1 else 1
+        large = sum(array.size for array in tree_leaves(arrays)) > 2 * self.block_entries
+        threaded = compiled and large and columns <= _MOST_THREADED_COLUMNS
+        with self.full_precision(), borrow_blas_threads() if threaded else nullcontext():
+            return function(self, *arrays, options)
+
+    def possibly(self, flag: Array) -> bool:
+        return bool(flag if flag.size == 1 else flag.any())
+
+    def reduce_rows(
+        self,
+        function: Callable[..., Tree],
+        merge: Callable[[Tree, Tree], Tree],
+        arrays: tuple[Array, ...],
+        size: int,
+    ) -> Tree:
+        if arrays[0].shape[-2] <= size:
+            return function(*arrays)
+
+        def reduce_share(starts: range) -> Tree:
+            return merge_in_tree(lambda i: function(*take_block(arrays, i, size)), merge, starts)
+
+        return reduce(merge, parallel_map(reduce_share, _shares(0, arrays[0].shape[-2], size)))
+
+    def map_rows(
+        self, function: Callable[..., Array], arrays: tuple[Array, ...], size: int
+    ) -> Array:
+        rows = arrays[0].shape[-2]
+        first = function(*take_block(arrays, 0, size))
+        if rows <= size:
+            return first
+        result = np.empty((*first.shape[:-2], rows, first.shape[-1]), first.dtype)
+        result[..., :size, :] = first
+
+        def fill_share(starts: range) -> None:
+            for i in starts:
+                result[..., i : i + size, :] = function(*take_block(arrays, i, size))
+
+        parallel_map(fill_share, _shares(size, rows, size))
+        return result
+
+    def split(self, values: Array, dtype: DType) -> tuple[Array, Array | None]:
+        if 1 < values.shape[-1] <= _SHORT_ROW:
+            values = np.ascontiguousarray(values.mT).mT
+        return super().split(values, dtype)
+
+    def augment(self, X: Array, x_shift: Array, Y: Array, y_shift: Array) -> Array:
+        *batch, rows, p = X.shape
+        width = 1 + p + Y.shape[-1]
+        if width <= _SHORT_ROW or abs(X.strides[-2]) < abs(X.strides[-1]):
+            block = np.empty((*batch, width, rows), x_shift.dtype).mT
+        else:
+            block = np.empty((*batch, rows, width), x_shift.dtype)
+        block[..., 0] = 1
+        self._subtract_into(block[..., 1 : 1 + p], X, x_shift)
+        self._subtract_into(block[..., 1 + p :], Y, y_shift)
+        return block
+
+    def _subtract_into(self, out: Array, values: Array, shift: Array) -> None:
+        if self.rounds_when_cast(values, shift):
+            out[...] = self.subtract(values, shift)
+        elif out.strides[-2] < out.strides[-1]:  # let the long axis be NumPy's inner loop
+            np.subtract(values.mT, shift.mT, out=out.mT)
+        else:
+            np.subtract(values, shift, out=out)
+
+    def cross(self, a: Array, b: Array) -> Array:
+        # BLAS already sums in short panels, and blocks are small.
+        return (a.mT @ b).astype(np.float64, copy=False)
+
+    def cholesky(self, gram: Array) -> Array:
+        if gram.ndim > 2:
+            return super().cholesky(gram)
+        lower, failed = lapack.dpotrf(gram.T, lower=True)
+        return np.full_like(gram, np.nan) if failed else lower.T
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        if matrix.ndim > 2:
+            return np.linalg.qr(matrix, mode="r")
+        geqrf = lapack.sgeqrf if matrix.dtype == np.float32 else lapack.dgeqrf
+        return np.triu(geqrf(matrix, lwork=64 * matrix.shape[1])[0][: matrix.shape[1]])
+
+    def solve_triangular(self, upper: Array, rhs: Array) -> Array:
+        if upper.ndim > 2:
+            return super().solve_triangular(upper, rhs)
+        solution, failed = lapack.dtrtrs(upper, rhs)
+        return np.full_like(rhs, np.nan) if failed else solution
+
+    def invert_triangular(self, upper: Array) -> Array:
+        if upper.ndim > 2:
+            return super().invert_triangular(upper)
+        lower, failed = lapack.dtrtri(upper.T, lower=True)
+        return np.full_like(upper, np.nan) if failed else lower.T
+
+
+def _shares(start: int, stop: int, size: int) -> list[range]:
+    """The starts of the blocks, as one run for each thread."""
+    starts = range(start, stop, size)
+    count = max(1, min(worker_count(), len(starts) // 2))
+    return [starts[len(starts) * i // count : len(starts) * (i + 1) // count] for i in range(count)]
+
+
+NUMPY = NumpyBackend(np)

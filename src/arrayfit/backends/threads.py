@@ -1,0 +1,77 @@
+"""CPU parallelism: Python threads over blocks of rows, each with a single BLAS thread.
+
+BLAS splits a tall product badly, and NumPy's element-wise work not at all.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+
+_workers: ContextVar[int | None] = ContextVar("workers", default=None)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _turn(process: int) -> threading.Lock:
+    """One lock for each process, so that a fork never inherits a held one."""
+    return threading.Lock()
+
+
+_turn(os.getpid())  # made before any threads can race for it
+
+
+@contextmanager
+def borrow_blas_threads() -> Iterator[None]:
+    """Hand BLAS's threads to `parallel_map` for a while.
+
+    The BLAS thread count is process-wide, so borrowers take turns. Each uses every core anyway.
+    """
+    if _workers.get() is not None:
+        yield
+        return
+    with ExitStack() as stack:
+        with ExitStack() as turn:
+            turn.enter_context(_turn(os.getpid()))
+            counts = [library.num_threads for library in _blas().lib_controllers]
+            workers = min(counts, default=os.cpu_count() or 1)
+            if workers > 1:  # otherwise the user runs threads of their own: do not hold them up
+                turn.enter_context(_blas().limit(limits=1))
+                stack.enter_context(turn.pop_all())
+        stack.callback(_workers.reset, _workers.set(workers))
+        yield
+
+
+def worker_count() -> int:
+    """How many threads `parallel_map` may use here."""
+    return _workers.get() or 1
+
+
+def parallel_map(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    """`function` of each item, in order, on the borrowed threads."""
+    workers = min(worker_count(), len(items))
+    if workers <= 1:
+        return [function(item) for item in items]
+
+    context = copy_context()  # carries NumPy's error state
+    context.run(_workers.set, 1)
+
+    def run(item: Any) -> Result:
+        with _blas().limit(limits=1):  # MKL and OpenMP builds keep a count for each thread
+            return context.copy().run(function, item)
+
+    # A pool for each pass costs about 100 µs, and leaves no thread behind to break a fork.
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(run, items))

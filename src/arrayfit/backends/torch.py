@@ -1,0 +1,98 @@
+"""PyTorch: eager, with products kept safe from TF32 and autocast."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import array_api_compat.torch as xp
+import numpy as np
+import torch
+
+from arrayfit.backends.base import Backend
+from arrayfit.backends.dlpack import lend_to_jax
+from arrayfit.backends.numpy import NUMPY
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
+
+
+class TorchBackend(Backend):
+    integer = torch.int64
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(xp, device)
+        if device.type == "cpu":
+            self.block_entries = 2**21
+
+    @property
+    def wide(self) -> DType:
+        return torch.float32 if self.device.type == "mps" else torch.float64
+
+    def kind(self, dtype: DType) -> str:
+        if dtype.is_floating_point:
+            return "float"
+        return "other" if dtype.is_complex else "bool" if dtype == torch.bool else "integer"
+
+    def to_host(self, array: Array) -> np.ndarray:
+        array = array.detach()
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+
+    def from_host(self, array: np.ndarray) -> Array:
+        # torch takes neither read-only memory nor negative strides.
+        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
+
+    def to_jax(self, array: Array) -> Any:
+        return self.to_host(array) if self.device.type == "cpu" else lend_to_jax(array.contiguous())
+
+    def from_jax(self, array: Any) -> Array:
+        return torch.from_dlpack(array).clone()
+
+    def call(
+        self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
+    ) -> Tree:
+        if all(map(self._is_on_host, tree_leaves(arrays))):
+            views = tree_map(lambda a: a.numpy(force=True) if torch.is_tensor(a) else a, arrays)
+            return tree_map(self.from_host, NUMPY.call(function, views, options))
+        return super().call(function, arrays, options)
+
+    def call_detached(
+        self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
+    ) -> Tree:
+        return self.call(function, tree_map(self.detach, arrays), options)
+
+    def _is_on_host(self, array: Array) -> bool:
+        if not torch.is_tensor(array):
+            return True
+        return array.is_cpu and array.dtype != torch.bfloat16 and not array.requires_grad
+
+    def full_precision(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, enabled=False)
+
+    def detach(self, array: Array) -> Array:
+        return array.detach() if torch.is_tensor(array) else array
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
+        if a.dtype == torch.float32 and settings.matmul.fp32_precision in ("tf32", "bf16"):
+            # float64 is immune, and unlike the setting it is not shared with other threads.
+            return (a.to(self.wide) @ b.to(self.wide)).float()
+        return a @ b
+
+    def cholesky(self, gram: Array) -> Array:
+        upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
+        return torch.where(failed[..., None, None] != 0, torch.nan, upper)
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        return torch.linalg.qr(matrix, mode="r")[1]
+
+    def solve_triangular(self, upper: Array, rhs: Array) -> Array:
+        return torch.linalg.solve_triangular(upper, rhs, upper=True)
+
+
+_on_device = cache(TorchBackend)
+
+
+def backend_for(array: Array) -> Backend:
+    if array.layout != torch.strided:
+        raise TypeError("sparse tensors are not supported. Convert with .to_dense().")
+    return _on_device(array.device)

@@ -1,0 +1,181 @@
+"""Every solver on every backend, on one problem."""
+
+import statistics
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayfit import metrics
+from arrayfit.backends import (
+    NUMPY,
+    Array,
+    Backend,
+    backend_of,
+    default_backend,
+    installed_libraries,
+)
+from arrayfit.core.inputs import numeric_array
+from arrayfit.linear.fitting import fit
+from arrayfit.linear.problem import check_solver
+from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
+from arrayfit.linear.result import Fit
+from arrayfit.solvers.gradient import GradientDescent
+
+SolverChoice = str | GradientDescent
+
+_WARM_SECONDS = 0.2
+_MOST_WARM_RUNS = 15
+
+
+@dataclass(frozen=True)
+class Row:
+    """One solver on one backend. What a refusal or a divergence leaves unknown is None."""
+
+    solver: str
+    backend: str
+    status: str
+    note: str  # why the fit was refused or did not converge
+    fit: Fit | None = None
+    time: float | None = None  # seconds: the median of the warm calls
+    first_time: float | None = None  # seconds, with any imports and compilation
+    n_iter: int | None = None
+    distance: float | None = None  # RMS from the reference's fitted values, over y's spread
+    scores: metrics.Scores | None = None  # as floats, averaged over targets
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Prints as a table."""
+
+    rows: tuple[Row, ...]
+    reference: Fit  # by QR in float64: the most accurate solution
+
+    def __repr__(self) -> str:
+        header = ("solver", "backend", "warm ms", "first ms", "steps", "distance")
+        lines = [(*header, "MSE", "RMSE", "MAE", "R²"), *map(_cells, self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        aligns = ["<", "<"] + [">"] * (len(widths) - 2)
+        table = ["  ".join(map("{:{}{}}".format, line, aligns, widths)) for line in lines]
+        backends_by_note: dict[tuple[str, str], list[str]] = {}
+        for row in self.rows:
+            if row.note:
+                backends_by_note.setdefault((row.solver, row.note), []).append(row.backend)
+        notes = [f"\n{s} on {', '.join(on)}: {note}" for (s, note), on in backends_by_note.items()]
+        return "\n".join(table + notes)
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    def show(value: float | None, spec: str, factor: float = 1) -> str:
+        return "-" if value is None else format(value * factor, spec)
+
+    times = show(row.time, ".2f", 1e3), show(row.first_time, ".1f", 1e3)
+    scores = (show(score, ".6g") for score in row.scores or (None,) * 4)
+    label = row.solver + (f" ({row.status.replace('_', ' ')})" if row.note else "")
+    return label, row.backend, *times, show(row.n_iter, "d"), show(row.distance, ".1e"), *scores
+
+
+def compare(
+    X: Any,
+    y: Any,
+    *,
+    solvers: Iterable[SolverChoice] | Mapping[str, SolverChoice] | None = None,
+    backends: Iterable[str] | None = None,
+    **options: Any,
+) -> Comparison:
+    """Time each solver on each backend, and measure its fit.
+
+    Args:
+        solvers: a list, or a mapping from labels. By default all four.
+        backends: among "numpy", "jax", "torch" and "cupy". By default all that are installed.
+            Each gets its own copy of the data, in X's precision, before the clock starts.
+        options: as for `fit`.
+    """
+    if "solver" in options:
+        raise TypeError("compare takes solvers=[...], not solver=.")
+    labelled = _label(solvers)
+    given = {"X": X, "y": y, "weights": options.pop("weights", None)}
+    given = {name: numeric_array(a, name) for name, a in given.items() if a is not None}
+    host = {name: backend_of(array).to_host(array) for name, array in given.items()}
+    if host["X"].ndim > 2:
+        raise ValueError("compare takes one problem, but X has batch axes. Pass one member.")
+    judge = _Judge(host, options)
+
+    rows = []
+    names = [backends] if isinstance(backends, str) else backends or installed_libraries()
+    own = backend_of(given["X"])
+    for backend in [own if name == own.name else default_backend(name) for name in names]:
+        with backend.keeping_float64(host["X"].dtype not in (np.float16, np.float32)):
+            arrays = {name: backend.from_host(array) for name, array in host.items()}
+            for label, solver in labelled.items():
+                run = partial(fit, **arrays, solver=solver, **options)
+                rows.append(_row(label, backend, run, arrays["X"], judge))
+    return Comparison(tuple(rows), judge.reference)
+
+
+def _label(solvers: Any) -> dict[str, SolverChoice]:
+    if solvers is None:
+        solvers = ["auto", "normal", "lstsq", "gradient"]
+    if isinstance(solvers, str | GradientDescent):
+        solvers = [solvers]
+    if not isinstance(solvers, Mapping):
+        listed, solvers = solvers, {}
+        for position, solver in enumerate(listed, 1):
+            label = solver if isinstance(solver, str) else "gradient"
+            solvers[f"{label} #{position}" if label in solvers else label] = solver
+    return {str(label): check_solver(solver) for label, solver in solvers.items()}
+
+
+class _Judge:
+    """Measures fitted values on the host, in float64, over the rows that count."""
+
+    def __init__(self, host: dict[str, np.ndarray], options: dict[str, Any]) -> None:
+        X, self._y = host["X"], host["y"]
+        X = X.astype(np.float64, copy=False) if NUMPY.kind(X.dtype) == "float" else X
+        # Bad input raises here, once, and a rank deficiency warns once.
+        self.reference = fit(X, self._y, weights=host.get("weights"), solver="lstsq", **options)
+        self._fitted = self.reference.predict(X)
+        complete = np.isfinite(self._fitted + self._y).reshape(len(X), -1).all(axis=1)
+        self._weights = np.nan_to_num(host.get("weights", 1.0) * complete)
+        counted = self._y[self._weights > 0].astype(np.float64)
+        mean = np.average(counted, axis=0, weights=self._weights[self._weights > 0])
+        spread = self._rmse(self._y, np.broadcast_to(mean, self._y.shape))
+        self._spread = np.where(spread > 0, spread, 1)
+
+    def _rmse(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return metrics.rmse(first, second, weights=self._weights, axis=0)
+
+    def measure(self, fitted: np.ndarray) -> tuple[float | None, metrics.Scores | None]:
+        if not np.isfinite(fitted[self._weights > 0]).all():
+            return None, None
+        distance = np.max(self._rmse(self._fitted, fitted) / self._spread)
+        scores = metrics.evaluate(self._y, fitted, weights=self._weights)
+        return float(distance), metrics.Scores(*map(float, scores))
+
+
+def _row(label: str, backend: Backend, run: partial[Fit], X: Array, judge: _Judge) -> Row:
+    def timed() -> tuple[Fit, float]:
+        began = time.perf_counter()
+        result = run()
+        backend.to_host(result.coef)  # waits for an asynchronous device
+        return result, time.perf_counter() - began
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore", RankWarning)
+        warnings.simplefilter("always", ConvergenceWarning)
+        try:
+            result, first_time = timed()
+        except ValueError as refusal:
+            return Row(label, backend.name, "refused", str(refusal))
+        note = " ".join(str(w.message) for w in caught if w.category is ConvergenceWarning)
+        times = [timed()[1]]
+        while sum(times) < _WARM_SECONDS and len(times) < _MOST_WARM_RUNS:
+            times.append(timed()[1])
+
+    distance, scores = judge.measure(backend.to_host(result.predict(X)))
+    outcome = result, statistics.median(times), first_time, int(result.n_iter), distance, scores
+    return Row(label, backend.name, str(result.status), note, *outcome)

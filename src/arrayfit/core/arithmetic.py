@@ -1,0 +1,47 @@
+"""Small operations on batches of matrices."""
+
+from operator import add
+from typing import Any
+
+from arrayfit.backends import Array, tree_map
+
+
+def column_squares(xp: Any, matrix: Array) -> Array:
+    """The sum of squares of each column, as a row."""
+    return xp.vecdot(matrix.mT, matrix.mT)[..., None, :]
+
+
+def column_norms(xp: Any, matrix: Array) -> Array:
+    return xp.sqrt(column_squares(xp, matrix))
+
+
+def frobenius(xp: Any, matrix: Array) -> Array:
+    return xp.sqrt(xp.sum(xp.vecdot(matrix, matrix)[..., None], axis=-2, keepdims=True))
+
+
+def diagonal(xp: Any, matrix: Array) -> Array:
+    """The diagonal, as a row."""
+    return xp.linalg.diagonal(matrix)[..., None, :]
+
+
+def everywhere(xp: Any, flags: Array) -> Array:
+    """One flag for each member: whether all of its entries hold."""
+    return xp.all(flags, axis=(-2, -1), keepdims=True)
+
+
+def nonzero(xp: Any, divisor: Array) -> Array:
+    """The divisor with ones for its zeros, for quotients whose numerator is zero too."""
+    return xp.where(divisor == 0, 1.0, divisor)
+
+
+def heaviest_row(xp: Any, values: Array, weights: Array | None) -> Array:
+    """The first of the rows with the largest weight."""
+    if weights is None:
+        return values[..., :1, :]
+    index = xp.argmax(weights, axis=-2, keepdims=True)
+    index = xp.broadcast_to(index, (*values.shape[:-2], 1, values.shape[-1]))
+    return xp.take_along_axis(values, index, axis=-2)
+
+
+def add_trees(first: Any, second: Any) -> Any:
+    return tree_map(add, first, second)

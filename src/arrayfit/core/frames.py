@@ -1,0 +1,83 @@
+"""Choosing the shift and the scale in which rows are read."""
+
+from arrayfit.backends import Array, Backend, DType
+from arrayfit.core.arithmetic import heaviest_row
+from arrayfit.core.precision import Precision
+from arrayfit.core.rows import Frame, Rows, read_weights
+
+_SAMPLE_ROWS = 256
+
+
+def open_rows(
+    backend: Backend,
+    X: Array,
+    Y: Array,
+    weights: Array | None,
+    precision: Precision,
+    intercept: bool,
+) -> Rows:
+    """The problem in a frame that costs almost nothing and suits nearly all data.
+
+    The shift is the mean of a sample. Without an intercept there can be none.
+    """
+    x_dtype = precision.dtype(backend)
+    y_dtype = x_dtype if x_dtype == backend.wide else backend.float_for(Y.dtype)
+    rows = Rows(backend, precision, intercept, X, Y, read_weights(backend, weights), _NO_FRAME)
+    if not intercept:
+        zeros = (
+            backend.full((*values.shape[:-2], 1, values.shape[-1]), 0, dtype)
+            for values, dtype in ((X, x_dtype), (Y, y_dtype))
+        )
+        return rows._replace(frame=Frame(*zeros))
+    sample = rows.sample(_SAMPLE_ROWS)
+    frame = Frame(_mean(sample, sample.X, x_dtype), _mean(sample, sample.Y, y_dtype))
+    return Rows(*rows[:-1], frame)  # type: ignore[call-arg]
+
+
+_NO_FRAME = Frame(None, None)
+
+
+def _mean(sample: Rows, values: Array, dtype: DType) -> Array:
+    backend, xp = sample.backend, sample.backend.xp
+    values = backend.cast(values, dtype)
+    if sample.weights is None:
+        return backend.matmul(backend.full((1, sample.n), 1 / sample.n, dtype), values)
+    root = backend.cast(sample.root_weights(sample.weights.values), dtype)
+    share = root / xp.sum(root * root, axis=-2, keepdims=True)
+    return backend.matmul(share.mT, sample.weigh(values, root))
+
+
+def exact_frame(rows: Rows) -> Frame:
+    """A frame from all rows: the shift is the mean, and each column's largest value is near 1.
+
+    A constant column reads as exactly zero.
+    """
+    backend, xp, p = rows.backend, rows.backend.xp, rows.p
+    x_shift, y_shift, _ = rows.frame
+    if rows.intercept:  # the heaviest row lies within √n standard deviations of the mean
+        x_shift = backend.cast(heaviest_row(xp, rows.X, rows.arrays[2]), x_shift.dtype)
+        y_shift = backend.cast(heaviest_row(xp, rows.Y, rows.arrays[2]), y_shift.dtype)
+
+    extent = rows._replace(frame=Frame(x_shift, y_shift)).reduce(
+        lambda block: xp.max(xp.abs(block), axis=-2, keepdims=True), xp.maximum
+    )
+    extent = xp.clip(extent, rows.precision.tiny, 1 / rows.precision.tiny)
+    scale = xp.where(extent > rows.precision.tiny, 2.0 ** -xp.round(xp.log2(extent)), 1.0)
+    anchored = Frame(x_shift, y_shift, scale)
+    if not rows.intercept:
+        return anchored
+
+    sums = rows._replace(frame=anchored).reduce(lambda block: backend.cross(block[..., :1], block))
+    mean = sums / sums[..., :1] / backend.cast(scale, sums.dtype)
+    x_shift = x_shift + backend.cast(mean[..., 1 : 1 + p], x_shift.dtype)
+    y_shift = y_shift + backend.cast(mean[..., 1 + p :], y_shift.dtype)
+    return Frame(x_shift, y_shift, scale)
+
+
+def frame_scales(rows: Rows) -> tuple[Array, Array]:
+    """The frame's scales for X and for Y, as rows in the widest float."""
+    backend, scale = rows.backend, rows.frame.scale
+    if scale is None:
+        scale = backend.full((*rows.X.shape[:-2], 1, 1 + rows.p + rows.k), 1, backend.wide)
+    scale = backend.cast(scale, backend.wide)
+    return scale[..., 1 : 1 + rows.p], scale[..., 1 + rows.p :]

@@ -1,0 +1,29 @@
+"""The two working precisions."""
+
+from typing import NamedTuple
+
+from arrayfit.backends import Array, Backend, DType, backend_of
+
+
+class Precision(NamedTuple):
+    name: str
+    eps: float
+    tiny: float  # the smallest normal number
+    huge: float
+    floor: float  # an error this small, relative to y's spread, always meets the contract
+
+    def dtype(self, backend: Backend) -> DType:
+        return getattr(backend.xp, self.name)
+
+
+SINGLE = Precision("float32", eps=2.0**-23, tiny=2.0**-126, huge=2.0**127, floor=1e-5)
+DOUBLE = Precision("float64", eps=2.0**-52, tiny=2.0**-1022, huge=2.0**1023, floor=1e-12)
+
+
+def precision_of(backend: Backend, array: Array) -> Precision:
+    """The precision in which `array`, of this backend or of NumPy, is computed and answered."""
+    owner = backend_of(array)
+    narrow = owner.float_for(array.dtype) == owner.xp.float32
+    if owner.kind(array.dtype) != "float" or owner is not backend:
+        narrow = narrow or backend.wide == backend.xp.float32
+    return SINGLE if narrow else DOUBLE

@@ -1,0 +1,94 @@
+"""Correcting a solution from the rows, which restores the digits that a factor lost."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from arrayfit.backends import Array
+from arrayfit.core.arithmetic import column_squares, everywhere
+from arrayfit.core.moments import Moments
+from arrayfit.core.rows import Rows
+
+_MOST_CORRECTIONS = 10
+
+
+class Line(NamedTuple):
+    """A linear function in the frame."""
+
+    level: Array  # (..., 1, k) its value at the shift
+    coef: Array  # (..., p, k)
+
+
+class Correction(NamedTuple):
+    """What one correction did. Sizes are relative to y's norm, one for each target."""
+
+    state: Array
+    step: Array
+    tolerance: Array  # the error that the contract allows
+
+
+def through_means(moments: Moments, coef: Array) -> Line:
+    p = coef.shape[-2]
+    return Line(moments.mean[..., p:] - moments.mean[..., :p] @ coef, coef)
+
+
+def residuals(rows: Rows, line: Line) -> Callable[[Array], Array]:
+    """The function from a block to its weighted residuals."""
+    width = 1 + rows.p
+    stacked = rows.narrow(rows.backend.xp.concat(line, axis=-2))
+    return lambda block: block[..., width:] - rows.backend.matmul(block[..., :width], stacked)
+
+
+def correct(
+    rows: Rows, moments: Moments, line: Line, inverse: Callable[[Array], Array]
+) -> tuple[Line, Array, Array]:
+    """One Newton step: the new line, the change in its slopes, and the old residual norms.
+
+    `inverse` applies an approximate inverse of the centred Gram matrix. The residuals come from
+    the shifted rows; `XᵀY - G coef` would only repeat the Gram matrix's own error.
+    """
+    backend, xp, p = rows.backend, rows.backend.xp, rows.p
+    line = Line(*(backend.cast(rows.narrow(part), backend.wide) for part in line))
+    residuals_of = residuals(rows, line)
+
+    def sum_block(block: Array) -> tuple[Array, Array]:
+        residual = residuals_of(block)
+        return backend.cross(block[..., : 1 + p], residual), column_squares(xp, residual)
+
+    products, squares = rows.reduce(sum_block)
+    total, mean = products[..., :1, :], moments.mean[..., :p]
+    step = inverse(products[..., 1:, :] - mean.mT * total)
+    level = line.level + total / moments.weight - mean @ step if rows.intercept else line.level
+    return Line(level, line.coef + step), step, xp.sqrt(backend.cast(squares, backend.wide))
+
+
+def refine(
+    rows: Rows,
+    start: Correction,
+    improve: Callable[[Array], Correction],
+    rate: Array,
+    hopeful: Array,
+) -> tuple[Array, Array]:
+    """Correct the hopeful members until their error is tolerable: the state, and who got there.
+
+    A correction leaves `rate` times the error that it removes, or more if the steps say so.
+    """
+    backend, xp = rows.backend, rows.backend.xp
+    settled = hopeful & everywhere(xp, rate * start.step <= start.tolerance)
+    if not backend.possibly(hopeful & ~settled):
+        return start.state, settled
+
+    Progress = tuple[Correction, Array, Array]
+
+    def active(progress: Progress) -> Array:
+        _, settled, count = progress
+        return hopeful & ~settled & (count < _MOST_CORRECTIONS)
+
+    def step(progress: Progress) -> Progress:
+        last, _, count = progress
+        new = improve(last.state)
+        seen_rate = xp.where(new.step < last.step, new.step / last.step, 1.0)
+        left = xp.maximum(rate, seen_rate) * new.step
+        return new, everywhere(xp, left <= new.tolerance), count + 1
+
+    last, settled, _ = backend.loop(active, step, (start, settled, xp.zeros_like(rate)))
+    return last.state, settled

@@ -1,0 +1,154 @@
+"""The user's rows, read a block at a time in a frame where they are safe to multiply."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import add_trees
+from arrayfit.core.precision import Precision
+
+_FEWEST_BLOCK_ROWS = 8
+
+
+class Frame(NamedTuple):
+    """A value is read as `(value - shift) * scale`."""
+
+    x_shift: Array  # (..., 1, p)
+    y_shift: Array  # (..., 1, k), in y's own precision if that is the wider
+    scale: Array | None = None  # (..., 1, 1 + p + k) powers of two, or None for all ones
+
+
+class Weights(NamedTuple):
+    values: Array  # (..., n, 1)
+    largest: Array  # (..., 1, 1)
+    may_be_zero: bool
+
+
+class Rows(NamedTuple):
+    """A least-squares problem.
+
+    A block of it is `√w ⊙ [1 | X | Y]`, in the frame, with the weights scaled to at most 1.
+    """
+
+    backend: Backend
+    precision: Precision
+    intercept: bool
+    X: Array  # (..., n, p)
+    Y: Array  # (..., n, k)
+    weights: Weights | None
+    frame: Frame
+
+    @property
+    def n(self) -> int:
+        return self.X.shape[-2]
+
+    @property
+    def p(self) -> int:
+        return self.X.shape[-1]
+
+    @property
+    def k(self) -> int:
+        return self.Y.shape[-1]
+
+    @property
+    def is_wide(self) -> bool:
+        return self.n - self.intercept < self.p
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array | None]:
+        return self.X, self.Y, None if self.weights is None else self.weights.values
+
+    def take(self, index: slice | Array) -> "Rows":
+        """Some of the rows, in the same frame."""
+        weights = self.weights
+        if weights is not None:
+            weights = weights._replace(values=weights.values[..., index, :])
+        return self._replace(X=self.X[..., index, :], Y=self.Y[..., index, :], weights=weights)
+
+    def sample(self, size: int) -> "Rows":
+        """At least `size` evenly spaced rows."""
+        stride = self.n // size
+        # An odd stride falls in step with fewer of the cycles in sorted data.
+        return self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
+
+    def narrow(self, array: Array) -> Array:
+        """The array in the precision of the blocks."""
+        return self.backend.cast(array, self.precision.dtype(self.backend))
+
+    def root_weights(self, weights: Array) -> Array:
+        """NaN for a negative or non-finite weight, so that the sums show it."""
+        assert self.weights is not None
+        largest = self.weights.largest
+        return self.narrow(self.backend.xp.sqrt(self.backend.cast(weights, largest.dtype) / largest))
+
+    def weigh(self, values: Array, root: Array) -> Array:
+        """`values * root`, where a zero weight removes even a NaN."""
+        assert self.weights is not None
+        if self.weights.may_be_zero:
+            values = self.backend.xp.where(root == 0, 0.0, values)
+        return values * root
+
+    def block(self, X: Array, Y: Array, weights: Array | None) -> Array:
+        x_shift, y_shift, scale = self.frame
+        block = self.backend.augment(X, x_shift, Y, y_shift)
+        if weights is not None:
+            block = self.weigh(block, self.root_weights(weights))
+        return block if scale is None else block * scale
+
+    def reduce(
+        self,
+        function: Callable[..., Any],
+        merge: Callable[[Any, Any], Any] = add_trees,
+        *,
+        fewest_rows: int = 1,
+        beside: tuple[Array, ...] = (),
+    ) -> Any:
+        """Merge `function(block, *beside)` over all blocks. Arrays `beside` have a row for each."""
+        return self.backend.reduce_rows(
+            lambda X, Y, weights, *others: function(self.block(X, Y, weights), *others),
+            merge,
+            (*self.arrays, *beside),
+            max(fewest_rows, block_rows(self.backend, self.X, 1 + self.k)),
+        )
+
+    def map(self, function: Callable[[Array], Array]) -> Array:
+        """Join `function(block)` over all blocks."""
+        size = block_rows(self.backend, self.X, 1 + self.k)
+        return self.backend.map_rows(lambda *part: function(self.block(*part)), self.arrays, size)
+
+
+def block_rows(backend: Backend, X: Array, more_columns: int = 0) -> int:
+    """How many rows of X, with some more columns, make a block."""
+    row_entries = math.prod(X.shape[:-2]) * (X.shape[-1] + more_columns)
+    return max(_FEWEST_BLOCK_ROWS, backend.block_entries // max(row_entries, 1))
+
+
+def read_weights(backend: Backend, values: Array | None) -> Weights | None:
+    if values is None:
+        return None
+    xp = backend.xp
+    if backend.kind(values.dtype) != "float":
+        values = backend.cast(values, backend.wide)
+    largest = backend.cast(xp.max(values, axis=-2, keepdims=True), backend.float_for(values.dtype))
+    # All-negative weights must not cancel their own sign.
+    return Weights(values, xp.abs(largest), backend.possibly(~(xp.min(values) > 0)))
+
+
+def without_missing(backend: Backend, X: Array, Y: Array, weights: Array | None) -> Array | None:
+    """The weights, with zero for each row that holds a NaN."""
+    xp = backend.xp
+
+    def has_nan(*parts: Array) -> Array:
+        found = backend.full((*parts[0].shape[:-1], 1), False, xp.bool)
+        for part in parts:
+            if part is not None and backend.kind(part.dtype) == "float":
+                found = found | xp.any(xp.isnan(part), axis=-1, keepdims=True)
+        return found
+
+    missing = backend.map_rows(has_nan, (X, Y, weights), block_rows(backend, X, Y.shape[-1]))
+    if not backend.possibly(missing):
+        return weights
+    if weights is None:
+        return backend.cast(~missing, xp.float32)
+    return xp.where(missing, xp.zeros_like(weights), weights)

@@ -1,0 +1,1 @@
+"""Linear fits: from the user's arrays to a `Fit`."""

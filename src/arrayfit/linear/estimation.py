@@ -1,0 +1,107 @@
+"""From arrays to the numbers of a fit, inside a backend call: nothing here can raise."""
+
+from typing import NamedTuple
+
+from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.core.arithmetic import everywhere
+from arrayfit.core.frames import frame_scales, open_rows
+from arrayfit.core.moments import Moments
+from arrayfit.core.rows import Rows, without_missing
+from arrayfit.core.solution import Solution, Status
+from arrayfit.linear.problem import Options
+from arrayfit.solvers import closed_form, gradient
+
+
+class Estimates(NamedTuple):
+    """The arrays of a fit, in the user's units and shapes. `k` is absent for a vector y."""
+
+    coef: Array  # (..., p, k)
+    intercept: Array  # (..., k)
+    shift: Array  # (..., p)
+    value_at_shift: Array  # (..., k)
+    n_obs: Array  # (...)
+    rank: Array  # (...)
+    status: Array  # (...)
+    solver: Array  # (...)
+    n_iter: Array  # (...)
+    history: Array | None  # (..., steps + 1)
+    aliased: Array  # (..., p)
+    factor: Array | None  # (..., p, p)
+
+
+def estimate(
+    backend: Backend, X: Array, y: Array, weights: Array | None, options: Options
+) -> Estimates:
+    X = X[:, None] if X.ndim == 1 else X
+    one_target = y.ndim < X.ndim
+    Y = y[..., None] if one_target else y
+    weights = None if weights is None else weights[..., None]
+    if options.drop_missing:
+        weights = without_missing(backend, X, Y, weights)
+
+    if isinstance(options.solver, str):
+        rows = open_rows(backend, X, Y, weights, options.precision, options.intercept)
+        rows, moments, solution = closed_form.solve(rows, options.solver)
+    else:
+        rows, moments, solution = gradient.solve(
+            backend, (X, Y, weights), options.precision, options.intercept, options.solver
+        )
+    return _in_users_units(rows, moments, solution, one_target)
+
+
+def _in_users_units(
+    rows: Rows, moments: Moments, solution: Solution, one_target: bool
+) -> Estimates:
+    backend, xp, (level, coef) = rows.backend, rows.backend.xp, solution.line
+    shift, y_shift, scale = rows.frame
+    if scale is not None:
+        x_scale, y_scale = frame_scales(rows)
+        level, coef = level / y_scale, coef * x_scale.mT / y_scale
+    value = backend.cast(y_shift, backend.wide) + level
+    intercept = value - backend.cast(shift, backend.wide) @ coef
+    numbers = rows.narrow(xp.concat([intercept, value, coef], axis=-2))
+
+    status, rank = solution.status, solution.rank
+    usable = moments.valid & everywhere(xp, xp.isfinite(numbers))
+    if backend.possibly(~usable | (status != 0) | (rank != rows.p)):
+        status = _judge(rows, status, rank, moments.valid, usable)
+        numbers = xp.where(status >= int(Status.REFUSED), xp.nan, numbers)
+        rank = xp.where(status >= int(Status.REFUSED), -1, rank)
+        rank = xp.where(rank < 0, -1, rank + int(rows.intercept))
+    else:
+        rank = rank + int(rows.intercept)
+
+    targets = 0 if one_target else slice(None)
+    n_iter = xp.zeros_like(rank) if solution.n_iter is None else solution.n_iter
+    return Estimates(
+        coef=numbers[..., 2:, targets],
+        intercept=numbers[..., 0, targets],
+        shift=shift[..., 0, :],
+        value_at_shift=numbers[..., 1, targets],
+        n_obs=_count_rows(rows),
+        rank=rank[..., 0, 0],
+        status=status[..., 0, 0],
+        solver=solution.solver[..., 0, 0],
+        n_iter=n_iter[..., 0, 0],
+        history=tree_map(lambda losses: rows.narrow(losses[..., 0, :]), solution.history),
+        aliased=solution.aliased[..., 0, :],
+        factor=tree_map(rows.narrow, solution.factor),
+    )
+
+
+def _judge(rows: Rows, status: Array, rank: Array, valid: Array, finite: Array) -> Array:
+    """The solver's status, with what only the input and the result can tell."""
+    xp, solved = rows.backend.xp, status == int(Status.OK)
+    deficient = ((rank >= 0) & (rank < rows.p)) | rows.is_wide
+    status = xp.where(solved & deficient, int(Status.RANK_DEFICIENT), status)
+    status = xp.where(solved & ~finite, int(Status.OVERFLOW), status)
+    return xp.where(valid, status, int(Status.INVALID_INPUT))
+
+
+def _count_rows(rows: Rows) -> Array:
+    backend, xp = rows.backend, rows.backend.xp
+    # With x64 off, JAX has no integer for 2³¹ rows.
+    dtype = backend.integer if rows.n < 2 ** (backend.bits(backend.integer) - 1) else backend.wide
+    if rows.weights is None or not rows.weights.may_be_zero:
+        return backend.full(rows.X.shape[:-2], rows.n, dtype)
+    return xp.sum(backend.cast(rows.weights.values[..., 0] > 0, xp.int8), axis=-1, dtype=dtype)

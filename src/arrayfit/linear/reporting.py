@@ -1,0 +1,134 @@
+"""Turning a fit's status into an error or a warning, where its values can be read."""
+
+import warnings
+
+import numpy as np
+
+from arrayfit.backends import Array, backend_of
+from arrayfit.core.inputs import member, require_finite, require_usable_weights
+from arrayfit.core.solution import Status
+from arrayfit.linear.estimation import Estimates
+from arrayfit.linear.problem import Problem
+
+_MOST_NAMES = 8
+
+
+class RankWarning(UserWarning):
+    """Some columns are linearly dependent, so their coefficients are not identified."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit, or a member of a batch, did not reach the solution."""
+
+
+def report(problem: Problem, estimates: Estimates, *, warn_of_rank: bool = True) -> None:
+    """Raise for bad input, and warn once for each other kind of trouble.
+
+    Trouble that would raise for a single fit only warns in a batch, whose other members are right.
+    """
+    backend = backend_of(estimates.status)
+    if not backend.is_concrete(estimates.status):
+        return
+    statuses = backend.to_host(estimates.status)
+    if not statuses.any():
+        return
+    for status in map(Status, np.unique(statuses)[::-1]):
+        if status == Status.OK or (status == Status.RANK_DEFICIENT and not warn_of_rank):
+            continue
+        if status == Status.INVALID_INPUT:
+            _raise_for_bad_values(problem)
+        members = np.argwhere(statuses == int(status))
+        first = tuple(int(i) for i in members[0])
+        message = _explain(status, problem, estimates, first)
+        if first:
+            others = f" (and {len(members) - 1} more)" if len(members) > 1 else ""
+            message = f"{member(first, '')}{others}: {message}"
+        elif status >= Status.REFUSED:
+            raise ValueError(message)
+        category = RankWarning if status == Status.RANK_DEFICIENT else ConvergenceWarning
+        warnings.warn(message, category, stacklevel=3)
+
+
+def _raise_for_bad_values(problem: Problem) -> None:
+    cure = None
+    if not problem.options.drop_missing:
+        cure = "Remove or fill it" + (
+            ", or pass missing='drop' to leave such rows out." if problem.labels[0] == "X" else "."
+        )
+    row_axes = max(problem.X.ndim - 1, 1)
+    if problem.weights is not None:
+        require_usable_weights(problem.weights, cure)
+    for name, array in zip(problem.labels, (problem.X, problem.y), strict=True):
+        has_columns = array.ndim > row_axes
+        counted = _counted_rows(problem, array)
+        if counted is not None and has_columns:
+            counted = counted[..., None]
+        require_finite(array, name, has_columns=has_columns, counted=counted, nan_cure=cure)
+
+
+def _counted_rows(problem: Problem, like: Array) -> Array | None:
+    if problem.weights is None:
+        return None
+    source, target = backend_of(problem.weights), backend_of(like)
+    counted = source.cast(problem.weights, source.xp.bool)
+    return counted if source is target else target.from_host(source.to_host(counted))
+
+
+def _explain(status: Status, problem: Problem, estimates: Estimates, index: tuple[int, ...]) -> str:
+    def read(array: Array) -> np.ndarray:
+        return backend_of(array).to_host(array[(*index, ...)])
+
+    X, y = problem.labels
+    dtype = problem.options.precision.name
+    if status == Status.RANK_DEFICIENT:
+        return _explain_rank(problem, read(estimates.aliased), int(read(estimates.rank)))
+    if status == Status.STOPPED_EARLY:
+        return (
+            f"the gradient solver stopped after {read(estimates.n_iter)} steps, short of the "
+            "solution. Raise max_steps or tol, keep the default optimizer and precondition, or "
+            "use solver='auto'."
+        )
+    if status == Status.DIVERGED:
+        return (
+            f"the gradient solver diverged: after {read(estimates.n_iter)} steps its loss is "
+            "above where it began. Lower the learning rate, or keep the default optimizer and "
+            "precondition."
+        )
+    if status == Status.REFUSED:
+        return (
+            f"solver='normal' cannot fit this {X} accurately in {dtype}: it is rank-deficient or "
+            "too ill-conditioned for the normal equations. Use solver='lstsq' or 'auto'."
+        )
+    if status == Status.INVALID_INPUT and read(estimates.n_obs) == 0:
+        if problem.options.drop_missing:
+            return "no rows are left: each has a missing value or a zero weight."
+        return "weights are all zero. At least one row needs a positive weight."
+    return (
+        f"the values of {X} and {y}, or the coefficients between them, overflow {dtype}. "
+        "Rescale the columns" + (", or use float64." if dtype == "float32" else ".")
+    )
+
+
+def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int) -> str:
+    parameters = aliased.size + problem.options.intercept
+    rows = problem.X.shape[max(problem.X.ndim - 2, 0)]
+    if rows < parameters:
+        cause = f"X has {rows} rows for {parameters} parameters"
+        cure = "add rows or drop columns"
+    else:
+        columns = np.flatnonzero(aliased)
+        names = [repr(problem.names[j]) if problem.names else str(j) for j in columns[:_MOST_NAMES]]
+        listed = ", ".join(names)
+        if len(columns) > _MOST_NAMES:
+            listed += f" and {len(columns) - _MOST_NAMES} more"
+        cause = f"X has rank {rank} for {parameters} parameters: "
+        if len(columns) == 1:
+            cause += f"column {listed} is {'constant' if problem.options.intercept else 'zero'}"
+            cure = "drop that column"
+        else:
+            cause += f"columns {listed} are constant or linearly dependent"
+            cure = f"drop {parameters - rank} of those columns"
+    return (
+        f"{cause}. The fitted values are right, but other coefficients would give them too. "
+        f"To identify the coefficients, {cure}."
+    )

@@ -1,0 +1,117 @@
+"""The result of a linear fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arrayfit import metrics
+from arrayfit.backends import Array, Backend, backend_of
+from arrayfit.core.inputs import numeric_array
+from arrayfit.core.solution import Code, Solver, Status
+from arrayfit.linear.estimation import Estimates
+from arrayfit.linear.prediction import predict
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted linear model, in X's library, device and floating dtype.
+
+    With batch axes `...` and k targets; the last axis is absent if y had no axis for targets.
+    """
+
+    _estimates: Estimates
+    _names: tuple[str, ...] | None
+    _has_intercept: bool
+
+    @property
+    def coef(self) -> Array:
+        """The slopes, (..., p, k). Never the constant."""
+        return self._estimates.coef
+
+    @property
+    def intercept(self) -> Array:
+        """The constant, (..., k). Zero for `intercept=False`."""
+        return self._estimates.intercept[()]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names: those given, or "x0", "x1" and so on."""
+        return self._names or tuple(f"x{j}" for j in range(self._estimates.shift.shape[-1]))
+
+    @property
+    def n_obs(self) -> Array:
+        """The rows that counted: neither dropped nor of zero weight."""
+        return self._estimates.n_obs[()]
+
+    @property
+    def rank(self) -> Array:
+        """The rank, counting the intercept, or -1 where it was not determined."""
+        return self._estimates.rank[()]
+
+    @property
+    def condition(self) -> Array:
+        """The condition number of the centred, unit-scaled columns; infinite below full rank."""
+        estimates = self._estimates
+        arrays = (estimates.shift, estimates.rank, estimates.factor)
+        return backend_of(self.coef).call_detached(_condition, arrays, self._has_intercept)[()]
+
+    @property
+    def solver(self) -> Any:
+        """The `Solver` that produced the fit, which also equals its name."""
+        return _decode(self._estimates.solver, Solver)
+
+    @property
+    def status(self) -> Any:
+        """The `Status` in which the fit ended, which also equals its name."""
+        return _decode(self._estimates.status, Status)
+
+    @property
+    def converged(self) -> Array:
+        """Whether the fitted values are right."""
+        return self._estimates.status <= int(Status.RANK_DEFICIENT)
+
+    @property
+    def n_iter(self) -> Array:
+        """The gradient solver's steps; zero for a closed form."""
+        return self._estimates.n_iter[()]
+
+    @property
+    def history(self) -> Array | None:
+        """The gradient solver's loss at the start and after each step; None for a closed form."""
+        return self._estimates.history
+
+    def predict(self, X: Any) -> Array:
+        """The fitted values for the rows of X."""
+        return predict(self._estimates, X)
+
+    def score(self, X: Any, y: Any, weights: Any = None) -> metrics.Scores:
+        """MSE, RMSE, MAE and R² on these rows, one for each batch member and target."""
+        fitted = self.predict(X)
+        has_targets = self.coef.ndim > self._estimates.shift.ndim
+        axis = -2 if has_targets else -1
+        return metrics.evaluate(numeric_array(y, "y"), fitted, weights=weights, axis=axis)
+
+    def __repr__(self) -> str:
+        shown = ("coef", "intercept", "solver", "status")
+        return f"Fit({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
+
+
+def _decode(codes: Array, names: type[Code]) -> Any:
+    """A code, or a NumPy array of them for a batch. Under a trace, the bare integers."""
+    backend = backend_of(codes)
+    if not backend.is_concrete(codes):
+        return codes
+    return np.array(list(names), dtype=object)[backend.to_host(codes)]
+
+
+def _condition(
+    backend: Backend, shift: Array, rank: Array, factor: Array | None, has_intercept: bool
+) -> Array:
+    xp = backend.xp
+    condition = backend.full(rank.shape, xp.inf, shift.dtype)
+    if factor is not None:
+        values = xp.linalg.svdvals(xp.where(xp.isfinite(factor), factor, 0.0))
+        full_rank = rank == shift.shape[-1] + has_intercept
+        condition = xp.where(full_rank, values[..., 0] / values[..., -1], condition)
+    return xp.where(rank < 0, xp.nan, condition)

@@ -1,0 +1,43 @@
+"""A random split into training and test rows."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from arrayfit.backends import Array, as_array, backend_of
+
+
+def split(
+    X: Any, y: Any, *, test_size: float = 0.2, seed: int = 0
+) -> tuple[Array, Array, Array, Array]:
+    """`X_train, X_test, y_train, y_test`: the rows that scikit-learn's `train_test_split` picks.
+
+    `test_size` is a share of the rows or, as an integer, their number. Every member of a batch
+    gives up the same rows.
+    """
+    X, y = as_array(X, "X"), as_array(y, "y")
+    axis = max(X.ndim - 2, 0)
+    if X.ndim == 0 or tuple(y.shape[: axis + 1]) != tuple(X.shape[: axis + 1]):
+        raise ValueError(
+            f"X has shape {tuple(X.shape)} but y has shape {tuple(y.shape)}. "
+            "They need the same rows."
+        )
+    n = X.shape[axis]
+    if not isinstance(test_size, Real) or not math.isfinite(test_size):
+        raise TypeError(f"test_size must be a share of the rows or a count, not {test_size!r}.")
+    held_out = int(test_size) if isinstance(test_size, Integral) else math.ceil(test_size * n)
+    if not 0 < held_out < n:
+        raise ValueError(
+            f"test_size={test_size!r} leaves no {'test' if held_out <= 0 else 'training'} rows "
+            f"out of {n}. Pass a share between 0 and 1, or a count below the number of rows."
+        )
+    order = np.random.RandomState(seed).permutation(n)
+
+    def take(array: Array, rows: np.ndarray) -> Array:
+        backend = backend_of(array)
+        return backend.xp.take(array, backend.from_host(rows), axis=axis)
+
+    train, test = order[held_out:], order[:held_out]
+    return take(X, train), take(X, test), take(y, train), take(y, test)

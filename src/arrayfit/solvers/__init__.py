@@ -1,0 +1,1 @@
+"""The solvers. Each turns rows into a `Solution`."""

@@ -1,0 +1,110 @@
+"""Running the compiled loop on any backend's arrays, in stretches that a person can watch."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from arrayfit.backends import Array, tree_map
+from arrayfit.backends.jax import JAX
+from arrayfit.core.arithmetic import nonzero
+from arrayfit.core.moments import Moments
+from arrayfit.core.progress import progress_bar
+from arrayfit.core.refinement import Line
+from arrayfit.core.rows import Rows
+from arrayfit.solvers.descent import loop
+from arrayfit.solvers.descent.identity import ByValue
+from arrayfit.solvers.descent.objective import Data
+from arrayfit.solvers.gradient import GradientDescent
+from arrayfit.solvers.preconditioner import Whitening
+
+_DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-5}
+_STRETCH_SECONDS = 0.2
+
+
+def descend(
+    rows: Rows, moments: Moments, whitening: Whitening | None, settings: GradientDescent
+) -> tuple[Line, Array, Array, Array]:
+    """The line, the status, the number of steps and the history, in the rows' backend."""
+    backend, plan = rows.backend, _plan(rows, settings)
+    tol = _DEFAULT_TOL[rows.precision.name] if settings.tol is None else float(settings.tol)
+    seed = np.uint32(settings.seed)
+    data = _gather(rows, moments, whitening)
+    needs_x64 = any(_is_64_bit(rows, array) for array in (*rows.arrays, rows.frame.x_shift))
+
+    with JAX.keeping_float64(needs_x64), JAX.full_precision():
+        data = jax.device_put(tree_map(backend.to_jax, data))
+        run = _each(loop.start, plan, (data,), (tol,))
+
+        def advance(run: loop.Run, until: int) -> loop.Run:
+            return _each(loop.advance, plan, (data, run), (tol, seed, until))
+
+        traced = not JAX.is_concrete(run.active)
+        run = advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan)
+        line, status, n_iter, history = _each(loop.finish, plan, (data, run), (tol,))
+        if not traced:  # on the host, since slicing a JAX array compiles for each new length
+            history = jax.device_get(history)[..., : int(jax.device_get(n_iter).max()) + 1].copy()
+        history = backend.from_jax(history) if traced else backend.from_host(history)
+        return *tree_map(backend.from_jax, (line, status, n_iter)), history
+
+
+def _plan(rows: Rows, settings: GradientDescent) -> loop.Plan:
+    batch_size = None if settings.batch_size is None else min(int(settings.batch_size), rows.n)
+    max_steps = 1_000 if settings.optimizer is None else 10_000
+    if batch_size is not None:
+        max_steps = max(10_000, 100 * -(-rows.n // batch_size))
+    return loop.Plan(
+        rows.precision,
+        rows.intercept,
+        "scale" if settings.precondition == "scale" else bool(settings.precondition),
+        None if settings.optimizer is None else ByValue(settings.optimizer),
+        batch_size,
+        int(settings.max_steps or max_steps),
+    )
+
+
+def _gather(rows: Rows, moments: Moments, whitening: Whitening | None) -> Data:
+    xp = rows.backend.xp
+    spread = nonzero(xp, moments.norm / xp.sqrt(moments.weight))
+    whitener, slack = (None, None) if whitening is None else whitening[:2]
+    small = tree_map(rows.narrow, (moments.weight, moments.mean, spread, whitener, slack))
+    return Data(*rows.arrays, rows.frame, *small, moments.valid)
+
+
+def _is_64_bit(rows: Rows, array: Array | None) -> bool:
+    backend = rows.backend
+    return array is not None and backend.kind(array.dtype) != "bool" and backend.bits(array.dtype) > 32
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _each(function: Callable[..., Any], plan: loop.Plan, members: Any, shared: Any) -> Any:
+    """`function(plan, *member, *shared)` for each member of the batch."""
+
+    def mapped(*member: Any) -> Any:
+        return function(plan, *member, *shared)
+
+    for _ in range(members[0].X.ndim - 2):
+        mapped = jax.vmap(mapped)
+    result = mapped(*members)
+    # Weak types would make the second stretch's arguments differ from the first's, and compile.
+    return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, leaf.dtype), result)
+
+
+def _in_stretches(
+    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: loop.Plan
+) -> loop.Run:
+    """Return to Python a few times a second, to draw progress and to notice an interrupt."""
+    done, stretch = 0, 16
+    with progress_bar("gradient descent", plan.max_steps) as show:
+        while True:
+            began = time.perf_counter()
+            run = advance(run, min(done + stretch, plan.max_steps))
+            active, step, error = jax.device_get((run.active, run.state.step, run.error))
+            if not active.any():
+                return run
+            speed_up = _STRETCH_SECONDS / (time.perf_counter() - began)
+            done, stretch = int(step.max()), max(1, int(stretch * min(speed_up, 16)))
+            show(done, f"error {error[active].max():.1e}")

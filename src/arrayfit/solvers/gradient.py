@@ -1,0 +1,91 @@
+"""The gradient solver's settings, and its way from any backend to JAX and back."""
+
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.core.moments import Moments
+from arrayfit.core.precision import Precision
+from arrayfit.core.rows import Rows, read_weights
+from arrayfit.core.solution import Solution, Solver
+from arrayfit.solvers.preconditioner import prepare
+
+
+@dataclass(frozen=True)
+class GradientDescent:
+    """Minimise half the mean squared error with optax, in a compiled loop.
+
+    Args:
+        optimizer: any optax optimiser. The default needs no learning rate: L-BFGS, or with
+            `batch_size` variance-reduced SGD that finds its own.
+        batch_size: rows for each step, reshuffled every epoch. None uses all rows.
+        max_steps: by default 1,000 for L-BFGS, otherwise 10,000 or 100 epochs, whichever is more.
+        tol: the error to reach in the fitted values, as a root mean square relative to y's
+            spread. By default 1e-8 in float64 and 1e-5 in float32.
+        seed: for the shuffling.
+        precondition: True centres, scales and whitens the columns; "scale" only standardises
+            them; False is textbook descent on the raw coefficients, from zero.
+    """
+
+    optimizer: Any = None
+    _: KW_ONLY
+    batch_size: int | None = None
+    max_steps: int | None = None
+    tol: float | None = None
+    seed: int = 0
+    precondition: bool | Literal["scale"] = True
+
+    def __post_init__(self) -> None:
+        if self.optimizer is not None and not all(
+            callable(getattr(self.optimizer, name, None)) for name in ("init", "update")
+        ):
+            raise TypeError(
+                f"optimizer must be an optax optimiser, such as optax.adam(0.1), "
+                f"not {self.optimizer!r}."
+            )
+        for name in ("batch_size", "max_steps"):
+            count = getattr(self, name)
+            if count is not None and not (isinstance(count, Integral) and count > 0):
+                raise ValueError(f"{name} must be a positive integer or None, not {count!r}.")
+        if self.tol is not None and not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
+            raise ValueError(f"tol must be at least 0 and below 1, not {self.tol!r}.")
+        if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**32):
+            raise ValueError(f"seed must be an integer from 0 to 2**32 - 1, not {self.seed!r}.")
+        if self.precondition not in (True, "scale", False):
+            raise ValueError(
+                f"precondition must be True, 'scale' or False, not {self.precondition!r}."
+            )
+
+
+def solve(
+    backend: Backend,
+    arrays: tuple[Array, Array, Array | None],
+    precision: Precision,
+    intercept: bool,
+    settings: GradientDescent,
+) -> tuple[Rows, Moments, Solution]:
+    from arrayfit.solvers.descent.driver import descend  # loads JAX and optax
+
+    X, Y, weights = arrays
+    frame, moments, whitening = backend.call(prepare, arrays, (precision, intercept))
+    rows = Rows(backend, precision, intercept, X, Y, read_weights(backend, weights), frame)
+    line, status, n_iter, history = descend(rows, moments, whitening, settings)
+
+    shape = moments.weight.shape
+    if whitening is None:
+        rank = backend.full(shape, -1, backend.integer)
+        aliased, factor = backend.full(frame.x_shift.shape, rows.is_wide, backend.xp.bool), None
+    else:
+        _, _, rank, aliased, factor = whitening
+    solution = Solution(
+        tree_map(lambda part: backend.cast(part, backend.wide), line),
+        backend.cast(status, backend.integer),
+        backend.full(shape, int(Solver.GRADIENT), backend.integer),
+        rank,
+        aliased,
+        factor,
+        backend.cast(n_iter, backend.integer),
+        history,
+    )
+    return rows, moments, solution
