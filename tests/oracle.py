@@ -27,7 +27,9 @@ class Exact:
 
     def error(self, coef):
         """The error of `coef`, as a share of what the accuracy contract allows."""
-        return np.linalg.norm(self.column_norms * (np.asarray(coef, float) - self.coef)) / self.bound
+        return (
+            np.linalg.norm(self.column_norms * (np.asarray(coef, float) - self.coef)) / self.bound
+        )
 
 
 def exact_fit(X, y, weights=None, intercept=True, ridge=0.0):

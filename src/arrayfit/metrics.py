@@ -5,13 +5,12 @@ the rows and keeps the other axes; from three axes up it is required. `weights` 
 each row, or the shape of the values, or that shape without the axes after the rows.
 """
 
-import math
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend, backend_of
+from arrayfit.backends import Array, Backend, as_scalar, backend_of
 from arrayfit.core.arithmetic import nonzero
-from arrayfit.core.error_sums import ErrorSums, merge_errors, sum_errors
+from arrayfit.core.error_sums import ErrorSums, Residuals, sum_errors
 from arrayfit.core.inputs import (
     numeric_array,
     require_finite,
@@ -21,8 +20,6 @@ from arrayfit.core.inputs import (
 from arrayfit.core.precision import DOUBLE, SINGLE, Precision, precision_of
 
 __all__ = ["Scores", "evaluate", "mae", "mse", "r2", "rmse"]
-
-_FEWEST_BLOCK_ROWS = 128
 
 
 class Scores(NamedTuple):
@@ -86,7 +83,9 @@ def _measure(
     return values
 
 
-def _common_shape(true: tuple[int, ...], pred: tuple[int, ...], axis: int | None) -> tuple[int, ...]:
+def _common_shape(
+    true: tuple[int, ...], pred: tuple[int, ...], axis: int | None
+) -> tuple[int, ...]:
     """A column (n, 1) against a vector (n,) means the same rows. Nothing else broadcasts."""
     if true != pred and true != (*pred, 1) and pred != (*true, 1):
         raise ValueError(
@@ -139,20 +138,12 @@ def _compute(
         weights = backend.cast(as_rows(weights, request.weights_shape), backend.wide)
         largest = backend.detach(xp.max(weights, axis=-2, keepdims=True))
         usable = (xp.min(weights, axis=-2, keepdims=True) >= 0) & (largest > 0)
-        largest = xp.where(usable, largest, xp.nan)
-
-    def sum_block(truth: Array, prediction: Array, weights: Array | None) -> ErrorSums:
-        relative = None if weights is None else weights / largest
-        return sum_errors(backend, truth, prediction, relative, "r2" in request.names)
-
-    size = max(_FEWEST_BLOCK_ROWS, backend.elementwise_entries * shape[axis] // math.prod(shape))
-    sums = backend.reduce_rows(
-        sum_block, lambda a, b: merge_errors(backend, a, b), (y_true, y_pred, weights), size
-    )
+        weights = weights / xp.where(usable, largest, xp.nan)
+    sums = sum_errors(Residuals(backend, y_true, y_pred, weights), spread="r2" in request.names)
 
     def present(value: Array) -> Array:
         value = xp.mean(value) if request.average else xp.reshape(value, kept_shape)
-        return backend.cast(value, request.precision.dtype(backend))[()]
+        return as_scalar(backend.cast(value, request.precision.dtype(backend)))
 
     kept_shape = shape[:axis] + shape[axis + 1 :]
     values = tuple(present(_finish(xp, name, sums)) for name in request.names)
@@ -160,7 +151,7 @@ def _compute(
 
 
 def _finish(xp: Any, name: str, sums: ErrorSums) -> Array:
-    scale, squares = sums.squared
+    scale, squares = sums.error_scale, sums.error_squares
     if name == "mae":
         return sums.absolute / sums.weight
     if name == "mse":
@@ -168,9 +159,7 @@ def _finish(xp: Any, name: str, sums: ErrorSums) -> Array:
     if name == "rmse":  # the root has no derivative at a perfect fit: take zero, not NaN
         root = scale * xp.sqrt(nonzero(xp, squares) / sums.weight)
         return xp.where(squares == 0, 0.0, root)
-    assert sums.spread is not None
-    spread_scale, spread = sums.spread.deviations
-    ratio = scale / spread_scale
+    spread, ratio = sums.spread_squares, scale / sums.spread_scale
     unexplained = ratio * (squares / nonzero(xp, spread)) * ratio
     return xp.where(spread == 0, xp.nan, 1 - unexplained)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from arrayfit.backends.base import Backend
 from arrayfit.backends.numpy import NUMPY
+from arrayfit.backends.pytrees import pytree, share_pytrees
 from arrayfit.backends.trees import Array, DType, tree_map
 
 __all__ = [
@@ -18,9 +19,12 @@ __all__ = [
     "Backend",
     "DType",
     "as_array",
+    "as_scalar",
     "backend_of",
     "default_backend",
     "installed_libraries",
+    "pytree",
+    "share_pytrees",
     "tree_map",
 ]
 
@@ -62,6 +66,11 @@ def as_array(value: Any, name: str) -> Array:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} has rows of unequal length. Give each the same.") from error
+
+
+def as_scalar(array: Array) -> Array:
+    """NumPy's own functions answer with a scalar where other libraries have a 0-d array."""
+    return array[()] if isinstance(array, np.ndarray) else array
 
 
 def installed_libraries() -> list[str]:

@@ -76,7 +76,7 @@ class Backend:
     def to_host(self, array: Array) -> np.ndarray:
         return np.from_dlpack(array, device="cpu")
 
-    def from_host(self, array: np.ndarray) -> Array:
+    def from_host(self, array: Any) -> Array:
         array = np.asarray(array)
         dtype = None
         if array.dtype.kind == "f":
@@ -202,6 +202,10 @@ class Backend:
         """`a @ b` at the dtype's full precision."""
         return a @ b
 
+    def column_dots(self, a: Array, b: Array) -> Array:
+        """The dot product of each column of `a` with that of `b`, as a row in the widest float."""
+        return self.cast(self.xp.sum(a * b, axis=-2, keepdims=True), self.wide)
+
     def cross(self, a: Array, b: Array) -> Array:
         """`aᵀb`, summed over rows in short runs that are added in the widest float."""
         xp, rows = self.xp, a.shape[-2]
@@ -228,7 +232,11 @@ class Backend:
 
     def triangular_factor(self, matrix: Array) -> Array:
         """R of a Householder QR."""
-        return self.xp.linalg.qr(matrix)[1]
+        return self.orthogonal_factors(matrix)[1]
+
+    def orthogonal_factors(self, matrix: Array) -> tuple[Array, Array]:
+        """Q and R of a reduced Householder QR."""
+        return self.xp.linalg.qr(matrix)
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
         """Back substitution. A singular member gives NaN or infinity, not an exception."""

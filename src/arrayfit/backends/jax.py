@@ -26,7 +26,7 @@ class JaxBackend(Backend):
 
     @property
     def block_entries(self) -> int:  # type: ignore[override]
-        return 2**17 if jax.default_backend() == "cpu" else Backend.block_entries
+        return 2**20 if jax.default_backend() == "cpu" else Backend.block_entries
 
     @property
     def wide(self) -> DType:
@@ -136,17 +136,34 @@ class JaxBackend(Backend):
     def matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(a, b, precision="highest")
 
+    def cross(self, a: Array, b: Array) -> Array:
+        if jax.default_backend() != "cpu":
+            return super().cross(a, b)
+        if a is b and a.dtype == np.float64 and a.shape[-1] > 16:
+            # XLA's fast float64 kernel for CPUs does not take a transposed left side.
+            transposed = lax.optimization_barrier(a.mT)
+            return self.matmul(transposed, transposed.mT)
+        return self.cast(self.matmul(a.mT, b), self.wide)
+
     def cholesky(self, gram: Array) -> Array:
         return lax.linalg.cholesky(gram, symmetrize_input=False).mT
 
     def triangular_factor(self, matrix: Array) -> Array:
-        return jnp.linalg.qr(matrix, mode="r")
+        return jnp.linalg.qr(_fence_layout(matrix), mode="r")
+
+    def orthogonal_factors(self, matrix: Array) -> tuple[Array, Array]:
+        return jnp.linalg.qr(_fence_layout(matrix))
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
         return solve_triangular(upper, rhs)
 
 
 JAX = JaxBackend()
+
+
+def _fence_layout(matrix: Array) -> Array:
+    """Stop QR's wish for column-major input here, or XLA copies all of X, even if QR never runs."""
+    return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)
 
 
 def _run(function: Callable[..., Tree], options: Hashable, arrays: Any) -> Tree:

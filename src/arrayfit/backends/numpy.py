@@ -21,11 +21,13 @@ _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
 _MOST_THREADED_COLUMNS = 1024
 # With fewer columns a row is too short for NumPy's inner loops, so blocks are column-major.
 _SHORT_ROW = 8
+# Or this many rows are read as one.
+_TILE = 64
 
 
 class NumpyBackend(Backend):
     block_entries = 2**18
-    elementwise_entries = 2**16
+    elementwise_entries = 2**18
     wide = np.float64
     integer = np.int64
 
@@ -51,6 +53,10 @@ class NumpyBackend(Backend):
         columns = min(first.shape[-2:]) if first.ndim > 1 else 1
         large = sum(array.size for array in tree_leaves(arrays)) > 2 * self.block_entries
         threaded = compiled and large and columns <= _MOST_THREADED_COLUMNS
+        if large:
+            # glibc returns freed blocks to the system, to fault them in again for the next block,
+            # until it has seen a larger allocation freed. This one is never touched.
+            np.empty(2**24, np.uint8)
         with self.full_precision(), borrow_blas_threads() if threaded else nullcontext():
             return function(self, *arrays, options)
 
@@ -94,6 +100,14 @@ class NumpyBackend(Backend):
             values = np.ascontiguousarray(values.mT).mT
         return super().split(values, dtype)
 
+    def subtract(self, values: Array, shift: Array) -> Array:
+        rows, columns = values.shape[-2:]
+        short_rows = values.ndim == shift.ndim == 2 and 1 < columns < _TILE and len(shift) == 1
+        if short_rows and rows % _TILE == 0 and rows > 1024 and values.flags.c_contiguous:
+            tiled = super().subtract(values.reshape(-1, _TILE * columns), np.tile(shift, _TILE))
+            return tiled.reshape(rows, columns)
+        return super().subtract(values, shift)
+
     def augment(self, X: Array, x_shift: Array, Y: Array, y_shift: Array) -> Array:
         *batch, rows, p = X.shape
         width = 1 + p + Y.shape[-1]
@@ -113,6 +127,13 @@ class NumpyBackend(Backend):
             np.subtract(values.mT, shift.mT, out=out.mT)
         else:
             np.subtract(values, shift, out=out)
+
+    def column_dots(self, a: Array, b: Array) -> Array:
+        if a.shape[-1] == 1 or a.strides[-2] == a.itemsize:
+            dots = np.vecdot(a.mT, b.mT)
+        else:
+            dots = np.einsum("...ij,...ij->...j", a, b)
+        return dots[..., None, :].astype(np.float64, copy=False)
 
     def cross(self, a: Array, b: Array) -> Array:
         # BLAS already sums in short panels, and blocks are small.

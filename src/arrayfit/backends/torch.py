@@ -20,8 +20,10 @@ class TorchBackend(Backend):
 
     def __init__(self, device: Any) -> None:
         super().__init__(xp, device)
-        if device.type == "cpu":
-            self.block_entries = 2**21
+
+    @property
+    def block_entries(self) -> int:  # type: ignore[override]
+        return 2**21 if self.device.type == "cpu" else Backend.block_entries
 
     @property
     def wide(self) -> DType:
@@ -38,7 +40,7 @@ class TorchBackend(Backend):
 
     def from_host(self, array: np.ndarray) -> Array:
         # torch takes neither read-only memory nor negative strides.
-        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
 
     def to_jax(self, array: Array) -> Any:

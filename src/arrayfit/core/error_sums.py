@@ -1,125 +1,133 @@
-"""The mergeable sums under the metrics.
+"""The sums under the metrics.
 
-A sum of squares is kept as `scale² · squares`, so that tiny and huge units neither underflow nor
-overflow, and a mean as `anchor + offset`, so that a large one costs no digits. Scales and anchors
-are constants to differentiation. Blocks are (..., rows, k), and sums are (..., 1, k).
+As for a fit, a cheap frame is tried first, and an exact one found only if the sums show that tiny
+units, huge units or a large mean cost digits. Frames are constants to differentiation. Values are
+(..., rows, k), and sums are (..., 1, k) in the widest float.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import heaviest_row, nonzero
+from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.core.arithmetic import add_trees, heaviest_row
 
+_FEWEST_BLOCK_ROWS = 128
+_SAMPLE_ROWS = 64
 
-class Squares(NamedTuple):
-    scale: Array
-    squares: Array
-
-
-class Spread(NamedTuple):
-    anchor: Array
-    offset: Array
-    deviations: Squares
+# A number as a large part and, perhaps, a remainder that the large part cannot hold.
+Shift = tuple[Array, Array | None]
 
 
 class ErrorSums(NamedTuple):
+    """A sum of squares is `scale² · squares`, so that it neither underflows nor overflows."""
+
     weight: Array
     absolute: Array
-    squared: Squares
-    spread: Spread | None  # of the true values
+    error_squares: Array
+    spread_squares: Array | None  # of the true values about their mean
+    error_scale: Array | float = 1.0
+    spread_scale: Array | float = 1.0
 
 
-def sum_errors(
-    backend: Backend, truth: Array, prediction: Array, weights: Array | None, spread: bool
-) -> ErrorSums:
-    """The sums of one block. Weights are in the widest float, and at most 1."""
-    xp = backend.xp
-    high, low = backend.split(truth, backend.wide)
-    predicted_high, predicted_low = backend.split(prediction, backend.wide)
-    error = high - predicted_high
-    if low is not None:
-        error = error + low
-    if predicted_low is not None:
-        error = error - predicted_low
+class Residuals(NamedTuple):
+    backend: Backend
+    truth: Array
+    prediction: Array
+    weights: Array | None  # in the widest float, and at most 1
 
-    if weights is None:
-        weight = xp.full_like(high[..., :1, :], high.shape[-2])
-    else:
-        weight = xp.zeros_like(high[..., :1, :]) + _total(xp, weights, None)
-        error = _without_removed_nan(backend, error, weights)
-    absolute = _total(xp, xp.abs(error), weights)
-    squared = _squares(backend, error, weights, absolute / nonzero(xp, weight))
-    return ErrorSums(
-        weight, absolute, squared, _spread(backend, high, low, weights, weight) if spread else None
-    )
+    def reduce(self, function: Callable[..., Any], shift: Shift | None) -> Any:
+        """Add up `function(errors, truth - shift, weights)` over blocks."""
+        backend = self.backend
+
+        def read(truth: Array, prediction: Array, weights: Array | None) -> Any:
+            parts = backend.split(truth, backend.wide)
+            errors = _difference(parts, backend.split(prediction, backend.wide))
+            shifted = None if shift is None else _difference(parts, shift)
+            return function(*_without_removed_nan(backend, weights, errors, shifted), weights)
+
+        row_entries = math.prod(self.truth.shape) // self.truth.shape[-2]
+        size = max(_FEWEST_BLOCK_ROWS, backend.elementwise_entries // row_entries)
+        return backend.reduce_rows(read, add_trees, self[1:], size)
 
 
-def merge_errors(backend: Backend, first: ErrorSums, second: ErrorSums) -> ErrorSums:
-    xp, spread = backend.xp, None
-    if first.spread is not None and second.spread is not None:
-        spread = _merge_spreads(backend, first.spread, second.spread, first.weight, second.weight)
-    squared = _add_squares(xp, first.squared, second.squared)
-    return ErrorSums(first.weight + second.weight, first.absolute + second.absolute, squared, spread)
+def sum_errors(residuals: Residuals, *, spread: bool) -> ErrorSums:
+    backend, truth, _, weights = residuals
+    xp, rows = backend.xp, truth.shape[-2]
+    weight = rows if weights is None else xp.sum(weights, axis=-2, keepdims=True)
+    if all(backend.is_concrete(array) for array in residuals[1:] if array is not None):
+        shift = None
+        if spread:
+            sample = backend.detach(truth[..., :: rows // _SAMPLE_ROWS | 1, :])
+            shift = xp.mean(backend.cast(sample, backend.wide), axis=-2, keepdims=True), None
+        sums, sound = _sums_in_frame(residuals, weight, shift, None)
+        if not backend.possibly(~sound):
+            return sums
+    shift, scales = _exact_frame(residuals, weight, spread)
+    return _sums_in_frame(residuals, weight, shift, scales)[0]
+
+
+def _sums_in_frame(
+    residuals: Residuals, weight: Array, shift: Shift | None, scales: tuple[Array, Array] | None
+) -> tuple[ErrorSums, Array]:
+    """The sums, and whether the frame cost them no digits."""
+    backend, xp = residuals.backend, residuals.backend.xp
+
+    def squares(values: Array, weights: Array | None) -> Array:
+        return backend.column_dots(values, values if weights is None else values * weights)
+
+    def sum_block(errors: Array, shifted: Array | None, weights: Array | None) -> tuple[Array, ...]:
+        absolute = _total(xp, xp.abs(errors), weights)
+        if scales is not None:
+            errors, shifted = errors / scales[0], None if shifted is None else shifted / scales[1]
+        if shifted is None:
+            return absolute, squares(errors, weights), None, None
+        spread = _total(xp, shifted, weights), squares(shifted, weights)
+        return absolute, squares(errors, weights), *spread
+
+    absolute, error_squares, total, shifted_squares = residuals.reduce(sum_block, shift)
+    info = xp.finfo(backend.wide)
+    least = residuals.truth.shape[-2] * float(info.smallest_normal) / float(info.eps)
+    sound = ((error_squares > least) | (absolute == 0)) & xp.isfinite(error_squares)
+    centred = None
+    if total is not None:
+        centred = shifted_squares - total * (total / weight)
+        sound = sound & (centred > shifted_squares / 4 + least)
+    return ErrorSums(weight, absolute, error_squares, centred, *(scales or ())), sound
+
+
+def _exact_frame(
+    residuals: Residuals, weight: Array, spread: bool
+) -> tuple[Shift | None, tuple[Array, Array]]:
+    """The mean of the true values, and the typical sizes of the errors and of the deviations."""
+    backend, xp = residuals.backend, residuals.backend.xp
+    # One of the values themselves, so that a constant target has a spread of exactly zero.
+    anchor = backend.split(heaviest_row(xp, residuals.truth, residuals.weights), backend.wide)
+
+    def sum_block(errors: Array, shifted: Array, weights: Array | None) -> tuple[Array, ...]:
+        return tuple(_total(xp, v, weights) for v in (shifted, xp.abs(errors), xp.abs(shifted)))
+
+    offset, *sizes = (total / weight for total in residuals.reduce(sum_block, anchor))
+    smallest = float(xp.finfo(backend.wide).smallest_normal)
+    error_scale, spread_scale = (backend.detach(xp.where(s > smallest, s, 1.0)) for s in sizes)
+    mean = anchor[0], offset if anchor[1] is None else anchor[1] + offset
+    return tree_map(backend.detach, mean) if spread else None, (error_scale, spread_scale)
+
+
+def _difference(first: Shift, second: Shift) -> Array:
+    difference = first[0] - second[0]
+    if first[1] is None:
+        return difference if second[1] is None else difference - second[1]
+    return difference + (first[1] if second[1] is None else first[1] - second[1])
 
 
 def _total(xp: Any, values: Array, weights: Array | None) -> Array:
     return xp.sum(values if weights is None else values * weights, axis=-2, keepdims=True)
 
 
-def _without_removed_nan(backend: Backend, values: Array, weights: Array) -> Array:
+def _without_removed_nan(backend: Backend, weights: Array | None, *arrays: Array) -> Any:
     """A zero weight removes a NaN too. Finite values stay, for the derivative in the weight."""
-    xp, removed = backend.xp, weights == 0
-    if not backend.possibly(removed):
-        return values
-    return xp.where(removed & ~xp.isfinite(values), 0.0, values)
-
-
-def _squares(backend: Backend, values: Array, weights: Array | None, typical: Array) -> Squares:
+    if weights is None or not backend.possibly(removed := weights == 0):
+        return arrays
     xp = backend.xp
-    smallest = float(xp.finfo(values.dtype).smallest_normal)
-    scale = backend.detach(xp.where(typical > smallest, typical, 1.0))
-    scaled = values * (1 / scale)
-    return Squares(scale, _total(xp, scaled, scaled if weights is None else scaled * weights))
-
-
-def _spread(
-    backend: Backend, high: Array, low: Array | None, weights: Array | None, weight: Array
-) -> Spread:
-    xp, weight = backend.xp, nonzero(backend.xp, weight)
-    # One of the values themselves, so that a constant target has a spread of exactly zero.
-    anchor = backend.detach(heaviest_row(xp, high, weights))
-    anchor = xp.where(xp.isfinite(anchor), anchor, 0.0)
-    shifted = high - anchor if low is None else (high - anchor) + low
-    if weights is not None:
-        shifted = _without_removed_nan(backend, shifted, weights)
-    offset = _total(xp, shifted, weights) / weight
-    deviations = shifted - offset
-    typical = _total(xp, xp.abs(deviations), weights) / weight
-    squares = _squares(backend, deviations, weights, typical)
-    return Spread(anchor, offset, squares)
-
-
-def _add_squares(xp: Any, *terms: Squares) -> Squares:
-    scales = xp.stack([xp.where(term.squares > 0, term.scale, 0.0) for term in terms])
-    scale = nonzero(xp, xp.max(scales, axis=0))
-    # Only an empty term's ratio can pass 1, and it must not turn its zero into NaN.
-    ratios = (xp.clip(term.scale / scale, max=1e9) for term in terms)
-    return Squares(scale, sum(t.squares * r * r for t, r in zip(terms, ratios, strict=True)))
-
-
-def _merge_spreads(backend: Backend, first: Spread, second: Spread, *weights: Array) -> Spread:
-    xp = backend.xp
-    total = nonzero(xp, weights[0] + weights[1])
-    gap = (second.anchor - first.anchor) + (second.offset - first.offset)
-    scale = backend.detach(nonzero(xp, xp.abs(gap)))
-    between = Squares(scale, (gap / scale) ** 2 * (weights[0] * weights[1] / total))
-    keep_first = weights[0] >= weights[1]
-    return Spread(
-        xp.where(keep_first, first.anchor, second.anchor),
-        xp.where(
-            keep_first,
-            first.offset + gap * (weights[1] / total),
-            second.offset - gap * (weights[0] / total),
-        ),
-        _add_squares(xp, first.deviations, second.deviations, between),
-    )
+    return [a if a is None else xp.where(removed & ~xp.isfinite(a), 0.0, a) for a in arrays]

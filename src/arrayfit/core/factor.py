@@ -1,5 +1,6 @@
 """The triangular factor of the rows, by Householder QR of blocks merged in a tree."""
 
+from functools import partial
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
@@ -26,9 +27,8 @@ def factor_rows(rows: Rows, rotation: Array | None = None) -> Factor:
             block = xp.concat([block[..., :1], rotated, block[..., 1 + p :]], axis=-1)
         return _triangularise(backend, block[..., 1 - lead :], width, height)
 
-    R, projected = rows.reduce(
-        factor_block, lambda a, b: merge_factors(backend, a, b), fewest_rows=8 * width
-    )
+    merge = partial(merge_factors, backend)
+    R, projected = rows.reduce(factor_block, merge, joined=True, fewest_rows=8 * width)
     return Factor(R[..., lead:, lead:], projected[..., lead:, :])
 
 
@@ -51,6 +51,6 @@ def _triangularise(backend: Backend, matrix: Array, width: int, height: int) -> 
         whole = backend.triangular_factor(matrix)[..., :height, :]
         R, projected = whole[..., :width], whole[..., width:]
     else:
-        Q, R = xp.linalg.qr(matrix[..., :width])
+        Q, R = backend.orthogonal_factors(matrix[..., :width])
         projected = backend.cross(Q, matrix[..., width:])
     return Factor(backend.cast(R, backend.wide), backend.cast(projected, backend.wide))

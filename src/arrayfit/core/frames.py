@@ -3,7 +3,7 @@
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.core.arithmetic import heaviest_row
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Frame, Rows, read_weights
+from arrayfit.core.rows import Block, Frame, Rows, read_weights
 
 _SAMPLE_ROWS = 256
 
@@ -22,7 +22,9 @@ def open_rows(
     """
     x_dtype = precision.dtype(backend)
     y_dtype = x_dtype if x_dtype == backend.wide else backend.float_for(Y.dtype)
-    rows = Rows(backend, precision, intercept, X, Y, read_weights(backend, weights), _NO_FRAME)
+    rows = Rows(
+        backend, precision, intercept, X, Y, read_weights(backend, weights), Frame(None, None)
+    )
     if not intercept:
         zeros = (
             backend.full((*values.shape[:-2], 1, values.shape[-1]), 0, dtype)
@@ -31,10 +33,7 @@ def open_rows(
         return rows._replace(frame=Frame(*zeros))
     sample = rows.sample(_SAMPLE_ROWS)
     frame = Frame(_mean(sample, sample.X, x_dtype), _mean(sample, sample.Y, y_dtype))
-    return Rows(*rows[:-1], frame)  # type: ignore[call-arg]
-
-
-_NO_FRAME = Frame(None, None)
+    return rows._replace(frame=frame)
 
 
 def _mean(sample: Rows, values: Array, dtype: DType) -> Array:
@@ -52,32 +51,40 @@ def exact_frame(rows: Rows) -> Frame:
 
     A constant column reads as exactly zero.
     """
-    backend, xp, p = rows.backend, rows.backend.xp, rows.p
+    backend, xp = rows.backend, rows.backend.xp
     x_shift, y_shift, _ = rows.frame
     if rows.intercept:  # the heaviest row lies within √n standard deviations of the mean
         x_shift = backend.cast(heaviest_row(xp, rows.X, rows.arrays[2]), x_shift.dtype)
         y_shift = backend.cast(heaviest_row(xp, rows.Y, rows.arrays[2]), y_shift.dtype)
 
-    extent = rows._replace(frame=Frame(x_shift, y_shift)).reduce(
-        lambda block: xp.max(xp.abs(block), axis=-2, keepdims=True), xp.maximum
-    )
-    extent = xp.clip(extent, rows.precision.tiny, 1 / rows.precision.tiny)
-    scale = xp.where(extent > rows.precision.tiny, 2.0 ** -xp.round(xp.log2(extent)), 1.0)
-    anchored = Frame(x_shift, y_shift, scale)
+    def largest(block: Block) -> Array:
+        sizes = [xp.max(xp.abs(part), axis=-2, keepdims=True) for part in (block.X, block.Y)]
+        return xp.concat(sizes, axis=-1)
+
+    tiny = rows.precision.tiny
+    extent = rows._replace(frame=Frame(x_shift, y_shift)).reduce(largest, xp.maximum)
+    extent = xp.where(extent > tiny, xp.clip(extent, max=1 / tiny), 1.0)
+    anchored = Frame(x_shift, y_shift, 2.0 ** -xp.round(xp.log2(extent)))
     if not rows.intercept:
         return anchored
 
-    sums = rows._replace(frame=anchored).reduce(lambda block: backend.cross(block[..., :1], block))
-    mean = sums / sums[..., :1] / backend.cast(scale, sums.dtype)
-    x_shift = x_shift + backend.cast(mean[..., 1 : 1 + p], x_shift.dtype)
-    y_shift = y_shift + backend.cast(mean[..., 1 + p :], y_shift.dtype)
-    return Frame(x_shift, y_shift, scale)
+    rows = rows._replace(frame=anchored)
+    weight, x_sum, y_sum = rows.reduce(lambda block: column_sums(backend, block))
+    x_scale, y_scale = frame_scales(rows)
+    x_shift = x_shift + backend.cast(x_sum / weight / x_scale, x_shift.dtype)
+    y_shift = y_shift + backend.cast(y_sum / weight / y_scale, y_shift.dtype)
+    return Frame(x_shift, y_shift, anchored.scale)
+
+
+def column_sums(backend: Backend, block: Block) -> tuple[Array, ...]:
+    """The weighted sums of the constant, of X and of Y."""
+    return tuple(backend.cross(block.constant, part) for part in block)
 
 
 def frame_scales(rows: Rows) -> tuple[Array, Array]:
     """The frame's scales for X and for Y, as rows in the widest float."""
     backend, scale = rows.backend, rows.frame.scale
     if scale is None:
-        scale = backend.full((*rows.X.shape[:-2], 1, 1 + rows.p + rows.k), 1, backend.wide)
+        scale = backend.full((*rows.X.shape[:-2], 1, rows.p + rows.k), 1, backend.wide)
     scale = backend.cast(scale, backend.wide)
-    return scale[..., 1 : 1 + rows.p], scale[..., 1 + rows.p :]
+    return scale[..., : rows.p], scale[..., rows.p :]

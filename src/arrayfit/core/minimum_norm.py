@@ -26,7 +26,7 @@ def minimum_norm(
     """The shortest solution, or the shortest in grains where that would cost fitted digits."""
     backend, xp = rows.backend, rows.backend.xp
     V, S, projected = directions
-    kept = S > rows.precision.eps
+    kept = rows.precision.eps < S
     reciprocal = xp.where(kept, 1 / S, 0.0)
     in_grains = V * reciprocal
     aliased = aliased_columns(rows, directions, in_grains)

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_squares, diagonal, everywhere, nonzero
-from arrayfit.core.frames import exact_frame
-from arrayfit.core.rows import Rows
+from arrayfit.core.arithmetic import diagonal, everywhere, nonzero
+from arrayfit.core.frames import column_sums, exact_frame
+from arrayfit.core.rows import Block, Rows
 
 # Centring may cancel at most this share of a shifted sum of squares.
 _LEAST_CENTRED_SHARE = 0.25
@@ -22,6 +22,7 @@ class Moments(NamedTuple):
     norm: Array  # (..., 1, p + k) of the centred columns
     gram: Array | None  # (..., p, p + k) of X against [X | Y], centred and of unit norm
     sound: Array  # (..., 1, 1) whether the frame cost these sums no digits
+    near_mean: Array  # (..., 1, 1) whether the shift is, as no float is for some long integers
     valid: Array  # (..., 1, 1) whether the input was finite, with usable weights
 
 
@@ -40,7 +41,7 @@ def measure(rows: Rows, *, gram: bool) -> tuple[Rows, Moments]:
         frame = exact_frame(rows)
         return frame, moments_in_frame(rows._replace(frame=frame), gram=gram)
 
-    shape = (*rows.X.shape[:-2], 1, 1 + rows.p + rows.k)
+    shape = (*rows.X.shape[:-2], 1, rows.p + rows.k)
     frame = rows.frame._replace(scale=backend.full(shape, 1, rows.frame.x_shift.dtype))
     frame, moments = backend.when(~moments.sound, again, (frame, moments))
     return rows._replace(frame=frame), moments
@@ -48,47 +49,45 @@ def measure(rows: Rows, *, gram: bool) -> tuple[Rows, Moments]:
 
 def moments_in_frame(rows: Rows, *, gram: bool) -> Moments:
     xp, p, precision = rows.backend.xp, rows.p, rows.precision
-    sums, squares, products = _gram_sums(rows) if gram else _column_sums(rows)
-    weight, sums, squares = sums[..., :1], sums[..., 1:], squares[..., 1:]
+    symmetric = gram and rows.k <= max(8, p // 4)
+    weight, sums, squares, products = (
+        _symmetric_sums(rows) if symmetric else _plain_sums(rows, gram=gram)
+    )
     mean = sums / weight if rows.intercept else xp.zeros_like(sums)
     centred = squares - sums * mean
     norm = xp.sqrt(xp.abs(centred))
 
     least = _LEAST_CENTRED_SHARE * squares + rows.n * precision.tiny / precision.eps
     sound = everywhere(xp, (centred > least) & (squares < precision.huge * precision.eps))
-    valid = sound
+    near_mean = valid = sound
     divisor = norm
     if rows.backend.possibly(~sound):
+        near_mean = everywhere(xp, centred >= _LEAST_CENTRED_SHARE * squares)
         valid = everywhere(xp, xp.isfinite(norm))
         divisor = nonzero(xp, norm)
     if products is not None:
         products = (products - sums[..., :p].mT * mean) / (divisor[..., :p].mT * divisor)
-    return Moments(weight, mean, norm, products, sound, valid)
+    return Moments(weight, mean, norm, products, sound, near_mean, valid)
 
 
-def _column_sums(rows: Rows) -> tuple[Array, Array, None]:
+def _plain_sums(rows: Rows, *, gram: bool) -> tuple[Array, Array, Array, Array | None]:
     backend, xp = rows.backend, rows.backend.xp
 
-    def sum_block(block: Array) -> tuple[Array, Array, None]:
-        ones = xp.ones_like(block[..., :1])
-        return backend.cross(block[..., :1], block), backend.cross(ones, block * block), None
+    def sum_block(block: Block) -> tuple[Array, ...]:
+        squares = tuple(backend.column_dots(part, part) for part in (block.X, block.Y))
+        products = tuple(backend.cross(block.X, part) for part in (block.X, block.Y) if gram)
+        return column_sums(backend, block), squares, products
 
-    return rows.reduce(sum_block)
+    fewest_rows = max(2 * rows.p, 256) if gram else 1
+    (weight, *sums), squares, products = rows.reduce(sum_block, fewest_rows=fewest_rows)
+    joined = xp.concat(products, axis=-1) if gram else None
+    return weight, xp.concat(sums, axis=-1), xp.concat(squares, axis=-1), joined
 
 
-def _gram_sums(rows: Rows) -> tuple[Array, Array, Array]:
-    backend, xp, width = rows.backend, rows.backend.xp, 1 + rows.p
-    fewest_rows = 2 * width  # so that forming a block's product outweighs adding it up
-    if rows.k <= max(8, width // 4):  # one symmetric product, though YᵀY is wasted
-        whole = rows.reduce(lambda block: backend.cross(block, block), fewest_rows=fewest_rows)
-        return whole[..., :1, :], diagonal(xp, whole), whole[..., 1:width, 1:]
-
-    def sum_block(block: Array) -> tuple[Array, Array, Array]:
-        design, targets = block[..., :width], block[..., width:]
-        squares = backend.cast(column_squares(xp, targets), backend.wide)
-        return backend.cross(design, design), backend.cross(design, targets), squares
-
-    gram, against_targets, y_squares = rows.reduce(sum_block, fewest_rows=max(fewest_rows, 256))
-    products = xp.concat([gram, against_targets], axis=-1)
-    squares = xp.concat([diagonal(xp, gram), y_squares], axis=-1)
-    return products[..., :1, :], squares, products[..., 1:, 1:]
+def _symmetric_sums(rows: Rows) -> tuple[Array, Array, Array, Array]:
+    """All the sums from one symmetric product. It includes YᵀY, so the targets must be few."""
+    backend, p = rows.backend, rows.p
+    # With enough rows, forming a block's product outweighs adding it to the others.
+    whole = rows.reduce(lambda block: backend.cross(block, block), joined=True, fewest_rows=2 * p)
+    squares = diagonal(backend.xp, whole)[..., 1:]
+    return whole[..., :1, :1], whole[..., :1, 1:], squares, whole[..., 1 : 1 + p, 1:]

@@ -71,7 +71,7 @@ def decompose(rows: Rows, moments: Moments, factor: Factor) -> tuple[Directions,
         second = _directions(rows, _finite(rows, factor_rows(rows, first.V / grain.mT)))
         return second._replace(V=first.V @ second.V)
 
-    suspect = (first.S > eps) & (first.S < eps * (1 + FACTOR_NOISE * first.S[..., :1]))
+    suspect = (eps < first.S) & (eps * (1 + FACTOR_NOISE * first.S[..., :1]) > first.S)
     return backend.when(xp.any(suspect, axis=-1, keepdims=True), from_rows, first), grain
 
 
@@ -80,7 +80,7 @@ def aliased_columns(rows: Rows, directions: Directions, scaled_inverse: Array) -
     xp, eps = rows.backend.xp, rows.precision.eps
     if rows.is_wide:  # most null directions were never computed
         return xp.ones_like(directions.V[..., :1].mT, dtype=xp.bool)
-    share = column_norms(xp, xp.where(directions.S > eps, 0.0, directions.V).mT)
+    share = column_norms(xp, xp.where(eps < directions.S, 0.0, directions.V).mT)
     leak = 2 * eps * column_norms(xp, scaled_inverse.mT)  # what rounding alone would put there
     return share > xp.clip(leak, max=0.01 / rows.p**0.5)
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_squares, everywhere
+from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.moments import Moments
-from arrayfit.core.rows import Rows
+from arrayfit.core.rows import Block, Rows
 
 _MOST_CORRECTIONS = 10
 
@@ -31,11 +31,20 @@ def through_means(moments: Moments, coef: Array) -> Line:
     return Line(moments.mean[..., p:] - moments.mean[..., :p] @ coef, coef)
 
 
-def residuals(rows: Rows, line: Line) -> Callable[[Array], Array]:
+def residuals(rows: Rows, line: Line) -> Callable[[Block], Array]:
     """The function from a block to its weighted residuals."""
-    width = 1 + rows.p
-    stacked = rows.narrow(rows.backend.xp.concat(line, axis=-2))
-    return lambda block: block[..., width:] - rows.backend.matmul(block[..., :width], stacked)
+    level, coef = map(rows.narrow, line)
+
+    def of(block: Block) -> Array:
+        constant = level if rows.weights is None else block.constant * level
+        return block.Y - rows.backend.matmul(block.X, coef) - constant
+
+    return of
+
+
+def against_design(backend: Backend, block: Block, values: Array) -> tuple[Array, Array]:
+    """The products of the constant and of X with some columns of values."""
+    return backend.cross(block.constant, values), backend.cross(values, block.X).mT
 
 
 def correct(
@@ -50,15 +59,15 @@ def correct(
     line = Line(*(backend.cast(rows.narrow(part), backend.wide) for part in line))
     residuals_of = residuals(rows, line)
 
-    def sum_block(block: Array) -> tuple[Array, Array]:
+    def sum_block(block: Block) -> tuple[Array, Array, Array]:
         residual = residuals_of(block)
-        return backend.cross(block[..., : 1 + p], residual), column_squares(xp, residual)
+        return *against_design(backend, block, residual), backend.column_dots(residual, residual)
 
-    products, squares = rows.reduce(sum_block)
-    total, mean = products[..., :1, :], moments.mean[..., :p]
-    step = inverse(products[..., 1:, :] - mean.mT * total)
+    total, products, squares = rows.reduce(sum_block, fewest_rows=min(p, rows.k))
+    mean = moments.mean[..., :p]
+    step = inverse(products - mean.mT * total)
     level = line.level + total / moments.weight - mean @ step if rows.intercept else line.level
-    return Line(level, line.coef + step), step, xp.sqrt(backend.cast(squares, backend.wide))
+    return Line(level, line.coef + step), step, xp.sqrt(squares)
 
 
 def refine(

@@ -16,7 +16,7 @@ class Frame(NamedTuple):
 
     x_shift: Array  # (..., 1, p)
     y_shift: Array  # (..., 1, k), in y's own precision if that is the wider
-    scale: Array | None = None  # (..., 1, 1 + p + k) powers of two, or None for all ones
+    scale: Array | None = None  # (..., 1, p + k) powers of two, or None for all ones
 
 
 class Weights(NamedTuple):
@@ -25,11 +25,16 @@ class Weights(NamedTuple):
     may_be_zero: bool
 
 
-class Rows(NamedTuple):
-    """A least-squares problem.
+class Block(NamedTuple):
+    """Some rows in the frame, each times the root of its weight. The largest weight counts as 1."""
 
-    A block of it is `√w ⊙ [1 | X | Y]`, in the frame, with the weights scaled to at most 1.
-    """
+    constant: Array
+    X: Array
+    Y: Array
+
+
+class Rows(NamedTuple):
+    """A least-squares problem."""
 
     backend: Backend
     precision: Precision
@@ -80,7 +85,9 @@ class Rows(NamedTuple):
         """NaN for a negative or non-finite weight, so that the sums show it."""
         assert self.weights is not None
         largest = self.weights.largest
-        return self.narrow(self.backend.xp.sqrt(self.backend.cast(weights, largest.dtype) / largest))
+        return self.narrow(
+            self.backend.xp.sqrt(self.backend.cast(weights, largest.dtype) / largest)
+        )
 
     def weigh(self, values: Array, root: Array) -> Array:
         """`values * root`, where a zero weight removes even a NaN."""
@@ -89,30 +96,43 @@ class Rows(NamedTuple):
             values = self.backend.xp.where(root == 0, 0.0, values)
         return values * root
 
-    def block(self, X: Array, Y: Array, weights: Array | None) -> Array:
+    def block(self, X: Array, Y: Array, weights: Array | None) -> Block:
+        backend, (x_shift, y_shift, scale) = self.backend, self.frame
+        X, Y = backend.subtract(X, x_shift), backend.subtract(Y, y_shift)
+        if scale is not None:
+            X, Y = X * scale[..., : self.p], Y * scale[..., self.p :]
+        Y = self.narrow(Y)
+        if weights is None:
+            return Block(backend.full((*X.shape[:-1], 1), 1, X.dtype), X, Y)
+        root = self.root_weights(weights)
+        return Block(root, self.weigh(X, root), self.weigh(Y, root))
+
+    def joined_block(self, X: Array, Y: Array, weights: Array | None) -> Array:
+        """The block as one matrix, `[constant | X | Y]`."""
         x_shift, y_shift, scale = self.frame
-        block = self.backend.augment(X, x_shift, Y, y_shift)
-        if weights is not None:
-            block = self.weigh(block, self.root_weights(weights))
-        return block if scale is None else block * scale
+        if weights is None and scale is None:
+            return self.backend.augment(X, x_shift, Y, y_shift)
+        return self.backend.xp.concat(self.block(X, Y, weights), axis=-1)
 
     def reduce(
         self,
         function: Callable[..., Any],
         merge: Callable[[Any, Any], Any] = add_trees,
         *,
+        joined: bool = False,
         fewest_rows: int = 1,
         beside: tuple[Array, ...] = (),
     ) -> Any:
         """Merge `function(block, *beside)` over all blocks. Arrays `beside` have a row for each."""
+        read = self.joined_block if joined else self.block
         return self.backend.reduce_rows(
-            lambda X, Y, weights, *others: function(self.block(X, Y, weights), *others),
+            lambda X, Y, weights, *others: function(read(X, Y, weights), *others),
             merge,
             (*self.arrays, *beside),
             max(fewest_rows, block_rows(self.backend, self.X, 1 + self.k)),
         )
 
-    def map(self, function: Callable[[Array], Array]) -> Array:
+    def map(self, function: Callable[[Block], Array]) -> Array:
         """Join `function(block)` over all blocks."""
         size = block_rows(self.backend, self.X, 1 + self.k)
         return self.backend.map_rows(lambda *part: function(self.block(*part)), self.arrays, size)
@@ -121,7 +141,8 @@ class Rows(NamedTuple):
 def block_rows(backend: Backend, X: Array, more_columns: int = 0) -> int:
     """How many rows of X, with some more columns, make a block."""
     row_entries = math.prod(X.shape[:-2]) * (X.shape[-1] + more_columns)
-    return max(_FEWEST_BLOCK_ROWS, backend.block_entries // max(row_entries, 1))
+    rows = max(_FEWEST_BLOCK_ROWS, backend.block_entries // max(row_entries, 1))
+    return rows if rows < 256 else rows - rows % 64  # whole tiles suit vector units
 
 
 def read_weights(backend: Backend, values: Array | None) -> Weights | None:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from arrayfit import metrics
-from arrayfit.backends import Array, Backend, backend_of
+from arrayfit.backends import Array, Backend, as_scalar, backend_of, pytree, share_pytrees
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Code, Solver, Status
 from arrayfit.linear.estimation import Estimates
 from arrayfit.linear.prediction import predict
 
 
+@pytree
 @dataclass(frozen=True, eq=False)
 class Fit:
     """A fitted linear model, in X's library, device and floating dtype.
@@ -32,7 +33,7 @@ class Fit:
     @property
     def intercept(self) -> Array:
         """The constant, (..., k). Zero for `intercept=False`."""
-        return self._estimates.intercept[()]
+        return as_scalar(self._estimates.intercept)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -42,19 +43,20 @@ class Fit:
     @property
     def n_obs(self) -> Array:
         """The rows that counted: neither dropped nor of zero weight."""
-        return self._estimates.n_obs[()]
+        return as_scalar(self._estimates.n_obs)
 
     @property
     def rank(self) -> Array:
         """The rank, counting the intercept, or -1 where it was not determined."""
-        return self._estimates.rank[()]
+        return as_scalar(self._estimates.rank)
 
     @property
     def condition(self) -> Array:
         """The condition number of the centred, unit-scaled columns; infinite below full rank."""
         estimates = self._estimates
         arrays = (estimates.shift, estimates.rank, estimates.factor)
-        return backend_of(self.coef).call_detached(_condition, arrays, self._has_intercept)[()]
+        backend = backend_of(self.coef)
+        return as_scalar(backend.call_detached(_condition, arrays, self._has_intercept))
 
     @property
     def solver(self) -> Any:
@@ -74,7 +76,7 @@ class Fit:
     @property
     def n_iter(self) -> Array:
         """The gradient solver's steps; zero for a closed form."""
-        return self._estimates.n_iter[()]
+        return as_scalar(self._estimates.n_iter)
 
     @property
     def history(self) -> Array | None:
@@ -91,6 +93,9 @@ class Fit:
         has_targets = self.coef.ndim > self._estimates.shift.ndim
         axis = -2 if has_targets else -1
         return metrics.evaluate(numeric_array(y, "y"), fitted, weights=weights, axis=axis)
+
+    def __post_init__(self) -> None:
+        share_pytrees()
 
     def __repr__(self) -> str:
         shown = ("coef", "intercept", "solver", "status")

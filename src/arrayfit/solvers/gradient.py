@@ -46,7 +46,7 @@ class GradientDescent:
             )
         for name in ("batch_size", "max_steps"):
             count = getattr(self, name)
-            if count is not None and not (isinstance(count, Integral) and count > 0):
+            if count is not None and not (isinstance(count, Integral) and int(count) > 0):
                 raise ValueError(f"{name} must be a positive integer or None, not {count!r}.")
         if self.tol is not None and not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
             raise ValueError(f"tol must be at least 0 and below 1, not {self.tol!r}.")

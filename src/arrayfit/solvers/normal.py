@@ -6,8 +6,8 @@ from arrayfit.backends import Array
 from arrayfit.core.arithmetic import column_norms, diagonal, frobenius, nonzero
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import shortest_in_grains
-from arrayfit.core.refinement import Correction, Line, correct, refine, through_means
-from arrayfit.core.rows import Rows
+from arrayfit.core.refinement import Correction, Line, correct, refine, residuals, through_means
+from arrayfit.core.rows import Block, Rows
 from arrayfit.core.solution import Solution, Solver, Status
 
 # The error of a unit-scaled Gram matrix, in eps. Continuous columns leave a few; repeated
@@ -42,7 +42,7 @@ def has_full_rank(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
     """Whether the Gram matrix proves full rank, which a successful Cholesky alone does not."""
     backend, xp = rows.backend, rows.backend.xp
     shortest = shortest_in_grains(rows, moments, diagonal(xp, gram.inverse))
-    plausible = gram.usable & (shortest > 2 * rows.precision.eps)
+    plausible = gram.usable & moments.near_mean & (shortest > 2 * rows.precision.eps)
     return backend.when(
         plausible & (gram.rate > _UNQUESTIONED_RATE),
         lambda: _rows_confirm_weakest_direction(rows, moments, gram),
@@ -54,14 +54,16 @@ def _rows_confirm_weakest_direction(rows: Rows, moments: Moments, gram: InverseG
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
     inflation = diagonal(xp, gram.inverse)
     worst = xp.argmax(inflation, axis=-1, keepdims=True)
-    direction = xp.take_along_axis(gram.inverse, xp.broadcast_to(worst, inflation.mT.shape), axis=-1)
+    direction = xp.take_along_axis(
+        gram.inverse, xp.broadcast_to(worst, inflation.mT.shape), axis=-1
+    )
     direction = gram.inverse @ (direction / gram.size)
     slopes = direction / frobenius(xp, gram.R @ direction) / moments.norm[..., :p].mT
-    centred = rows.narrow(xp.concat([-moments.mean[..., :p] @ slopes, slopes], axis=-2))
+    residuals_of = residuals(rows, Line(-moments.mean[..., :p] @ slopes, slopes))
 
-    def square(block: Array) -> Array:
-        values = backend.matmul(block[..., : 1 + p], centred)
-        return backend.cross(values, values)
+    def square(block: Block) -> Array:
+        values = residuals_of(block._replace(Y=0.0))
+        return backend.column_dots(values, values)
 
     return xp.abs(rows.reduce(square) - 1) < _SLOWEST_RATE
 

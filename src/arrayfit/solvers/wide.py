@@ -4,12 +4,21 @@ The shortest solution is `Aᵀλ` with `A Aᵀ λ = y`, where A is the centred d
 units.
 """
 
+from functools import partial
+
 from arrayfit.backends import Array
 from arrayfit.core.arithmetic import add_trees, column_norms, diagonal, nonzero
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import grains
-from arrayfit.core.refinement import Correction, Line, refine, residuals, through_means
+from arrayfit.core.refinement import (
+    Correction,
+    Line,
+    against_design,
+    refine,
+    residuals,
+    through_means,
+)
 from arrayfit.core.rows import Rows, block_rows
 from arrayfit.core.solution import Solution, Solver, Status
 from arrayfit.solvers.normal import invert_gram
@@ -28,7 +37,7 @@ def solve(rows: Rows, moments: Moments) -> Solution:
     inflation = xp.where(root == 0, 0.0, diagonal(xp, gram.inverse).mT / row_norm**2)
     shortest = xp.sum(inflation, axis=-2, keepdims=True) ** -0.5
     coarsest = xp.max(grains(rows, moments, p**0.5) * units, axis=-1, keepdims=True)
-    independent = gram.usable & (shortest > 2 * eps * coarsest)
+    independent = gram.usable & moments.near_mean & (shortest > 2 * eps * coarsest)
 
     y_norm = nonzero(xp, moments.norm[..., p:])
     mean = moments.mean[..., :p].mT
@@ -38,11 +47,8 @@ def solve(rows: Rows, moments: Moments) -> Solution:
         residual = backend.cast(rows.map(residuals(rows, line)), backend.wide)
         drift = root.mT @ residual / moments.weight * float(rows.intercept)
         dual = gram.inverse @ ((residual - root * drift) / y_norm / row_norm) / row_norm
-        products = rows.reduce(
-            lambda block, dual: backend.cross(block[..., : 1 + p], dual),
-            beside=(rows.narrow(dual),),
-        )
-        step = (products[..., 1:, :] - mean * products[..., :1, :]) * units.mT
+        total, products = rows.reduce(partial(against_design, backend), beside=(rows.narrow(dual),))
+        step = (products - mean * total) * units.mT
         change = step * units.mT * y_norm
         line = Line(line.level + drift - mean.mT @ change, line.coef + change)
         length = column_norms(xp, line.coef / y_norm / nonzero(xp, units.mT))

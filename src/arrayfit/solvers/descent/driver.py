@@ -76,7 +76,9 @@ def _gather(rows: Rows, moments: Moments, whitening: Whitening | None) -> Data:
 
 def _is_64_bit(rows: Rows, array: Array | None) -> bool:
     backend = rows.backend
-    return array is not None and backend.kind(array.dtype) != "bool" and backend.bits(array.dtype) > 32
+    return (
+        array is not None and backend.kind(array.dtype) != "bool" and backend.bits(array.dtype) > 32
+    )
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,6 +1,5 @@
 """Recognising an optimiser that was built again, so that it does not compile again."""
 
-from collections.abc import Hashable
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -25,7 +24,7 @@ class ByValue:
         return isinstance(other, ByValue) and self._key == other._key
 
 
-def _key(value: Any, depth: int) -> Hashable:
+def _key(value: Any, depth: int) -> Any:
     if isinstance(value, int | float | str | None):
         return type(value), value
     if depth > 0 and (parts := _parts(value)) is not None:

@@ -45,7 +45,7 @@ def start(plan: Plan, data: Data, tol: Array) -> Run:
     history = jnp.full(plan.max_steps + 1, jnp.nan, variables.dtype).at[0].set(current.loss)
     zero = jnp.zeros((), jnp.int32)
     state = steps.State(zero, variables, optimizer.init(variables), current, history)
-    error = objective.error(variables, current.gradient)
+    error = objective.error(variables, current)
     best = jnp.stack([current.value, error])
     return Run(state, error, current.value, best, zero, data.valid[0, 0] & (error > tol))
 
@@ -60,7 +60,7 @@ def advance(plan: Plan, data: Data, run: Run, tol: Array, seed: Array, until: Ar
         else:
             epoch = steps.self_tuning_epoch if plan.optimizer is None else steps.epoch
             state = epoch(objective, optimizer, run.state, plan.batch_size, seed)
-        error = objective.error(state.variables, state.current.gradient)
+        error = objective.error(state.variables, state.current)
         marks = jnp.stack([state.current.value, error])
         idle = jnp.where(jnp.any(marks < run.best), 0, run.idle + 1)
         active = (error > tol) & jnp.isfinite(state.current.value) & (state.step < plan.max_steps)

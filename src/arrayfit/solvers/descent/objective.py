@@ -14,8 +14,8 @@ from arrayfit.backends import Array
 from arrayfit.backends.jax import JAX
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.precision import Precision
-from arrayfit.core.refinement import Line, residuals
-from arrayfit.core.rows import Frame, Rows, read_weights
+from arrayfit.core.refinement import Line, against_design, residuals
+from arrayfit.core.rows import Block, Frame, Rows, read_weights
 
 
 class Data(NamedTuple):
@@ -95,42 +95,46 @@ class Objective:
         # With x64 on, a line search widens float32 variables.
         return lambda variables: function(self.rows.narrow(variables))
 
-    def error(self, variables: Array, gradient: Array) -> Array:
+    def error(self, variables: Array, current: Evaluation) -> Array:
         """A bound on the fitted values' error that more steps could remove, for the worst target.
 
         It is a root mean square, relative to y's spread.
         """
         data, eps = self.data, self.rows.precision.eps
+        value, gradient, _ = current
         if self.precondition is False:
+            value = value / jnp.max(self._users_spread[1]) ** 2
             gradient = self._standard_gradient(gradient)
-        slopes, slack = gradient[1:], data.slack
-        if data.whitener is None:  # the weakest direction is unknown: assume a very weak one
-            slack = eps**-0.25
-        elif self.precondition is not True:
-            slopes = data.whitener.T @ slopes
-        bound = jnp.hypot(gradient[0], slack * jnp.linalg.norm(slopes, axis=0))
         rounding = 4 * eps * (1 + jnp.linalg.norm(self._standard(variables), axis=0))
-        return jnp.max(bound - rounding * (1.0 if data.whitener is None else slack))
+        if data.whitener is None:  # the weakest direction is unknown: assume a very weak one
+            return jnp.max(jnp.linalg.norm(gradient, axis=0) * eps**-0.25 - rounding)
+
+        slopes = gradient[1:] if self.precondition is True else data.whitener.T @ gradient[1:]
+        bound = jnp.hypot(gradient[0], data.slack * jnp.linalg.norm(slopes, axis=0))
+        # As in QR, the condition number magnifies the rounding of the residuals' products.
+        rounding += eps * jnp.linalg.norm(data.whitener) * jnp.sqrt(jnp.minimum(2 * value, 1))
+        return jnp.max(bound - data.slack * rounding)
 
     def _standard_loss(
         self, standard: Array, batch: tuple[Array, Array] | None
     ) -> tuple[Array, Array]:
         """Half the mean squared error of each target, and its gradient."""
         rows, (x_spread, y_spread) = self.rows, self._split(self.data.spread)
-        weight, beside = self.data.weight, ()
+        weight = self.data.weight
+        beside: tuple[Array, ...] = ()
         if batch is not None:
             index, counts = batch
             rows, weight = rows.take(index), weight * (jnp.sum(counts, dtype=weight.dtype) / rows.n)
             beside = (counts[:, None],)
         residuals_of = residuals(rows, self._in_frame(standard))
 
-        def sum_block(block: Array, counts: Array = True) -> tuple[Array, Array]:
+        def sum_block(block: Block, counts: Array = True) -> tuple[Array, Array, Array]:
             residual = jnp.where(counts, residuals_of(block) / y_spread, 0.0)
-            return jnp.sum(residual**2, axis=0), JAX.matmul(residual.T, block[:, : 1 + rows.p]).T
+            return jnp.sum(residual**2, axis=0), *against_design(JAX, block, residual)
 
-        squares, products = rows.reduce(sum_block, beside=beside)
-        total, x_mean = products[:1], self._split(self.data.mean)[0]
-        gradient = jnp.concat([total * rows.intercept, (products[1:] - x_mean.T * total) / x_spread.T])
+        squares, total, products = map(rows.narrow, rows.reduce(sum_block, beside=beside))
+        slopes = (products - self._split(self.data.mean)[0].T * total) / x_spread.T
+        gradient = jnp.concat([total * rows.intercept, slopes])
         return squares / (2 * weight), -gradient / weight
 
     def _standard(self, variables: Array) -> Array:
@@ -150,7 +154,9 @@ class Objective:
         return jnp.concat([constant, slopes]) / y_spread
 
     def _in_frame(self, standard: Array) -> Line:
-        (x_mean, y_mean), (x_spread, y_spread) = map(self._split, (self.data.mean, self.data.spread))
+        (x_mean, y_mean), (x_spread, y_spread) = map(
+            self._split, (self.data.mean, self.data.spread)
+        )
         coef = standard[1:] * y_spread / x_spread.T
         return Line(standard[:1] * y_spread + y_mean - x_mean @ coef, coef)
 

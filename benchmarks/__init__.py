@@ -1,0 +1,1 @@
+"""arrayfit beside its peers, in one run and on the same arrays."""

@@ -1,0 +1,35 @@
+"""`python -m benchmarks [SECTION ...]` prints Markdown tables."""
+
+import argparse
+import os
+import platform
+from importlib import import_module
+from importlib.metadata import version
+
+from threadpoolctl import threadpool_info
+
+SECTIONS = {
+    "tall": "closed_form",
+    "shapes": "closed_form",
+    "memory": "closed_form",
+    "gradient": "gradient",
+    "evaluate": "metrics",
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default all")
+    sections = parser.parse_args().sections or list(SECTIONS)
+    if unknown := set(sections) - set(SECTIONS):
+        parser.error(f"unknown section {unknown.pop()!r}")
+    runs = [getattr(import_module(f"benchmarks.{SECTIONS[name]}"), name) for name in sections]
+
+    kernels = {info["architecture"] for info in threadpool_info() if "architecture" in info}
+    print(f"{platform.machine()}, {os.cpu_count()} cores, BLAS kernels {sorted(kernels)}")
+    print(", ".join(f"{name} {version(name)}" for name in ("numpy", "jax", "torch")))
+    for run in runs:
+        run()
+
+
+main()

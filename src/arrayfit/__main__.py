@@ -1,0 +1,3 @@
+from arrayfit.cli import main
+
+main()

@@ -1,0 +1,60 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+from libraries import CPU, GPU
+
+REFERENCE = Path(
+    os.environ.get("ARRAYFIT_REFERENCE", Path(__file__).parents[2] / "shared" / "reference")
+)
+
+
+def _enter(request, monkeypatch):
+    with request.param.active(monkeypatch):
+        yield request.param
+
+
+def _params(wanted):
+    on_gpu = [pytest.param(lib, marks=pytest.mark.gpu) for lib in GPU if wanted(lib)]
+    return {"params": [*filter(wanted, CPU), *on_gpu], "ids": str}
+
+
+@pytest.fixture(**_params(lambda lib: True))
+def lib(request, monkeypatch):
+    """Each array library, in each way that reaches different code."""
+    yield from _enter(request, monkeypatch)
+
+
+@pytest.fixture(**_params(lambda lib: not lib.traced))
+def eager(request, monkeypatch):
+    """The libraries in which a fit can raise and warn."""
+    yield from _enter(request, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of other people's data, which is not part of the project."""
+    if not REFERENCE.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"no reference data at {REFERENCE}; set ARRAYFIT_REFERENCE"
+        )
+    return REFERENCE
+
+
+@pytest.fixture(scope="session")
+def cases(reference):
+    """Inputs on which popular tools fail, with their exact answers."""
+    spec = importlib.util.spec_from_file_location("cases", reference.parent / "cases.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Blocks of a few hundred entries, so that small inputs are merged, and on threads."""
+    for backend in ("base.Backend", "numpy.NumpyBackend", "jax.JaxBackend", "torch.TorchBackend"):
+        if not backend.startswith("torch") or importlib.util.find_spec("torch"):
+            monkeypatch.setattr(f"arrayfit.backends.{backend}.block_entries", 300)
+            monkeypatch.setattr(f"arrayfit.backends.{backend}.elementwise_entries", 300)
