@@ -14,13 +14,21 @@ SECTIONS = {
     "memory": "closed_form",
     "gradient": "gradient",
     "evaluate": "metrics",
+    "derivative": "layers",
+    "batches": "layers",
 }
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default all")
-    sections = parser.parse_args().sections or list(SECTIONS)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    arguments = parser.parse_args()
+    if arguments.device == "gpu":
+        if arguments.sections:
+            parser.error("--device gpu has no sections")
+        return import_module("benchmarks.gpu").main()
+    sections = arguments.sections or list(SECTIONS)
     if unknown := set(sections) - set(SECTIONS):
         parser.error(f"unknown section {unknown.pop()!r}")
     runs = [getattr(import_module(f"benchmarks.{SECTIONS[name]}"), name) for name in sections]
@@ -30,6 +38,7 @@ def main():
     print(", ".join(f"{name} {version(name)}" for name in ("numpy", "jax", "torch")))
     for run in runs:
         run()
+    return None
 
 
 main()

@@ -20,10 +20,18 @@ class Timing:
 
 
 def to_numpy(result: Any) -> np.ndarray:
-    """The result on the host, which also waits for it."""
+    """The result on the host."""
     if hasattr(result, "detach"):
         result = result.detach().cpu()
     return np.asarray(result.get() if hasattr(result, "get") else result)
+
+
+def wait(result: Any) -> None:
+    """Until an asynchronous library has finished."""
+    if hasattr(result, "block_until_ready"):
+        result.block_until_ready()
+    else:
+        to_numpy(result)
 
 
 def correct_digits(result: Any, exact: np.ndarray) -> float:
@@ -41,7 +49,7 @@ def race(runs: dict[str, Callable[[], Any]], judge: Callable[[Any], float]) -> d
             time.sleep(_SETTLE_SECONDS)
             deadline = time.perf_counter() + _ROUND_SECONDS
             while (began := time.perf_counter()) < deadline:
-                to_numpy(run())
+                wait(run())
                 times[name].append(time.perf_counter() - began)
     return {name: Timing(min(times[name]), digits[name]) for name in runs}
 

@@ -8,10 +8,11 @@ each row, or the shape of the values, or that shape without the axes after the r
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend, as_scalar, backend_of
+from arrayfit.backends import Array, Backend, as_scalar, backend_of, graph_break
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.error_sums import ErrorSums, Residuals, sum_errors
 from arrayfit.core.inputs import (
+    ALL_ZERO_WEIGHTS,
     numeric_array,
     require_finite,
     require_usable_weights,
@@ -54,6 +55,11 @@ def evaluate(y_true: Any, y_pred: Any, *, weights: Any = None, axis: int | None 
     return Scores(*_measure(Scores._fields, y_true, y_pred, weights, axis))
 
 
+def evaluate_quietly(y_true: Any, y_pred: Any, weights: Any, axis: int) -> Scores:
+    """As `evaluate`, but a bad value gives NaN for its own member, in place of an error."""
+    return Scores(*_measure(Scores._fields, y_true, y_pred, weights, axis, check=False))
+
+
 class _Request(NamedTuple):
     names: tuple[str, ...]
     shape: tuple[int, ...]
@@ -63,8 +69,14 @@ class _Request(NamedTuple):
     precision: Precision
 
 
+@graph_break
 def _measure(
-    names: tuple[str, ...], y_true: Any, y_pred: Any, weights: Any, axis: int | None
+    names: tuple[str, ...],
+    y_true: Any,
+    y_pred: Any,
+    weights: Any,
+    axis: int | None,
+    check: bool = True,
 ) -> tuple[Array, ...]:
     y_true, y_pred = numeric_array(y_true, "y_true"), numeric_array(y_pred, "y_pred")
     weights = None if weights is None else numeric_array(weights, "weights")
@@ -78,8 +90,8 @@ def _measure(
         names, shape, weights_shape, row_axis, axis is None, DOUBLE if wide else SINGLE
     )
     values, valid = backend.call(_compute, (y_true, y_pred, weights), request)
-    if backend.is_concrete(valid) and not backend.to_host(valid):
-        _raise_for_bad_values(y_true, y_pred, weights, request)
+    if check and backend.is_concrete(valid) and not backend.to_host(valid):
+        _raise_for_bad_values({"y_true": y_true, "y_pred": y_pred}, weights, request)
     return values
 
 
@@ -124,9 +136,10 @@ def _weights_shape(given: tuple[int, ...], shape: tuple[int, ...], axis: int) ->
 
 
 def _compute(
-    backend: Backend, y_true: Array, y_pred: Array, weights: Array | None, request: _Request
+    backend: Backend, arrays: tuple[Array, Array, Array | None], request: _Request
 ) -> tuple[tuple[Array, ...], Array]:
     """The metrics, and whether the input was valid."""
+    y_true, y_pred, weights = arrays
     xp, shape, axis = backend.xp, request.shape, request.axis
 
     def as_rows(array: Array, shape: tuple[int, ...]) -> Array:
@@ -165,7 +178,7 @@ def _finish(xp: Any, name: str, sums: ErrorSums) -> Array:
 
 
 def _raise_for_bad_values(
-    y_true: Array, y_pred: Array, weights: Array | None, request: _Request
+    arrays: dict[str, Array], weights: Array | None, request: _Request
 ) -> None:
     """Finite values whose sum overflows are not an error: the metric is infinite."""
     counted = None
@@ -173,8 +186,8 @@ def _raise_for_bad_values(
         require_usable_weights(weights)
         counted = backend_of(weights).to_host(weights).reshape(request.weights_shape) > 0
         if not counted.any(axis=request.axis).all():
-            raise ValueError("weights are all zero. At least one row needs a positive weight.")
-    for name, array in (("y_true", y_true), ("y_pred", y_pred)):
+            raise ValueError(ALL_ZERO_WEIGHTS)
+    for name, array in arrays.items():
         backend = backend_of(array)
         mask = None if counted is None else backend.from_host(counted)
         require_finite(backend.xp.reshape(array, request.shape), name, counted=mask)

@@ -9,6 +9,7 @@ import array_api_compat as compat
 import numpy as np
 
 from arrayfit.backends.base import Backend
+from arrayfit.backends.dynamo import graph_break
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.pytrees import pytree, share_pytrees
 from arrayfit.backends.trees import Array, DType, tree_map
@@ -22,6 +23,7 @@ __all__ = [
     "as_scalar",
     "backend_of",
     "default_backend",
+    "graph_break",
     "installed_libraries",
     "pytree",
     "share_pytrees",

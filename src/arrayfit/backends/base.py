@@ -99,19 +99,40 @@ class Backend:
     def call(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
-        """Run `function(engine, *arrays, options)` at full precision, and answer in this library.
+        """Run `function(engine, arrays, options)` at full precision, and answer in this library.
 
         The engine is the backend that does the work. Derivatives flow through the call. A function
         that is not `compiled` stays in Python, and makes calls of its own for the heavy work.
         """
         with self.full_precision():
-            return function(self, *tree_map(self.adopt, arrays), options)
+            return function(self, tree_map(self.adopt, arrays), options)
 
     def call_detached(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
         """As `call`, but hidden from automatic differentiation, so that it may loop and branch."""
         return self.call(function, arrays, options, compiled)
+
+    def call_with_rule(
+        self,
+        plain: Callable[[Any], Tree],
+        anchored: Callable[[Any], Any],
+        attach: Callable[[Any, Any], Tree],
+        arrays: Any,
+    ) -> Tree:
+        """`plain(arrays)`, or `attach(arrays, anchored(arrays))` if it is being differentiated."""
+        return plain(arrays)
+
+    def call_in_jax(self, function: Callable[..., Tree], arrays: Any, options: Hashable) -> Tree:
+        """As `call`, for a function that only JAX can run."""
+        return self.call(function, arrays, options)
+
+    def implicit(self, step: Callable[[Tree, Any], Tree], solution: Tree, data: Any) -> Tree:
+        """The solution, with the derivatives in `data` of the fixed point of `step(·, data)`.
+
+        At the solution, the step's derivative in its first argument must be zero.
+        """
+        return solution
 
     def full_precision(self) -> AbstractContextManager[Any]:
         """A context in which arithmetic is IEEE's: not narrowed, and quietly NaN on failure."""
@@ -123,6 +144,10 @@ class Backend:
 
     def detach(self, array: Array) -> Array:
         return array
+
+    def derivative_only(self, array: Array) -> Array:
+        """Zeros that have the array's derivatives."""
+        return array - self.detach(array)
 
     # Control flow. A flag has shape (..., 1, 1): one for each member of a batch.
 
@@ -169,6 +194,20 @@ class Backend:
         if len(starts) <= 1:
             return function(*arrays)
         return self.xp.concat([function(*take_block(arrays, i, size)) for i in starts], axis=-2)
+
+    def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
+        """`function(arrays)`, perhaps for a part of the batch at a time."""
+        return function(arrays)
+
+    def take_rows(self, array: Array, index: Array) -> Array:
+        """`array[index]`, for an index of any shape."""
+        taken = self.xp.take(array, self.xp.reshape(index, (-1,)), axis=0)
+        return self.xp.reshape(taken, (*index.shape, *array.shape[1:]))
+
+    def take_columns(self, matrix: Array, index: Array) -> Array:
+        """For each member, the columns that its row of indices names."""
+        index = self.xp.broadcast_to(index, (*matrix.shape[:-1], index.shape[-1]))
+        return self.xp.take_along_axis(matrix, index, axis=-1)
 
     def split(self, values: Array, dtype: DType) -> tuple[Array, Array | None]:
         """The values as floats and, for integers too long for `dtype`, the bits set aside."""

@@ -9,11 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero as Zero
+from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
 from arrayfit.backends.base import Backend, take_block
 from arrayfit.backends.numpy import NUMPY
-from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
+from arrayfit.backends.trees import (
+    Array,
+    DType,
+    Tree,
+    tree_leaves,
+    tree_map,
+    tree_with_leaves,
+    with_positions,
+)
 
 
 class JaxBackend(Backend):
@@ -45,7 +55,7 @@ class JaxBackend(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return jax.device_get(array)
 
-    def from_host(self, array: np.ndarray) -> Array:
+    def from_host(self, array: Any) -> Array:
         return jax.device_put(array, self._home)
 
     def to_jax(self, array: Array) -> Any:
@@ -58,14 +68,68 @@ class JaxBackend(Backend):
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
         if all(map(self._is_on_host, tree_leaves(arrays))):
-            return self.from_host(NUMPY.call(function, tree_map(np.asarray, arrays), options))  # type: ignore[arg-type]
-        run = _run_compiled if compiled else _run
-        return run(function, options, tree_map(self.adopt, arrays))
+            return self.from_host(
+                NUMPY.call(function, tree_map(np.asarray, arrays), options, compiled)
+            )
+        if compiled:
+            return self.call_in_jax(function, arrays, options)
+        return _run(function, options, tree_map(self.adopt, arrays))
+
+    def call_in_jax(self, function: Callable[..., Tree], arrays: Any, options: Hashable) -> Tree:
+        return _run_compiled(function, options, tree_map(self.adopt, arrays))
 
     def call_detached(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
         return self.call(function, tree_map(self.detach, arrays), options, compiled)
+
+    def call_with_rule(
+        self,
+        plain: Callable[[Any], Tree],
+        anchored: Callable[[Any], Any],
+        attach: Callable[[Any, Any], Tree],
+        arrays: Any,
+    ) -> Tree:
+        leaves = tree_leaves(arrays)
+        traced = [i for i, leaf in enumerate(leaves) if not self.is_concrete(leaf)]
+        if not traced:
+            return plain(arrays)
+
+        def gather(*leaves: Array) -> list[Array]:
+            return list(leaves)
+
+        def rule(primals: Any, tangents: Any) -> Any:
+            point = with_positions(gather, leaves, traced)(*primals)
+            anchor = anchored(tree_with_leaves(arrays, point))
+            moving = {
+                i: t for i, t in zip(traced, tangents, strict=True) if not isinstance(t, Zero)
+            }
+            live = with_positions(
+                lambda *a: attach(tree_with_leaves(arrays, a), anchor), point, moving
+            )
+            return jax.jvp(live, [point[i] for i in moving], list(moving.values()))
+
+        function = jax.custom_jvp(
+            with_positions(lambda *a: plain(tree_with_leaves(arrays, a)), leaves, traced)
+        )
+        function.defjvp(rule, symbolic_zeros=True)
+        return function(*(leaves[i] for i in traced))
+
+    def implicit(self, step: Callable[[Tree, Any], Tree], solution: Tree, data: Any) -> Tree:
+        # As one vector, since JAX cannot transpose a linear solve that is constant in some leaves.
+        flat, unravel = ravel_pytree(solution)
+
+        def identity(_: Any, value: Array) -> Array:
+            return value
+
+        # The linear system is the identity in value, and JAX differentiates its coefficients.
+        root = lax.custom_root(
+            lambda state: state - ravel_pytree(step(unravel(state), data))[0],
+            flat,
+            identity,
+            lambda product, rhs: lax.custom_linear_solve(product, rhs, identity, identity),
+        )
+        return unravel(root)
 
     def _is_on_host(self, array: Array) -> bool:
         if not isinstance(array, jax.Array):
@@ -168,7 +232,7 @@ def _fence_layout(matrix: Array) -> Array:
 
 def _run(function: Callable[..., Tree], options: Hashable, arrays: Any) -> Tree:
     with JAX.full_precision():
-        return function(JAX, *arrays, options)
+        return function(JAX, arrays, options)
 
 
 _run_compiled = partial(jax.jit, static_argnums=(0, 1))(_run)

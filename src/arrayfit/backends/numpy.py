@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 
 from arrayfit.backends.base import Backend, merge_in_tree, take_block
 from arrayfit.backends.threads import borrow_blas_threads, parallel_map, worker_count
-from arrayfit.backends.trees import Array, DType, Tree, tree_leaves
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
 # BLAS threads a problem with more columns well by itself.
@@ -23,6 +23,8 @@ _MOST_THREADED_COLUMNS = 1024
 _SHORT_ROW = 8
 # Or this many rows are read as one.
 _TILE = 64
+# A part of a batch is this many blocks, since each costs a whole fit's Python overhead.
+_PART_BLOCKS = 2
 
 
 class NumpyBackend(Backend):
@@ -49,7 +51,7 @@ class NumpyBackend(Backend):
     def call(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
-        first = arrays[0]
+        first = tree_leaves(arrays)[0]
         columns = min(first.shape[-2:]) if first.ndim > 1 else 1
         large = sum(array.size for array in tree_leaves(arrays)) > 2 * self.block_entries
         threaded = compiled and large and columns <= _MOST_THREADED_COLUMNS
@@ -58,7 +60,7 @@ class NumpyBackend(Backend):
             # until it has seen a larger allocation freed. This one is never touched.
             np.empty(2**24, np.uint8)
         with self.full_precision(), borrow_blas_threads() if threaded else nullcontext():
-            return function(self, *arrays, options)
+            return function(self, arrays, options)
 
     def possibly(self, flag: Array) -> bool:
         return bool(flag if flag.size == 1 else flag.any())
@@ -93,6 +95,35 @@ class NumpyBackend(Backend):
                 result[..., i : i + size, :] = function(*take_block(arrays, i, size))
 
         parallel_map(fill_share, _shares(size, rows, size))
+        return result
+
+    def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
+        """Cache-sized parts on threads. A member that needs a slow route delays only its part."""
+        leaves = tree_leaves(arrays)
+        entries = sum(leaf.size for leaf in leaves)
+        if leaves[0].ndim == 2 or entries <= self.block_entries:
+            return function(arrays)
+        members = len(leaves[0])
+        size = max(1, _PART_BLOCKS * self.block_entries * members // entries)
+
+        def solve_part(start: int) -> Tree:
+            if size == 1 or members == 1:  # without its batch axis, it reaches LAPACK directly
+                part = self.map_members(function, tree_map(lambda a: a[start], arrays))
+                return tree_map(lambda a: a[None], part)
+            return function(tree_map(lambda a: a[start : start + size], arrays))
+
+        parts = parallel_map(solve_part, range(0, members, size))
+        return tree_map(lambda *pieces: np.concat(pieces), *parts)
+
+    def take_rows(self, array: Array, index: Array) -> Array:
+        result = np.empty((*index.shape, *array.shape[1:]), array.dtype)
+        array = np.ascontiguousarray(array)  # or every share would make that copy
+
+        def take_share(share: range) -> None:
+            part = slice(share.start, share.stop)
+            array.take(index[part], axis=0, out=result[part], mode="clip")
+
+        parallel_map(take_share, _shares(0, len(index), 1))
         return result
 
     def split(self, values: Array, dtype: DType) -> tuple[Array, Array | None]:

@@ -6,7 +6,7 @@ import threading
 from functools import partial
 from typing import Any, TypeVar
 
-from arrayfit.backends.trees import tree_leaves, tree_map
+from arrayfit.backends.trees import tree_leaves, tree_map, tree_with_leaves
 
 Class = TypeVar("Class", bound=type)
 
@@ -49,5 +49,5 @@ def _flatten(result: Any) -> tuple[list[Any], Any]:
 
 
 def _unflatten(cls: type, leaves: Any, static: Any) -> Any:
-    (outline, *others), remaining = static, iter(leaves)
-    return cls(tree_map(lambda _: next(remaining), outline), *others)
+    outline, *others = static
+    return cls(tree_with_leaves(outline, leaves), *others)

@@ -8,7 +8,10 @@ from typing import Any
 import array_api_compat.torch as xp
 import numpy as np
 import torch
+from torch._C import _functorch
+from torch.autograd import forward_ad
 
+from arrayfit.backends import torch_autograd
 from arrayfit.backends.base import Backend
 from arrayfit.backends.dlpack import lend_to_jax
 from arrayfit.backends.numpy import NUMPY
@@ -17,9 +20,6 @@ from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 class TorchBackend(Backend):
     integer = torch.int64
-
-    def __init__(self, device: Any) -> None:
-        super().__init__(xp, device)
 
     @property
     def block_entries(self) -> int:  # type: ignore[override]
@@ -38,7 +38,7 @@ class TorchBackend(Backend):
         array = array.detach()
         return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
-    def from_host(self, array: np.ndarray) -> Array:
+    def from_host(self, array: Any) -> Array:
         # torch takes neither read-only memory nor negative strides.
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
@@ -54,18 +54,46 @@ class TorchBackend(Backend):
     ) -> Tree:
         if all(map(self._is_on_host, tree_leaves(arrays))):
             views = tree_map(lambda a: a.numpy(force=True) if torch.is_tensor(a) else a, arrays)
-            return tree_map(self.from_host, NUMPY.call(function, views, options))
+            return tree_map(self.from_host, NUMPY.call(function, views, options, compiled))
         return super().call(function, arrays, options)
 
     def call_detached(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
-        return self.call(function, tree_map(self.detach, arrays), options)
+        if not any(map(_is_wrapped, tree_leaves(arrays))):
+            return self.call(function, tree_map(self.detach, arrays), options, compiled)
+        return torch_autograd.detached(
+            lambda plain: self.call(function, plain, options, compiled),
+            tree_map(self.adopt, arrays),
+        )
+
+    def call_with_rule(
+        self,
+        plain: Callable[[Any], Tree],
+        anchored: Callable[[Any], Any],
+        attach: Callable[[Any, Any], Tree],
+        arrays: Any,
+    ) -> Tree:
+        if any(map(_is_differentiated, tree_leaves(arrays))):
+            return attach(arrays, anchored(arrays))
+        return plain(arrays)
+
+    def call_in_jax(self, function: Callable[..., Tree], arrays: Any, options: Hashable) -> Tree:
+        from arrayfit.backends.torch_to_jax import call_in_jax
+
+        return call_in_jax(self, function, tree_map(self.adopt, arrays), options)
+
+    def implicit(self, step: Callable[[Tree, Any], Tree], solution: Tree, data: Any) -> Tree:
+        return torch_autograd.implicit(step, solution, data)
+
+    def is_concrete(self, array: Array) -> bool:
+        return not _is_wrapped(array)
 
     def _is_on_host(self, array: Array) -> bool:
         if not torch.is_tensor(array):
             return True
-        return array.is_cpu and array.dtype != torch.bfloat16 and not array.requires_grad
+        transformed = _is_wrapped(array) or _is_differentiated(array)
+        return array.is_cpu and array.dtype != torch.bfloat16 and not transformed
 
     def full_precision(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, enabled=False)
@@ -91,10 +119,25 @@ class TorchBackend(Backend):
         return torch.linalg.solve_triangular(upper, rhs, upper=True)
 
 
+def _is_wrapped(array: Array) -> bool:
+    """Whether a `torch.func` transformation holds the array."""
+    return torch.is_tensor(array) and _functorch.is_functorch_wrapped_tensor(array)
+
+
+def _is_differentiated(array: Array) -> bool:
+    if not torch.is_tensor(array):
+        return False
+    while _functorch.is_batchedtensor(array):
+        array = _functorch.get_unwrapped(array)
+    if _is_wrapped(array) or (array.requires_grad and torch.is_grad_enabled()):
+        return True
+    return forward_ad.unpack_dual(array).tangent is not None
+
+
 _on_device = cache(TorchBackend)
 
 
 def backend_for(array: Array) -> Backend:
     if array.layout != torch.strided:
         raise TypeError("sparse tensors are not supported. Convert with .to_dense().")
-    return _on_device(array.device)
+    return _on_device(xp, array.device)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
+from arrayfit.core.ridge import penalty_rows
 from arrayfit.core.rows import Rows
 
 
@@ -15,7 +16,10 @@ class Factor(NamedTuple):
 
 
 def factor_rows(rows: Rows, rotation: Array | None = None) -> Factor:
-    """The factor of the centred columns, or of those columns times `rotation`."""
+    """The factor of the centred columns, or of those columns times `rotation`.
+
+    It includes the rows of a ridge penalty, unless the data is wide.
+    """
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
     lead = int(rows.intercept)  # factoring the constant first centres the other columns
     width = lead + (p if rotation is None else rotation.shape[-1])
@@ -29,7 +33,11 @@ def factor_rows(rows: Rows, rotation: Array | None = None) -> Factor:
 
     merge = partial(merge_factors, backend)
     R, projected = rows.reduce(factor_block, merge, joined=True, fewest_rows=8 * width)
-    return Factor(R[..., lead:, lead:], projected[..., lead:, :])
+    factor = Factor(R[..., lead:, lead:], projected[..., lead:, :])
+    if rows.alpha is None or rows.is_wide:
+        return factor
+    columns = backend.eye(p, R.dtype) if rotation is None else rotation
+    return merge(factor, Factor(penalty_rows(rows).mT * columns, xp.zeros_like(factor.projected)))
 
 
 def merge_factors(backend: Backend, first: Factor, second: Factor) -> Factor:

@@ -3,28 +3,33 @@
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.core.arithmetic import heaviest_row
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Block, Frame, Rows, read_weights
+from arrayfit.core.rows import Arrays, Block, Frame, Rows, read_weights
 
 _SAMPLE_ROWS = 256
 
 
 def open_rows(
     backend: Backend,
-    X: Array,
-    Y: Array,
-    weights: Array | None,
+    arrays: Arrays,
     precision: Precision,
     intercept: bool,
+    frame: Frame | None = None,
 ) -> Rows:
-    """The problem in a frame that costs almost nothing and suits nearly all data.
+    """The problem in the given frame, or in one that costs almost nothing and suits most data.
 
-    The shift is the mean of a sample. Without an intercept there can be none.
+    Its shift is the mean of a sample. Without an intercept there can be none.
     """
+    X, Y, _, alpha = arrays
+    weights = read_weights(backend, arrays.weights)
+    if alpha is not None:
+        alpha = backend.cast(alpha, backend.wide)
+        alpha = alpha if weights is None else alpha / backend.cast(weights.largest, backend.wide)
+    rows = Rows(backend, precision, intercept, X, Y, weights, frame or Frame(None, None), alpha)
+    if frame is not None:
+        return rows
+
     x_dtype = precision.dtype(backend)
     y_dtype = x_dtype if x_dtype == backend.wide else backend.float_for(Y.dtype)
-    rows = Rows(
-        backend, precision, intercept, X, Y, read_weights(backend, weights), Frame(None, None)
-    )
     if not intercept:
         zeros = (
             backend.full((*values.shape[:-2], 1, values.shape[-1]), 0, dtype)

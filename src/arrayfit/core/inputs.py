@@ -7,6 +7,8 @@ import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of
 
+ALL_ZERO_WEIGHTS = "weights are all zero. At least one row needs a positive weight."
+
 
 def numeric_array(value: Any, name: str) -> Array:
     """The value as an array of real numbers, in its own library."""
@@ -109,3 +111,19 @@ def require_usable_weights(weights: Array, nan_cure: str | None = "Remove or fil
         raise ValueError(
             f"weights is negative at {place(index, False)}. Weights must be zero or more."
         )
+
+
+def require_valid_rows(
+    arrays: dict[str, Array], weights: Array | None, nan_cure: str | None = "Remove or fill it."
+) -> None:
+    """Raise at the first bad weight, or bad value in a row that counts. The first array is X."""
+    row_axes = max(next(iter(arrays.values())).ndim - 1, 1)
+    counted = None
+    if weights is not None:
+        require_usable_weights(weights, nan_cure)
+        counted = backend_of(weights).to_host(weights) != 0
+    for name, array in arrays.items():
+        has_columns, mask = array.ndim > row_axes, None
+        if counted is not None and counted.shape == tuple(array.shape[:row_axes]):
+            mask = backend_of(array).from_host(counted[..., None] if has_columns else counted)
+        require_finite(array, name, has_columns=has_columns, counted=mask, nan_cure=nan_cure)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_norms, everywhere, nonzero
+from arrayfit.core.arithmetic import column_norms, everywhere, finite, nonzero
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import Directions, aliased_columns
@@ -16,6 +16,8 @@ _WIDEST_SCALE_RATIO = 1e4
 class PseudoInverse(NamedTuple):
     coef: Array  # (..., p, k)
     whitener: Array  # (..., p, m) W: the design times W has orthonormal or zero columns
+    cowhitener: Array  # (..., p, m) D: `W Dᵀ` projects along the null space
+    freedom: Array  # (..., p, 1) `coef / freedom` is the shortest that it can be
     rank: Array  # (..., 1, 1)
     aliased: Array  # (..., 1, p)
 
@@ -43,7 +45,9 @@ def minimum_norm(
     harmless = _is_harmless(rows, moments, directions, grain, candidate, fallback)
     coef, whitener = backend.select(harmless, (candidate, shortest), (fallback, in_grains))
     rank = xp.sum(backend.cast(kept, backend.integer), axis=-1, keepdims=True)
-    return PseudoInverse(coef / grain.mT, whitener / grain.mT, rank, aliased)
+    cowhitener = V * xp.where(kept, S, 0.0) * finite(xp, grain).mT
+    freedom = 1 / xp.where(harmless, frame_scales(rows)[0], grain).mT
+    return PseudoInverse(coef / grain.mT, whitener / grain.mT, cowhitener, freedom, rank, aliased)
 
 
 def _relative_units(rows: Rows, grain: Array, aliased: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from arrayfit.backends import Array
 from arrayfit.core.arithmetic import diagonal, everywhere, nonzero
 from arrayfit.core.frames import column_sums, exact_frame
+from arrayfit.core.ridge import penalty_rows
 from arrayfit.core.rows import Block, Rows
 
 # Centring may cancel at most this share of a shifted sum of squares.
@@ -14,7 +15,7 @@ _LEAST_CENTRED_SHARE = 0.25
 class Moments(NamedTuple):
     """Of the columns `[X | Y]` in the frame, in the widest float.
 
-    Without an intercept nothing is centred, and the means are zero.
+    Without an intercept nothing is centred, and the means are zero. A ridge penalty's rows count.
     """
 
     weight: Array  # (..., 1, 1) the sum of the weights
@@ -60,13 +61,21 @@ def moments_in_frame(rows: Rows, *, gram: bool) -> Moments:
     least = _LEAST_CENTRED_SHARE * squares + rows.n * precision.tiny / precision.eps
     sound = everywhere(xp, (centred > least) & (squares < precision.huge * precision.eps))
     near_mean = valid = sound
+    if rows.alpha is not None:
+        penalty = penalty_rows(rows)
+        norm = xp.concat([xp.hypot(norm[..., :p], penalty), norm[..., p:]], axis=-1)
     divisor = norm
-    if rows.backend.possibly(~sound):
+    if rows.alpha is not None or rows.backend.possibly(~sound):
         near_mean = everywhere(xp, centred >= _LEAST_CENTRED_SHARE * squares)
         valid = everywhere(xp, xp.isfinite(norm))
         divisor = nonzero(xp, norm)
     if products is not None:
         products = (products - sums[..., :p].mT * mean) / (divisor[..., :p].mT * divisor)
+    if rows.alpha is not None:
+        valid = valid & everywhere(xp, xp.isfinite(rows.alpha))
+        if products is not None:
+            on_diagonal = xp.eye(p, p + rows.k, dtype=products.dtype, device=rows.backend.device)
+            products = products + on_diagonal * (penalty / divisor[..., :p]).mT ** 2
     return Moments(weight, mean, norm, products, sound, near_mean, valid)
 
 

@@ -9,7 +9,7 @@ when its norm, in grains, is at most eps. Neither units nor the number of rows e
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_norms, nonzero
+from arrayfit.core.arithmetic import column_norms, finite, nonzero
 from arrayfit.core.factor import Factor, factor_rows
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
@@ -59,7 +59,7 @@ def decompose(rows: Rows, moments: Moments, factor: Factor) -> tuple[Directions,
     Columns that are constant to rounding get an infinite grain, which removes them.
     """
     backend, xp, eps = rows.backend, rows.backend.xp, rows.precision.eps
-    factor = _finite(rows, factor)
+    factor = factor._replace(R=finite(xp, factor.R))
     norms = column_norms(xp, factor.R)
     largest = xp.linalg.svdvals(factor.R / nonzero(xp, norms))[..., None, :1]
     grain = grains(rows, moments, largest)
@@ -68,7 +68,7 @@ def decompose(rows: Rows, moments: Moments, factor: Factor) -> tuple[Directions,
 
     def from_rows() -> Directions:
         # Each direction is now a column of its own, and QR's error is relative to each column.
-        second = _directions(rows, _finite(rows, factor_rows(rows, first.V / grain.mT)))
+        second = _directions(rows, factor_rows(rows, first.V / grain.mT))
         return second._replace(V=first.V @ second.V)
 
     suspect = (eps < first.S) & (eps * (1 + FACTOR_NOISE * first.S[..., :1]) > first.S)
@@ -86,11 +86,6 @@ def aliased_columns(rows: Rows, directions: Directions, scaled_inverse: Array) -
 
 
 def _directions(rows: Rows, factor: Factor) -> Directions:
-    U, S, Vt = rows.backend.xp.linalg.svd(factor.R, full_matrices=False)
-    return Directions(Vt.mT, S[..., None, :], U.mT @ factor.projected)
-
-
-def _finite(rows: Rows, factor: Factor) -> Factor:
-    """One member's NaN would make the SVD raise for the whole batch."""
     xp = rows.backend.xp
-    return factor._replace(R=xp.where(xp.isfinite(factor.R), factor.R, 0.0))
+    U, S, Vt = xp.linalg.svd(finite(xp, factor.R), full_matrices=False)
+    return Directions(Vt.mT, S[..., None, :], U.mT @ factor.projected)

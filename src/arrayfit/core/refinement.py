@@ -6,6 +6,7 @@ from typing import NamedTuple
 from arrayfit.backends import Array, Backend
 from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.moments import Moments
+from arrayfit.core.ridge import Inverse, penalty_gradient
 from arrayfit.core.rows import Block, Rows
 
 _MOST_CORRECTIONS = 10
@@ -47,16 +48,20 @@ def against_design(backend: Backend, block: Block, values: Array) -> tuple[Array
     return backend.cross(block.constant, values), backend.cross(values, block.X).mT
 
 
+def as_stored(rows: Rows, line: Line) -> Line:
+    """The line as blocks see it, so that a correction also makes up for that rounding."""
+    return Line(*(rows.backend.cast(rows.narrow(part), rows.backend.wide) for part in line))
+
+
 def correct(
-    rows: Rows, moments: Moments, line: Line, inverse: Callable[[Array], Array]
+    rows: Rows, moments: Moments, line: Line, inverse: Inverse
 ) -> tuple[Line, Array, Array]:
     """One Newton step: the new line, the change in its slopes, and the old residual norms.
 
-    `inverse` applies an approximate inverse of the centred Gram matrix. The residuals come from
-    the shifted rows; `XᵀY - G coef` would only repeat the Gram matrix's own error.
+    The residuals come from the shifted rows: `XᵀY - G coef` would only repeat the error of G.
     """
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
-    line = Line(*(backend.cast(rows.narrow(part), backend.wide) for part in line))
+    line = as_stored(rows, line)
     residuals_of = residuals(rows, line)
 
     def sum_block(block: Block) -> tuple[Array, Array, Array]:
@@ -65,7 +70,10 @@ def correct(
 
     total, products, squares = rows.reduce(sum_block, fewest_rows=min(p, rows.k))
     mean = moments.mean[..., :p]
-    step = inverse(products - mean.mT * total)
+    gradient = products - mean.mT * total
+    if rows.alpha is not None:
+        gradient = gradient - penalty_gradient(rows, line.coef)
+    step = inverse.apply(backend, gradient)
     level = line.level + total / moments.weight - mean @ step if rows.intercept else line.level
     return Line(level, line.coef + step), step, xp.sqrt(squares)
 

@@ -9,6 +9,16 @@ from arrayfit.core.arithmetic import add_trees
 from arrayfit.core.precision import Precision
 
 _FEWEST_BLOCK_ROWS = 8
+_FEWEST_MEMBER_ROWS = 1024
+
+
+class Arrays(NamedTuple):
+    """The arrays of a problem. In the core each has the batch axes and two more."""
+
+    X: Array
+    Y: Array
+    weights: Array | None
+    alpha: Array | None
 
 
 class Frame(NamedTuple):
@@ -43,6 +53,7 @@ class Rows(NamedTuple):
     Y: Array  # (..., n, k)
     weights: Weights | None
     frame: Frame
+    alpha: Array | None = None  # (..., 1, 1 or k) a ridge penalty, over the largest weight
 
     @property
     def n(self) -> int:
@@ -65,11 +76,13 @@ class Rows(NamedTuple):
         return self.X, self.Y, None if self.weights is None else self.weights.values
 
     def take(self, index: slice | Array) -> "Rows":
-        """Some of the rows, in the same frame."""
+        """Some of the rows, in the same frame and with their share of the penalty."""
         weights = self.weights
         if weights is not None:
             weights = weights._replace(values=weights.values[..., index, :])
-        return self._replace(X=self.X[..., index, :], Y=self.Y[..., index, :], weights=weights)
+        X, Y = self.X[..., index, :], self.Y[..., index, :]
+        alpha = None if self.alpha is None else self.alpha * (X.shape[-2] / self.n)
+        return self._replace(X=X, Y=Y, weights=weights, alpha=alpha)
 
     def sample(self, size: int) -> "Rows":
         """At least `size` evenly spaced rows."""
@@ -140,8 +153,8 @@ class Rows(NamedTuple):
 
 def block_rows(backend: Backend, X: Array, more_columns: int = 0) -> int:
     """How many rows of X, with some more columns, make a block."""
-    row_entries = math.prod(X.shape[:-2]) * (X.shape[-1] + more_columns)
-    rows = max(_FEWEST_BLOCK_ROWS, backend.block_entries // max(row_entries, 1))
+    alone = max(_FEWEST_BLOCK_ROWS, backend.block_entries // (X.shape[-1] + more_columns))
+    rows = max(alone // max(math.prod(X.shape[:-2]), 1), min(alone, _FEWEST_MEMBER_ROWS))
     return rows if rows < 256 else rows - rows % 64  # whole tiles suit vector units
 
 
@@ -151,7 +164,8 @@ def read_weights(backend: Backend, values: Array | None) -> Weights | None:
     xp = backend.xp
     if backend.kind(values.dtype) != "float":
         values = backend.cast(values, backend.wide)
-    largest = backend.cast(xp.max(values, axis=-2, keepdims=True), backend.float_for(values.dtype))
+    largest = xp.max(backend.detach(values), axis=-2, keepdims=True)
+    largest = backend.cast(largest, backend.float_for(values.dtype))
     # All-negative weights must not cancel their own sign.
     return Weights(values, xp.abs(largest), backend.possibly(~(xp.min(values) > 0)))
 

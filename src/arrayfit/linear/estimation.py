@@ -6,10 +6,12 @@ from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.frames import frame_scales, open_rows
 from arrayfit.core.moments import Moments
-from arrayfit.core.rows import Rows, without_missing
+from arrayfit.core.ridge import smallest_alpha
+from arrayfit.core.rows import Arrays, Rows, without_missing
 from arrayfit.core.solution import Solution, Status
 from arrayfit.linear.problem import Options
 from arrayfit.solvers import closed_form, gradient
+from arrayfit.solvers.gradient import RowLoss
 
 
 class Estimates(NamedTuple):
@@ -27,31 +29,39 @@ class Estimates(NamedTuple):
     history: Array | None  # (..., steps + 1)
     aliased: Array  # (..., p)
     factor: Array | None  # (..., p, p)
+    condition: Array | None = None  # (...) where factors of unlike shapes could not be kept
 
 
-def estimate(
-    backend: Backend, X: Array, y: Array, weights: Array | None, options: Options
-) -> Estimates:
-    X = X[:, None] if X.ndim == 1 else X
-    one_target = y.ndim < X.ndim
-    Y = y[..., None] if one_target else y
+def estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
+    def estimate_members(members: Arrays) -> Estimates:
+        return in_users_units(*solve(backend, members, options), options)
+
+    matrices = as_matrices(backend, arrays, options)
+    if options.closed_form:
+        return backend.map_members(estimate_members, matrices)
+    return estimate_members(matrices)
+
+
+def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> Arrays:
+    """The arrays in the core's shapes, with a zero weight for each row that is dropped."""
+    X, Y, weights, alpha = arrays
+    X = X[..., None] if options.one_column else X
+    Y = Y[..., None] if options.one_target else Y
     weights = None if weights is None else weights[..., None]
     if options.drop_missing:
         weights = without_missing(backend, X, Y, weights)
-
-    if isinstance(options.solver, str):
-        rows = open_rows(backend, X, Y, weights, options.precision, options.intercept)
-        rows, moments, solution = closed_form.solve(rows, options.solver)
-    else:
-        rows, moments, solution = gradient.solve(
-            backend, (X, Y, weights), options.precision, options.intercept, options.solver
-        )
-    return _in_users_units(rows, moments, solution, one_target)
+    return Arrays(X, Y, weights, alpha)
 
 
-def _in_users_units(
-    rows: Rows, moments: Moments, solution: Solution, one_target: bool
-) -> Estimates:
+def solve(backend: Backend, matrices: Arrays, options: Options) -> tuple[Rows, Moments, Solution]:
+    precision, intercept, solver = options.precision, options.intercept, options.solver
+    if isinstance(solver, str):
+        return closed_form.solve(open_rows(backend, matrices, precision, intercept), solver)
+    loss = None if options.loss is None else RowLoss(options.loss, options.one_target)
+    return gradient.solve(backend, matrices, precision, intercept, solver, loss)
+
+
+def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Options) -> Estimates:
     backend, xp, (level, coef) = rows.backend, rows.backend.xp, solution.line
     shift, y_shift, scale = rows.frame
     if scale is not None:
@@ -71,7 +81,7 @@ def _in_users_units(
     else:
         rank = rank + int(rows.intercept)
 
-    targets = 0 if one_target else slice(None)
+    targets = 0 if options.one_target else slice(None)
     n_iter = xp.zeros_like(rank) if solution.n_iter is None else solution.n_iter
     return Estimates(
         coef=numbers[..., 2:, targets],
@@ -93,6 +103,8 @@ def _judge(rows: Rows, status: Array, rank: Array, valid: Array, finite: Array) 
     """The solver's status, with what only the input and the result can tell."""
     xp, solved = rows.backend.xp, status == int(Status.OK)
     deficient = ((rank >= 0) & (rank < rows.p)) | rows.is_wide
+    if rows.alpha is not None:
+        deficient = deficient & (smallest_alpha(rows) == 0)
     status = xp.where(solved & deficient, int(Status.RANK_DEFICIENT), status)
     status = xp.where(solved & ~finite, int(Status.OVERFLOW), status)
     return xp.where(valid, status, int(Status.INVALID_INPUT))

@@ -1,36 +1,65 @@
 """Fitted values, in the centred form that keeps its digits far from the origin."""
 
+import math
 from typing import Any
 
-from arrayfit.backends import Array, Backend
+import numpy as np
+
+from arrayfit.backends import Array, Backend, graph_break
 from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.core.precision import Precision, precision_of
 from arrayfit.core.rows import block_rows
 from arrayfit.linear.estimation import Estimates
 
 
+@graph_break
 def predict(estimates: Estimates, X: Any) -> Array:
     X = numeric_array(X, "X")
     backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
     *batch, columns = estimates.shift.shape
-    shape = (*X.shape, 1) if X.ndim == 1 else tuple(X.shape)
-    if len(shape) < 2 or shape[-1] != columns:
+    _check_columns(X, columns)
+    if batch and list(X.shape[:-2]) not in ([], batch):
         raise ValueError(
-            f"X has shape {tuple(X.shape)}, but the fit has {columns} columns. "
-            f"X needs shape (rows, {columns}); a single row is (1, {columns})."
-        )
-    if batch and list(shape[:-2]) not in ([], batch):
-        raise ValueError(
-            f"X has batch axes {shape[:-2]}, but the fit has {tuple(batch)}. "
+            f"X has batch axes {tuple(X.shape[:-2])}, but the fit has {tuple(batch)}. "
             "Pass rows for each member, or one 2-D X for all."
         )
     arrays = (X, estimates.shift, estimates.coef, estimates.value_at_shift)
     return backend.call(_fitted_values, arrays, precision_of(backend, X))
 
 
-def _fitted_values(
-    backend: Backend, X: Array, shift: Array, coef: Array, value: Array, precision: Precision
-) -> Array:
+@graph_break
+def predict_by_member(estimates: Estimates, X: Array, members: np.ndarray) -> Array:
+    """The fitted value of each row of X under the member that it names."""
+    backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
+    _check_columns(X, estimates.shift.shape[-1])
+    arrays = (X, members, estimates.shift, estimates.coef, estimates.value_at_shift)
+    return backend.call(_fitted_by_member, arrays, precision_of(backend, X))
+
+
+def _check_columns(X: Array, columns: int) -> None:
+    if X.ndim == 0 or (X.shape[-1] if X.ndim > 1 else 1) != columns:
+        raise ValueError(
+            f"X has shape {tuple(X.shape)}, but the fit has {columns} columns. "
+            f"X needs shape (rows, {columns}); a single row is (1, {columns})."
+        )
+
+
+def _fitted_by_member(backend: Backend, arrays: tuple[Array, ...], precision: Precision) -> Array:
+    X, members, *parts = arrays
+    X, coef = X[:, None] if X.ndim == 1 else X, parts[1]
+
+    def fit_block(block: Array, members: Array) -> Array:
+        own = (backend.take_rows(part, members[:, 0]) for part in parts)
+        fitted = _fitted_values(backend, (block[:, None, :], *own), precision)
+        return fitted if coef.ndim == 2 else fitted[:, 0, :]
+
+    size = block_rows(backend, X, math.prod(coef.shape[1:]))
+    fitted = backend.map_rows(fit_block, (X, members[:, None]), size)
+    return fitted[:, 0] if coef.ndim == 2 else fitted
+
+
+def _fitted_values(backend: Backend, arrays: tuple[Array, ...], precision: Precision) -> Array:
+    X, shift, coef, value = arrays
     X = X[:, None] if X.ndim == 1 else X
     one_target = coef.ndim == shift.ndim
     if one_target:

@@ -1,12 +1,17 @@
 """The arguments of a fit, checked as far as shapes and types allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend
+import numpy as np
+
+from arrayfit.backends import Array, Backend, backend_of
 from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.core.precision import Precision, precision_of
+from arrayfit.core.rows import Arrays
 from arrayfit.core.solution import Solver
+from arrayfit.linear.penalties import Ridge
+from arrayfit.solvers.descent.identity import ByValue
 from arrayfit.solvers.gradient import GradientDescent
 
 SOLVERS = ("auto", "normal", "lstsq", "gradient")
@@ -19,50 +24,93 @@ class Options(NamedTuple):
     intercept: bool
     drop_missing: bool
     solver: str | GradientDescent
+    loss: ByValue | None
+    # Shapes cannot tell these once vmap has added its axes.
+    one_column: bool
+    one_target: bool
+
+    @property
+    def closed_form(self) -> bool:
+        return isinstance(self.solver, str)
 
 
 class Problem(NamedTuple):
     backend: Backend
-    X: Array
-    y: Array
-    weights: Array | None
+    arrays: Arrays  # as the user shaped them, but for alpha: (..., 1, 1 or k)
     options: Options
     names: tuple[str, ...] | None
     labels: tuple[str, str]  # what the caller calls X and y
-
-    @property
-    def arrays(self) -> tuple[Array, Array, Array | None]:
-        return self.X, self.y, self.weights
 
 
 def pose(
     X: Any,
     y: Any,
     *,
-    intercept: bool,
+    intercept: bool = True,
     weights: Any = None,
     solver: str | GradientDescent = "auto",
     missing: str = "raise",
     names: Sequence[str] | None = None,
+    penalty: Ridge | None = None,
+    loss: Callable[[Any, Any], Any] | None = None,
     labels: tuple[str, str] = ("X", "y"),
 ) -> Problem:
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
     if intercept not in (True, False):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    if penalty is not None and not isinstance(penalty, Ridge):
+        raise TypeError(f"penalty must be af.Ridge(alpha) or None, not {penalty!r}.")
 
     x_label, y_label = labels
     X, y = numeric_array(X, x_label), numeric_array(y, y_label)
     weights = None if weights is None else numeric_array(weights, "weights")
-    backend = shared_backend({x_label: X, y_label: y, "weights": weights})
+    alpha = None if penalty is None else numeric_array(penalty.alpha, "alpha")
+    backend = shared_backend({x_label: X, y_label: y, "weights": weights, "alpha": alpha})
     columns = _check_shapes(X, y, weights, labels)
+    one_target = y.ndim < max(X.ndim, 2)
+    if alpha is not None:
+        alpha = _check_alpha(alpha, tuple(X.shape[:-2]), () if one_target else (y.shape[-1],))
     options = Options(
         precision_of(backend, X),
         bool(intercept),
         missing == "drop",
-        check_solver(solver),
+        check_solver(solver) if loss is None else _solver_for_loss(loss, solver),
+        None if loss is None else ByValue(loss),
+        X.ndim == 1,
+        one_target,
     )
-    return Problem(backend, X, y, weights, options, _check_names(names, columns), labels)
+    arrays = Arrays(X, y, weights, alpha)
+    return Problem(backend, arrays, options, _check_names(names, columns), labels)
+
+
+def _solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
+    if not callable(loss):
+        raise TypeError(f"loss must be a function of (prediction, target), not {loss!r}.")
+    checked = check_solver(solver)
+    if checked != "auto" and isinstance(checked, str):
+        raise ValueError(
+            f"solver={checked!r} minimises squared error only, so it cannot take loss=. "
+            "Use solver='gradient'."
+        )
+    return GradientDescent() if isinstance(checked, str) else checked
+
+
+def _check_alpha(alpha: Array, batch: tuple[int, ...], targets: tuple[int, ...]) -> Array:
+    backend, shape = backend_of(alpha), tuple(alpha.shape)
+    if shape not in ((), (1,), targets, (*batch, *targets)):
+        raise ValueError(
+            f"alpha has shape {shape}. Pass one number, or one for each target: the shape of the "
+            f"intercept, {(*batch, *targets)}."
+        )
+    if backend.is_concrete(alpha):
+        values = backend.to_host(alpha)
+        for bad in values[~(np.isfinite(values) & (values >= 0))]:
+            raise ValueError(f"alpha must be finite and zero or more, not {bad}.")
+    count = shape[-1] if shape and targets else 1
+    own_batch = batch if shape == (*batch, *targets) else ()
+    alpha = backend.xp.reshape(alpha, (*own_batch, 1, count))
+    return backend.xp.broadcast_to(alpha, (*batch, 1, count))
 
 
 def check_solver(solver: Any) -> str | GradientDescent:

@@ -1,16 +1,19 @@
 """Turning a fit's status into an error or a warning, where its values can be read."""
 
+import sys
+import traceback
 import warnings
 
 import numpy as np
 
 from arrayfit.backends import Array, backend_of
-from arrayfit.core.inputs import member, require_finite, require_usable_weights
-from arrayfit.core.solution import Status
+from arrayfit.core.inputs import ALL_ZERO_WEIGHTS, member, require_valid_rows
+from arrayfit.core.solution import Solver, Status
 from arrayfit.linear.estimation import Estimates
 from arrayfit.linear.problem import Problem
 
 _MOST_NAMES = 8
+_OWN_PACKAGES = ("arrayfit", "jax", "torch")
 
 
 class RankWarning(UserWarning):
@@ -21,7 +24,13 @@ class ConvergenceWarning(UserWarning):
     """A fit, or a member of a batch, did not reach the solution."""
 
 
-def report(problem: Problem, estimates: Estimates, *, warn_of_rank: bool = True) -> None:
+def report(
+    problem: Problem,
+    estimates: Estimates,
+    *,
+    warn_of_rank: bool = True,
+    groups: np.ndarray | None = None,
+) -> None:
     """Raise for bad input, and warn once for each other kind of trouble.
 
     Trouble that would raise for a single fit only warns in a batch, whose other members are right.
@@ -42,11 +51,19 @@ def report(problem: Problem, estimates: Estimates, *, warn_of_rank: bool = True)
         message = _explain(status, problem, estimates, first)
         if first:
             others = f" (and {len(members) - 1} more)" if len(members) > 1 else ""
-            message = f"{member(first, '')}{others}: {message}"
+            who = member(first, "") if groups is None else f"group {groups.item(first)!r}"
+            message = f"{who}{others}: {message}"
         elif status >= Status.REFUSED:
             raise ValueError(message)
         category = RankWarning if status == Status.RANK_DEFICIENT else ConvergenceWarning
-        warnings.warn(message, category, stacklevel=3)
+        warnings.warn(message, category, stacklevel=_users_stack_level())
+
+
+def _users_stack_level() -> int:
+    """The level of the nearest caller that is neither arrayfit nor a transformation."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
+    return next((i for i, name in enumerate(packages, 1) if name not in _OWN_PACKAGES), 1)
 
 
 def _raise_for_bad_values(problem: Problem) -> None:
@@ -55,23 +72,8 @@ def _raise_for_bad_values(problem: Problem) -> None:
         cure = "Remove or fill it" + (
             ", or pass missing='drop' to leave such rows out." if problem.labels[0] == "X" else "."
         )
-    row_axes = max(problem.X.ndim - 1, 1)
-    if problem.weights is not None:
-        require_usable_weights(problem.weights, cure)
-    for name, array in zip(problem.labels, (problem.X, problem.y), strict=True):
-        has_columns = array.ndim > row_axes
-        counted = _counted_rows(problem, array)
-        if counted is not None and has_columns:
-            counted = counted[..., None]
-        require_finite(array, name, has_columns=has_columns, counted=counted, nan_cure=cure)
-
-
-def _counted_rows(problem: Problem, like: Array) -> Array | None:
-    if problem.weights is None:
-        return None
-    source, target = backend_of(problem.weights), backend_of(like)
-    counted = source.cast(problem.weights, source.xp.bool)
-    return counted if source is target else target.from_host(source.to_host(counted))
+    X, y, weights, _ = problem.arrays
+    require_valid_rows(dict(zip(problem.labels, (X, y), strict=True)), weights, cure)
 
 
 def _explain(status: Status, problem: Problem, estimates: Estimates, index: tuple[int, ...]) -> str:
@@ -81,7 +83,9 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
     X, y = problem.labels
     dtype = problem.options.precision.name
     if status == Status.RANK_DEFICIENT:
-        return _explain_rank(problem, read(estimates.aliased), int(read(estimates.rank)))
+        return _explain_rank(
+            problem, read(estimates.aliased), int(read(estimates.rank)), int(read(estimates.n_obs))
+        )
     if status == Status.STOPPED_EARLY:
         return (
             f"the gradient solver stopped after {read(estimates.n_iter)} steps, short of the "
@@ -94,6 +98,11 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
             "above where it began. Lower the learning rate, or keep the default optimizer and "
             "precondition."
         )
+    if status == Status.REFUSED and read(estimates.solver) == Solver.LSTSQ:
+        return (
+            f"the targets' alphas lie too far apart to share one factor of this {X} in {dtype}. "
+            "Fit the targets with the smallest alphas apart from the others."
+        )
     if status == Status.REFUSED:
         return (
             f"solver='normal' cannot fit this {X} accurately in {dtype}: it is rank-deficient or "
@@ -102,16 +111,15 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
     if status == Status.INVALID_INPUT and read(estimates.n_obs) == 0:
         if problem.options.drop_missing:
             return "no rows are left: each has a missing value or a zero weight."
-        return "weights are all zero. At least one row needs a positive weight."
+        return ALL_ZERO_WEIGHTS
     return (
         f"the values of {X} and {y}, or the coefficients between them, overflow {dtype}. "
         "Rescale the columns" + (", or use float64." if dtype == "float32" else ".")
     )
 
 
-def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int) -> str:
+def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int, rows: int) -> str:
     parameters = aliased.size + problem.options.intercept
-    rows = problem.X.shape[max(problem.X.ndim - 2, 0)]
     if rows < parameters:
         cause = f"X has {rows} rows for {parameters} parameters"
         cure = "add rows or drop columns"

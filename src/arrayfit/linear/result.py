@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 
 from arrayfit import metrics
-from arrayfit.backends import Array, Backend, as_scalar, backend_of, pytree, share_pytrees
-from arrayfit.core.inputs import numeric_array
+from arrayfit.backends import (
+    Array,
+    Backend,
+    as_scalar,
+    backend_of,
+    graph_break,
+    pytree,
+    share_pytrees,
+)
+from arrayfit.core.arithmetic import finite
+from arrayfit.core.inputs import ALL_ZERO_WEIGHTS, numeric_array, require_valid_rows
 from arrayfit.core.solution import Code, Solver, Status
 from arrayfit.linear.estimation import Estimates
 from arrayfit.linear.prediction import predict
@@ -51,12 +60,10 @@ class Fit:
         return as_scalar(self._estimates.rank)
 
     @property
+    @graph_break
     def condition(self) -> Array:
         """The condition number of the centred, unit-scaled columns; infinite below full rank."""
-        estimates = self._estimates
-        arrays = (estimates.shift, estimates.rank, estimates.factor)
-        backend = backend_of(self.coef)
-        return as_scalar(backend.call_detached(_condition, arrays, self._has_intercept))
+        return as_scalar(condition_of(self._estimates, self._has_intercept))
 
     @property
     def solver(self) -> Any:
@@ -87,12 +94,13 @@ class Fit:
         """The fitted values for the rows of X."""
         return predict(self._estimates, X)
 
+    @graph_break
     def score(self, X: Any, y: Any, weights: Any = None) -> metrics.Scores:
         """MSE, RMSE, MAE and R² on these rows, one for each batch member and target."""
         fitted = self.predict(X)
         has_targets = self.coef.ndim > self._estimates.shift.ndim
         axis = -2 if has_targets else -1
-        return metrics.evaluate(numeric_array(y, "y"), fitted, weights=weights, axis=axis)
+        return checked_scores(metrics.evaluate_quietly(y, fitted, weights, axis), X, y, weights)
 
     def __post_init__(self) -> None:
         share_pytrees()
@@ -102,6 +110,18 @@ class Fit:
         return f"Fit({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
 
 
+def checked_scores(scores: metrics.Scores, X: Any, y: Any, weights: Any) -> metrics.Scores:
+    """Raise if the rows are why a score is not finite. A failed fit's scores are just NaN."""
+    backend = backend_of(scores.mae)
+    if backend.is_concrete(scores.mae) and not np.isfinite(backend.to_host(scores.mae)).all():
+        weights = None if weights is None else numeric_array(weights, "weights")
+        require_valid_rows({"X": numeric_array(X, "X"), "y": numeric_array(y, "y")}, weights)
+        if weights is not None and not backend_of(weights).to_host(weights).any():
+            raise ValueError(ALL_ZERO_WEIGHTS)
+    return scores
+
+
+@graph_break
 def _decode(codes: Array, names: type[Code]) -> Any:
     """A code, or a NumPy array of them for a batch. Under a trace, the bare integers."""
     backend = backend_of(codes)
@@ -110,13 +130,20 @@ def _decode(codes: Array, names: type[Code]) -> Any:
     return np.array(list(names), dtype=object)[backend.to_host(codes)]
 
 
-def _condition(
-    backend: Backend, shift: Array, rank: Array, factor: Array | None, has_intercept: bool
-) -> Array:
-    xp = backend.xp
+def condition_of(estimates: Estimates, has_intercept: bool) -> Array:
+    if estimates.condition is not None:
+        return estimates.condition
+    arrays = (estimates.shift, estimates.rank, estimates.factor)
+    return backend_of(estimates.coef).call_detached(_condition, arrays, has_intercept)
+
+
+def _condition(backend: Backend, arrays: tuple[Array, ...], has_intercept: bool) -> Array:
+    xp, (shift, rank, factor) = backend.xp, arrays
     condition = backend.full(rank.shape, xp.inf, shift.dtype)
     if factor is not None:
-        values = xp.linalg.svdvals(xp.where(xp.isfinite(factor), factor, 0.0))
+        values = xp.linalg.svdvals(finite(xp, factor))
         full_rank = rank == shift.shape[-1] + has_intercept
         condition = xp.where(full_rank, values[..., 0] / values[..., -1], condition)
+    else:  # a ridge gives wide data full rank, but its n × n side does not tell the condition
+        condition = xp.where(rank > shift.shape[-1] - 1 + has_intercept, xp.nan, condition)
     return xp.where(rank < 0, xp.nan, condition)

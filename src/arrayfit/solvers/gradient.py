@@ -2,27 +2,30 @@
 
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.backends import Backend, tree_map
+from arrayfit.core.frames import open_rows
 from arrayfit.core.moments import Moments
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Rows, read_weights
+from arrayfit.core.rows import Arrays, Rows
 from arrayfit.core.solution import Solution, Solver
+from arrayfit.solvers.descent.identity import ByValue
 from arrayfit.solvers.preconditioner import prepare
 
 
 @dataclass(frozen=True)
 class GradientDescent:
-    """Minimise half the mean squared error with optax, in a compiled loop.
+    """Minimise the mean loss, by default half the squared error, with optax, in a compiled loop.
 
     Args:
         optimizer: any optax optimiser. The default needs no learning rate: L-BFGS, or with
             `batch_size` variance-reduced SGD that finds its own.
         batch_size: rows for each step, reshuffled every epoch. None uses all rows.
-        max_steps: by default 1,000 for L-BFGS, otherwise 10,000 or 100 epochs, whichever is more.
+        max_steps: by default 1,000 for L-BFGS on squared error, otherwise 10,000 or 100 epochs, whichever is more.
         tol: the error to reach in the fitted values, as a root mean square relative to y's
-            spread. By default 1e-8 in float64 and 1e-5 in float32.
+            spread. By default 1e-8 in float64 and 1e-5 in float32. For a loss with kinks it
+            bounds the relative distance from the lowest loss, by default 1e-6 and 1e-4.
         seed: for the shuffling.
         precondition: True centres, scales and whitens the columns; "scale" only standardises
             them; False is textbook descent on the raw coefficients, from zero.
@@ -58,19 +61,26 @@ class GradientDescent:
             )
 
 
+class RowLoss(NamedTuple):
+    """A user's loss."""
+
+    function: ByValue
+    one_target: bool  # whether it takes numbers, not a row's vectors
+
+
 def solve(
     backend: Backend,
-    arrays: tuple[Array, Array, Array | None],
+    arrays: Arrays,
     precision: Precision,
     intercept: bool,
     settings: GradientDescent,
+    loss: RowLoss | None,
 ) -> tuple[Rows, Moments, Solution]:
     from arrayfit.solvers.descent.driver import descend  # loads JAX and optax
 
-    X, Y, weights = arrays
     frame, moments, whitening = backend.call(prepare, arrays, (precision, intercept))
-    rows = Rows(backend, precision, intercept, X, Y, read_weights(backend, weights), frame)
-    line, status, n_iter, history = descend(rows, moments, whitening, settings)
+    rows = open_rows(backend, arrays, precision, intercept, frame)
+    line, status, n_iter, history = descend(rows, moments, whitening, settings, loss)
 
     shape = moments.weight.shape
     if whitening is None:

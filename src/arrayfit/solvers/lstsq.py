@@ -1,56 +1,112 @@
 """Least squares by orthogonal factorisation, for any rank and shape."""
 
+from typing import NamedTuple
+
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_squares, nonzero
-from arrayfit.core.factor import factor_rows
+from arrayfit.core.arithmetic import column_norms, column_squares, finite, nonzero
+from arrayfit.core.factor import Factor, factor_rows, merge_factors
+from arrayfit.core.frames import frame_scales
 from arrayfit.core.minimum_norm import PseudoInverse, minimum_norm
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import FACTOR_NOISE, LARGEST_IN_GRAINS, decompose, shortest_in_grains
 from arrayfit.core.refinement import correct, through_means
+from arrayfit.core.ridge import Inverse, smallest_alpha, spread_over_alphas
 from arrayfit.core.rows import Rows
 from arrayfit.core.solution import Solution, Solver, Status
 
 
+class Factorisation(NamedTuple):
+    pseudo: PseudoInverse  # with the coefficients and the whitener for every target's alpha
+    inverse: Inverse
+    accurate: Array  # (..., 1, 1) false if the alphas lie too far apart for one factor
+    unit_factor: Array | None  # triangular, of the unit-scaled columns; None for wide data
+
+
 def solve(rows: Rows, moments: Moments) -> Solution:
     backend = rows.backend
-    (coef, whitener, rank, aliased), unit_factor = pseudo_inverse(rows, moments)
-    # Repeated values bias the rounding of a long QR. One correction removes that.
-    line, _, _ = correct(
-        rows, moments, through_means(moments, coef), lambda g: whitener @ (whitener.mT @ g)
-    )
+    pseudo, inverse, accurate, unit_factor = factorise(rows, moments)
+    line = through_means(moments, pseudo.coef)
+    # Repeated values bias the rounding of a long QR, which one correction removes. The SVD
+    # that serves several alphas can be rougher.
+    for _ in range(1 if inverse.gain is None else 3):
+        line, _, _ = correct(rows, moments, line, inverse)
     return Solution(
         line,
-        status=backend.full(rank.shape, int(Status.OK), backend.integer),
-        solver=backend.full(rank.shape, int(Solver.LSTSQ), backend.integer),
-        rank=rank,
-        aliased=aliased,
+        status=backend.cast(~accurate, backend.integer) * int(Status.REFUSED),
+        solver=backend.full(accurate.shape, int(Solver.LSTSQ), backend.integer),
+        rank=pseudo.rank,
+        aliased=pseudo.aliased,
         factor=unit_factor,
     )
 
 
-def pseudo_inverse(rows: Rows, moments: Moments) -> tuple[PseudoInverse, Array | None]:
-    """The design's pseudo-inverse and, unless it is wide, its unit-scaled triangular factor.
-
-    The SVD is paid for only where the triangular factor cannot prove full rank.
-    """
-    backend, xp, p = rows.backend, rows.backend.xp, rows.p
+def factorise(rows: Rows, moments: Moments) -> Factorisation:
     factor = factor_rows(rows)
-
-    def by_svd() -> PseudoInverse:
-        return minimum_norm(rows, moments, *decompose(rows, moments, factor))
-
     if rows.is_wide:
-        return by_svd(), None
+        pseudo, unit_factor = _invert_wide(rows, moments, factor), None
+    else:
+        pseudo, unit_factor = _invert_tall(rows, moments, factor)
+    inverse, rotation, error = spread_over_alphas(rows, pseudo.whitener)
+    if rotation is not None:
+        cowhitener = pseudo.cowhitener @ rotation
+        coef = inverse.whitener @ (inverse.gain * (cowhitener.mT @ pseudo.coef))
+        pseudo = pseudo._replace(coef=coef, whitener=inverse.whitener, cowhitener=cowhitener)
+    accurate = moments.valid & (error < rows.precision.floor**0.25)
+    return Factorisation(pseudo, inverse, accurate, unit_factor)
 
-    norm = nonzero(xp, moments.norm[..., :p])
+
+def _by_svd(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
+    return minimum_norm(rows, moments, *decompose(rows, moments, factor))
+
+
+def _invert_tall(rows: Rows, moments: Moments, factor: Factor) -> tuple[PseudoInverse, Array]:
+    """The SVD is paid for only where the triangular factor cannot prove full rank."""
+    backend, xp = rows.backend, rows.backend.xp
+    norm = nonzero(xp, moments.norm[..., : rows.p])
     unit_factor = factor.R / norm
     whitener = backend.invert_triangular(unit_factor)
     shortest = shortest_in_grains(rows, moments, column_squares(xp, whitener.mT))
     full_rank = shortest > rows.precision.eps * (1 + FACTOR_NOISE * LARGEST_IN_GRAINS)
-    by_substitution = PseudoInverse(
-        coef=backend.solve_triangular(unit_factor, factor.projected) / norm.mT,
-        whitener=whitener / norm.mT,
-        rank=backend.full(full_rank.shape, p, backend.integer),
-        aliased=backend.full(norm.shape, False, xp.bool),
+    coef = backend.solve_triangular(unit_factor, factor.projected) / norm.mT
+    pseudo = _of_full_rank(rows, coef, whitener / norm.mT, factor.R.mT)
+    doubtful = moments.valid & ~full_rank
+    return backend.when(doubtful, lambda: _by_svd(rows, moments, factor), pseudo), unit_factor
+
+
+def _invert_wide(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
+    """A ridge solution lies in the row space, where it solves a small ridge problem."""
+    if rows.alpha is None:
+        return _by_svd(rows, moments, factor)
+    backend, xp, height = rows.backend, rows.backend.xp, factor.R.shape[-2]
+    x_scale = frame_scales(rows)[0]
+    largest = nonzero(xp, xp.max(moments.norm[..., : rows.p] / x_scale, axis=-1, keepdims=True))
+    units = 1 / (x_scale * largest)  # from the frame to the user's units, over the largest
+    design, root = finite(xp, factor.R * units), xp.sqrt(smallest_alpha(rows)) / largest
+
+    # Householder QR keeps the small rows of a matrix accurate only if the large ones come first.
+    norms = column_norms(xp, design)
+    order = xp.argsort(-norms, axis=-1)
+    Q, small = backend.orthogonal_factors(backend.take_columns(design, order).mT)
+    Q = backend.take_columns(Q.mT, xp.argsort(order, axis=-1)).mT
+    penalty = Factor(root * backend.eye(height, Q.dtype), xp.zeros_like(factor.projected))
+    R, projected = merge_factors(backend, Factor(small.mT, factor.projected), penalty)
+    coef = units.mT * (Q @ backend.solve_triangular(R, projected))
+    whitener = units.mT * (Q @ backend.invert_triangular(R))
+    pseudo = _of_full_rank(rows, coef, whitener, Q @ R.mT / units.mT)
+
+    # An alpha within the rounding of the row space cannot hold back a dependent row.
+    trailing = backend.take_columns(norms, order)[..., height - 1 :]
+    negligible = root <= 16 * rows.precision.eps * column_norms(xp, trailing.mT)
+    return backend.when(moments.valid & negligible, lambda: _by_svd(rows, moments, factor), pseudo)
+
+
+def _of_full_rank(rows: Rows, coef: Array, whitener: Array, cowhitener: Array) -> PseudoInverse:
+    backend, batch = rows.backend, coef.shape[:-2]
+    return PseudoInverse(
+        coef,
+        whitener,
+        cowhitener,
+        freedom=1 / frame_scales(rows)[0].mT,
+        rank=backend.full((*batch, 1, 1), rows.p, backend.integer),
+        aliased=backend.full((*batch, 1, rows.p), False, backend.xp.bool),
     )
-    return backend.when(moments.valid & ~full_rank, by_svd, by_substitution), unit_factor

@@ -3,17 +3,18 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_norms, diagonal, frobenius, nonzero
+from arrayfit.core.arithmetic import column_norms, column_squares, diagonal, frobenius, nonzero
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import shortest_in_grains
 from arrayfit.core.refinement import Correction, Line, correct, refine, residuals, through_means
+from arrayfit.core.ridge import penalty_rows, spread_over_alphas
 from arrayfit.core.rows import Block, Rows
 from arrayfit.core.solution import Solution, Solver, Status
 
 # The error of a unit-scaled Gram matrix, in eps. Continuous columns leave a few; repeated
 # values, as in dummies, round the same way each time and leave tens.
 _GRAM_NOISE = 64
-_SLOWEST_RATE = 0.25
+SLOWEST_RATE = 0.25
 # At a faster rate, no plausible noise could pass for the weakest direction.
 _UNQUESTIONED_RATE = 2.0**-10
 
@@ -24,7 +25,6 @@ class InverseGram(NamedTuple):
     inverse: Array
     size: Array  # the inverse's Frobenius norm
     rate: Array  # the share of its error that a solution keeps after each correction
-    usable: Array
 
 
 def invert_gram(rows: Rows, gram: Array) -> InverseGram:
@@ -35,15 +35,19 @@ def invert_gram(rows: Rows, gram: Array) -> InverseGram:
     inverse = whitener @ whitener.mT
     size = frobenius(backend.xp, inverse)
     rate = (_GRAM_NOISE * rows.precision.eps) * size
-    return InverseGram(R, whitener, inverse, size, rate, rate < _SLOWEST_RATE)
+    return InverseGram(R, whitener, inverse, size, rate)
+
+
+def looks_independent(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
+    """Whether the columns are independent if the Gram matrix is as accurate as it should be."""
+    shortest = shortest_in_grains(rows, moments, diagonal(rows.backend.xp, gram.inverse))
+    return (gram.rate < SLOWEST_RATE) & moments.near_mean & (shortest > 2 * rows.precision.eps)
 
 
 def has_full_rank(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
     """Whether the Gram matrix proves full rank, which a successful Cholesky alone does not."""
-    backend, xp = rows.backend, rows.backend.xp
-    shortest = shortest_in_grains(rows, moments, diagonal(xp, gram.inverse))
-    plausible = gram.usable & moments.near_mean & (shortest > 2 * rows.precision.eps)
-    return backend.when(
+    plausible = looks_independent(rows, moments, gram)
+    return rows.backend.when(
         plausible & (gram.rate > _UNQUESTIONED_RATE),
         lambda: _rows_confirm_weakest_direction(rows, moments, gram),
         plausible,
@@ -52,12 +56,8 @@ def has_full_rank(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
 
 def _rows_confirm_weakest_direction(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
-    inflation = diagonal(xp, gram.inverse)
-    worst = xp.argmax(inflation, axis=-1, keepdims=True)
-    direction = xp.take_along_axis(
-        gram.inverse, xp.broadcast_to(worst, inflation.mT.shape), axis=-1
-    )
-    direction = gram.inverse @ (direction / gram.size)
+    worst = xp.argmax(diagonal(xp, gram.inverse), axis=-1, keepdims=True)
+    direction = gram.inverse @ (backend.take_columns(gram.inverse, worst) / gram.size)
     slopes = direction / frobenius(xp, gram.R @ direction) / moments.norm[..., :p].mT
     residuals_of = residuals(rows, Line(-moments.mean[..., :p] @ slopes, slopes))
 
@@ -65,7 +65,10 @@ def _rows_confirm_weakest_direction(rows: Rows, moments: Moments, gram: InverseG
         values = residuals_of(block._replace(Y=0.0))
         return backend.column_dots(values, values)
 
-    return xp.abs(rows.reduce(square) - 1) < _SLOWEST_RATE
+    total = rows.reduce(square)
+    if rows.alpha is not None:
+        total = total + column_squares(xp, penalty_rows(rows).mT * slopes)
+    return xp.abs(total - 1) < SLOWEST_RATE
 
 
 def solve(rows: Rows, moments: Moments) -> Solution:
@@ -76,20 +79,23 @@ def solve(rows: Rows, moments: Moments) -> Solution:
     x_norm, y_norm = moments.norm[..., :p].mT, moments.norm[..., p:]
     gram = invert_gram(rows, moments.gram[..., :p])
 
-    unit_coef = gram.inverse @ moments.gram[..., p:]
-    length = 1 + column_norms(xp, unit_coef)
+    inverse, _, error = spread_over_alphas(rows, gram.whitener / x_norm)
+    rate, hopeful = gram.rate, has_full_rank(rows, moments, gram)
+    if inverse.gain is not None:
+        rate, hopeful = rate + error, hopeful & (rate + error < SLOWEST_RATE)
+
+    per_y_norm = inverse.apply(backend, moments.gram[..., p:] * x_norm)
+    length = 1 + column_norms(xp, per_y_norm * x_norm)
     tolerance = xp.maximum(eps * xp.sqrt(gram.size) * length, floor)
 
     def improve(line: Line) -> Correction:
-        line, step, residual = correct(
-            rows, moments, line, lambda gradient: gram.inverse @ (gradient / x_norm) / x_norm
-        )
+        line, step, residual = correct(rows, moments, line, inverse)
         unit = nonzero(xp, y_norm)
         allowed = tolerance + eps * gram.size / p**0.5 * residual / unit
         return Correction(line, column_norms(xp, step * x_norm / unit), allowed)
 
-    start = Correction(through_means(moments, unit_coef * y_norm / x_norm), length, tolerance)
-    line, settled = refine(rows, start, improve, gram.rate, has_full_rank(rows, moments, gram))
+    start = Correction(through_means(moments, per_y_norm * y_norm), length, tolerance)
+    line, settled = refine(rows, start, improve, rate, hopeful)
     return Solution(
         line,
         status=backend.cast(~settled, backend.integer) * int(Status.REFUSED),

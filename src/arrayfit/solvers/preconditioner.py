@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import nonzero
+from arrayfit.core.arithmetic import everywhere, nonzero
 from arrayfit.core.frames import open_rows
 from arrayfit.core.moments import Moments, measure, moments_in_frame
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Frame, Rows
+from arrayfit.core.ridge import Inverse, spread_over_alphas
+from arrayfit.core.rows import Arrays, Frame, Rows
 from arrayfit.solvers import lstsq, normal
 
 MOST_WHITENED_COLUMNS = 2048
@@ -17,18 +18,18 @@ _SMALLEST_SAMPLE_SHARE = 1 / 64
 
 
 class Whitening(NamedTuple):
-    whitener: Array  # (..., p, m) W: the standardised columns times W are nearly uncorrelated
-    slack: Array  # (..., 1, 1) the error in the fitted values is at most slack · ‖Wᵀ gradient‖
+    inverse: Inverse  # nearly that of the standardised columns' correlations
+    slack: Array  # (..., 1, 1) the fitted values' error is at most this times the whitened gradient
     rank: Array
     aliased: Array
     factor: Array | None
 
 
 def prepare(
-    backend: Backend, X: Array, Y: Array, weights: Array | None, options: tuple[Precision, bool]
+    backend: Backend, arrays: Arrays, options: tuple[Precision, bool]
 ) -> tuple[Frame, Moments, Whitening | None]:
     """Scales from all rows, since a sample can miss a rare level, and a whitening if p allows."""
-    rows, moments = measure(open_rows(backend, X, Y, weights, *options), gram=False)
+    rows, moments = measure(open_rows(backend, arrays, *options), gram=False)
     return rows.frame, moments, _whiten(rows, moments) if rows.p <= MOST_WHITENED_COLUMNS else None
 
 
@@ -39,8 +40,9 @@ def _whiten(rows: Rows, moments: Moments) -> Whitening:
     one = xp.ones_like(moments.weight)
 
     def from_all_rows() -> Whitening:
-        (_, whitener, rank, aliased), factor = lstsq.pseudo_inverse(rows, moments)
-        return Whitening(whitener * norm.mT, one, rank, aliased, factor)
+        pseudo, inverse, _, factor = lstsq.factorise(rows, moments)
+        inverse = inverse._replace(whitener=inverse.whitener * norm.mT)
+        return Whitening(inverse, one, pseudo.rank, pseudo.aliased, factor)
 
     if rows.is_wide:
         return from_all_rows()
@@ -50,15 +52,16 @@ def _whiten(rows: Rows, moments: Moments) -> Whitening:
     assert seen.gram is not None
     gram = normal.invert_gram(sample, seen.gram[..., :p])
     slack = xp.sqrt(moments.weight / seen.weight)
-    spread_ratio = seen.norm[..., :p] * slack / nonzero(xp, norm)
+    inverse, _, _ = spread_over_alphas(sample, gram.whitener / seen.norm[..., :p].mT)
     from_sample = Whitening(
-        gram.whitener / spread_ratio.mT,
+        inverse._replace(whitener=inverse.whitener * norm.mT / slack),
         slack,
         rank=backend.full(one.shape, p, backend.integer),
         aliased=backend.full(norm.shape, False, xp.bool),
         factor=gram.R,
     )
     # A sample can be far off in scale, as when it misses an outlier or most of the weight.
-    typical = xp.all((spread_ratio > 0.25) & (spread_ratio < 4), axis=-1, keepdims=True)
+    spread_ratio = seen.norm[..., :p] * slack / nonzero(xp, norm)
+    typical = everywhere(xp, (spread_ratio > 0.25) & (spread_ratio < 4))
     usable = typical & (slack < 16) & normal.has_full_rank(sample, seen, gram)
     return backend.when(moments.valid & ~usable, from_all_rows, from_sample)

@@ -1,1 +1,1 @@
-"""The gradient solver's loop. It runs on JAX and optax, which load with this package."""
+"""The gradient solver's loop, on JAX and optax."""

@@ -17,22 +17,32 @@ from arrayfit.core.refinement import Line
 from arrayfit.core.rows import Rows
 from arrayfit.solvers.descent import loop
 from arrayfit.solvers.descent.identity import ByValue
-from arrayfit.solvers.descent.objective import Data
-from arrayfit.solvers.gradient import GradientDescent
+from arrayfit.solvers.descent.problem import Data, Plan
+from arrayfit.solvers.descent.stopping import Tolerance
+from arrayfit.solvers.descent.variables import Units
+from arrayfit.solvers.gradient import GradientDescent, RowLoss
 from arrayfit.solvers.preconditioner import Whitening
 
-_DEFAULT_TOL = {"float64": 1e-8, "float32": 1e-5}
+_DEFAULT_TOL = {"float64": Tolerance(1e-8, 1e-6), "float32": Tolerance(1e-5, 1e-4)}
 _STRETCH_SECONDS = 0.2
 
 
 def descend(
-    rows: Rows, moments: Moments, whitening: Whitening | None, settings: GradientDescent
+    rows: Rows,
+    moments: Moments,
+    whitening: Whitening | None,
+    settings: GradientDescent,
+    loss: RowLoss | None,
 ) -> tuple[Line, Array, Array, Array]:
     """The line, the status, the number of steps and the history, in the rows' backend."""
-    backend, plan = rows.backend, _plan(rows, settings)
-    tol = _DEFAULT_TOL[rows.precision.name] if settings.tol is None else float(settings.tol)
+    backend = rows.backend
+    # On wide data a whitener cannot see error in the null space, which other variables enter.
+    if rows.is_wide and rows.alpha is not None and settings.precondition is not True:
+        whitening = None
+    plan, data = _plan(rows, settings, loss, whitening), _gather(rows, moments, whitening)
+    tol = _DEFAULT_TOL[rows.precision.name]
+    tol = tol if settings.tol is None else Tolerance(float(settings.tol), float(settings.tol))
     seed = np.uint32(settings.seed)
-    data = _gather(rows, moments, whitening)
     needs_x64 = any(_is_64_bit(rows, array) for array in (*rows.arrays, rows.frame.x_shift))
 
     with JAX.keeping_float64(needs_x64), JAX.full_precision():
@@ -40,38 +50,43 @@ def descend(
         run = _each(loop.start, plan, (data,), (tol,))
 
         def advance(run: loop.Run, until: int) -> loop.Run:
-            return _each(loop.advance, plan, (data, run), (tol, seed, until))
+            return _each(loop.advance, plan, (data, run), (seed, until))
 
         traced = not JAX.is_concrete(run.active)
         run = advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan)
-        line, status, n_iter, history = _each(loop.finish, plan, (data, run), (tol,))
+        line, status, n_iter, history = _each(loop.finish, plan, (data, run), ())
         if not traced:  # on the host, since slicing a JAX array compiles for each new length
             history = jax.device_get(history)[..., : int(jax.device_get(n_iter).max()) + 1].copy()
         history = backend.from_jax(history) if traced else backend.from_host(history)
         return *tree_map(backend.from_jax, (line, status, n_iter)), history
 
 
-def _plan(rows: Rows, settings: GradientDescent) -> loop.Plan:
+def _plan(
+    rows: Rows, settings: GradientDescent, loss: RowLoss | None, whitening: Whitening | None
+) -> Plan:
     batch_size = None if settings.batch_size is None else min(int(settings.batch_size), rows.n)
-    max_steps = 1_000 if settings.optimizer is None else 10_000
+    max_steps = 1_000 if settings.optimizer is None and loss is None else 10_000
     if batch_size is not None:
         max_steps = max(10_000, 100 * -(-rows.n // batch_size))
-    return loop.Plan(
+    only_scale = settings.precondition == "scale" or (settings.precondition and whitening is None)
+    return Plan(
         rows.precision,
         rows.intercept,
-        "scale" if settings.precondition == "scale" else bool(settings.precondition),
+        "scale" if only_scale else bool(settings.precondition),
         None if settings.optimizer is None else ByValue(settings.optimizer),
+        loss,
         batch_size,
         int(settings.max_steps or max_steps),
     )
 
 
 def _gather(rows: Rows, moments: Moments, whitening: Whitening | None) -> Data:
-    xp = rows.backend.xp
+    xp, p = rows.backend.xp, rows.p
     spread = nonzero(xp, moments.norm / xp.sqrt(moments.weight))
-    whitener, slack = (None, None) if whitening is None else whitening[:2]
-    small = tree_map(rows.narrow, (moments.weight, moments.mean, spread, whitener, slack))
-    return Data(*rows.arrays, rows.frame, *small, moments.valid)
+    units = (Units(row[..., :p], row[..., p:]) for row in (moments.mean, spread))
+    whitened = (None,) * 3 if whitening is None else (*whitening.inverse, whitening.slack)
+    alpha, *others = tree_map(rows.narrow, (rows.alpha, moments.weight, *units, *whitened))
+    return Data(*rows.arrays, alpha, rows.frame, *others, moments.valid)  # type: ignore[call-arg]
 
 
 def _is_64_bit(rows: Rows, array: Array | None) -> bool:
@@ -82,7 +97,7 @@ def _is_64_bit(rows: Rows, array: Array | None) -> bool:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _each(function: Callable[..., Any], plan: loop.Plan, members: Any, shared: Any) -> Any:
+def _each(function: Callable[..., Any], plan: Plan, members: Any, shared: Any) -> Any:
     """`function(plan, *member, *shared)` for each member of the batch."""
 
     def mapped(*member: Any) -> Any:
@@ -96,7 +111,7 @@ def _each(function: Callable[..., Any], plan: loop.Plan, members: Any, shared: A
 
 
 def _in_stretches(
-    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: loop.Plan
+    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: Plan
 ) -> loop.Run:
     """Return to Python a few times a second, to draw progress and to notice an interrupt."""
     done, stretch = 0, 16

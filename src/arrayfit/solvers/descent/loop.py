@@ -1,90 +1,135 @@
-"""The compiled loop, for one problem: start, advance, and say how it ended."""
+"""The compiled loop, for one problem: start, advance, and say how it ended.
 
-from typing import Any, Literal, NamedTuple
+A loss with kinks is smoothed, and the smoothing narrows each time the optimiser has caught up.
+"""
 
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 
 from arrayfit.backends import Array
-from arrayfit.core.precision import Precision
 from arrayfit.core.refinement import Line
 from arrayfit.core.solution import Status
-from arrayfit.solvers.descent import steps
-from arrayfit.solvers.descent.identity import ByValue
-from arrayfit.solvers.descent.objective import Data, Objective
+from arrayfit.solvers.descent import steps, stopping
+from arrayfit.solvers.descent.objective import Objective
+from arrayfit.solvers.descent.problem import Calibration, Data, Plan, calibrate, objective_of
 
 # Rounds in which the default optimisers may improve neither the loss nor the error.
 _PATIENCE = 50
-
-
-class Plan(NamedTuple):
-    """What a compiled loop depends on, beside the shapes."""
-
-    precision: Precision
-    intercept: bool
-    precondition: bool | Literal["scale"]
-    optimizer: ByValue | None
-    batch_size: int | None
-    max_steps: int
+_FIRST_SMOOTHING = 0.25
+_NARROWING = 0.25
+_LONGEST_STAGE = 200  # rounds at one width
 
 
 class Run(NamedTuple):
     state: steps.State
-    error: Array
+    calibration: Calibration
+    tol: Array
+    smoothing: Array
+    curvature: Array
     first_value: Array
+    error: Array
     best: Array  # the lowest value and the lowest error so far
     idle: Array  # rounds since either fell
+    stage: Array  # rounds since the smoothing narrowed
     active: Array
 
 
-def start(plan: Plan, data: Data, tol: Array) -> Run:
-    objective, optimizer = _set_up(plan, data)
-    variables = objective.start()
+def start(plan: Plan, data: Data, tolerance: stopping.Tolerance) -> Run:
+    calibration, dtype = calibrate(plan, data), data.weight.dtype
+    smoothing = jnp.where(calibration.kinked, _FIRST_SMOOTHING, 0).astype(dtype)
+    objective = objective_of(plan, data, calibration, smoothing)
+    variables = objective.variables.zeros()
     current = objective.evaluate(variables)
-    history = jnp.full(plan.max_steps + 1, jnp.nan, variables.dtype).at[0].set(current.loss)
-    zero = jnp.zeros((), jnp.int32)
-    state = steps.State(zero, variables, optimizer.init(variables), current, history)
-    error = objective.error(variables, current)
-    best = jnp.stack([current.value, error])
-    return Run(state, error, current.value, best, zero, data.valid[0, 0] & (error > tol))
+    history = jnp.full(plan.max_steps + 1, jnp.nan, dtype).at[0].set(current.loss)
+    zero, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, dtype)
+    run = Run(
+        steps.State(zero, variables, _optimizer(plan, data).init(variables), current, history),
+        calibration,
+        tol=jnp.where(calibration.kinked, tolerance.kinked, tolerance.smooth).astype(dtype),
+        smoothing=smoothing,
+        curvature=jnp.full(data.Y.shape[1], plan.loss is None, dtype),
+        first_value=current.value,
+        error=infinity,
+        best=jnp.stack([infinity, infinity]),
+        idle=zero,
+        stage=zero,
+        active=data.valid[0, 0],
+    )
+    return _assess(plan, data, objective, run)
 
 
-def advance(plan: Plan, data: Data, run: Run, tol: Array, seed: Array, until: Array) -> Run:
+def advance(plan: Plan, data: Data, run: Run, seed: Array, until: Array) -> Run:
     """Go on until the run ends, or has taken at least `until` steps."""
-    objective, optimizer = _set_up(plan, data)
+    optimizer = _optimizer(plan, data)
 
     def one_round(run: Run) -> Run:
+        objective = objective_of(plan, data, run.calibration, run.smoothing)
         if plan.batch_size is None:
             state = steps.full_batch_step(objective, optimizer, run.state)
         else:
             epoch = steps.self_tuning_epoch if plan.optimizer is None else steps.epoch
             state = epoch(objective, optimizer, run.state, plan.batch_size, seed)
-        error = objective.error(state.variables, state.current)
-        marks = jnp.stack([state.current.value, error])
-        idle = jnp.where(jnp.any(marks < run.best), 0, run.idle + 1)
-        active = (error > tol) & jnp.isfinite(state.current.value) & (state.step < plan.max_steps)
-        if plan.optimizer is None:
-            active &= idle < _PATIENCE
-        return Run(state, error, run.first_value, jnp.minimum(marks, run.best), idle, active)
+        if plan.loss is None:
+            return _assess(plan, data, objective, run._replace(state=state))
+        curvature = stopping.secant_curvature(objective, run.state, state, run.curvature)
+        run = _assess(plan, data, objective, run._replace(state=state, curvature=curvature))
+        return _narrow_smoothing(plan, data, objective, run)
 
     return lax.while_loop(lambda run: run.active & (run.state.step < until), one_round, run)
 
 
-def finish(plan: Plan, data: Data, run: Run, tol: Array) -> tuple[Line, Array, Array, Array]:
+def finish(plan: Plan, data: Data, run: Run) -> tuple[Line, Array, Array, Array]:
     """The line, the status, the number of steps and the history, each with two axes."""
-    objective, _ = _set_up(plan, data)
-    value = run.state.current.value
-    status = jnp.where(value <= run.first_value, int(Status.STOPPED_EARLY), int(Status.DIVERGED))
-    status = jnp.where(jnp.isfinite(value) & (run.error <= tol), int(Status.OK), status)
-    line = objective.line(jnp.where(jnp.isfinite(value), run.state.variables, jnp.nan))
-    return line, status[None, None], run.state.step[None, None], run.state.history[None]
+    variables, state = objective_of(plan, data, run.calibration).variables, run.state
+    finite = jnp.isfinite(state.current.value)
+    lower = (state.current.value <= run.first_value) | (state.current.loss <= state.history[0])
+    status = jnp.where(finite & lower, int(Status.STOPPED_EARLY), int(Status.DIVERGED))
+    status = jnp.where(finite & (run.error <= run.tol), int(Status.OK), status)
+    line = variables.line(variables.standard(jnp.where(finite, state.variables, jnp.nan)))
+    return line, status[None, None], state.step[None, None], state.history[None]
 
 
-def _set_up(plan: Plan, data: Data) -> tuple[Objective, Any]:
-    objective = Objective.of(data, plan.precision, plan.intercept, plan.precondition)
+def _optimizer(plan: Plan, data: Data) -> Any:
     if plan.optimizer is not None:
-        return objective, plan.optimizer.value
+        return plan.optimizer.value
     if plan.batch_size is None:
-        return objective, optax.lbfgs()
-    return objective, steps.self_tuning_sgd(plan.batch_size, objective.rows.p)
+        return optax.lbfgs()
+    return steps.self_tuning_sgd(plan.batch_size, data.X.shape[1])
+
+
+def _assess(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:
+    state = run.state
+    error = stopping.fitted_error(objective, state, data.slack, run.curvature)
+    if plan.loss is not None:
+        excess = stopping.stationarity(objective, state) + state.current.gap
+        error = jnp.where(run.calibration.kinked, excess, error)
+    marks = jnp.stack([state.current.value, error])
+    idle = jnp.where(jnp.any(marks < run.best), 0, run.idle + 1)
+    active = run.active & ~(error <= run.tol) & jnp.isfinite(state.current.value)
+    active &= (state.step < plan.max_steps) & ((idle < _PATIENCE) | (plan.optimizer is not None))
+    return run._replace(error=error, best=jnp.minimum(marks, run.best), idle=idle, active=active)
+
+
+def _narrow_smoothing(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:
+    state = run.state
+    caught_up = stopping.stationarity(objective, state) <= jnp.maximum(run.smoothing / 10, run.tol)
+    waited = (run.stage >= _LONGEST_STAGE) | (run.idle >= _PATIENCE // 5)
+    due = run.active & (state.current.gap > run.tol / 2) & (caught_up | waited)
+
+    def narrow(run: Run) -> Run:
+        smoothing = run.smoothing * _NARROWING
+        current = objective_of(plan, data, run.calibration, smoothing).evaluate(state.variables)
+        new = state._replace(current=current)
+        if plan.optimizer is None and plan.batch_size is None:  # its memory is of another function
+            fresh = _optimizer(plan, data).init(state.variables)
+            new = new._replace(optimizer=jax.tree.map(steps.cast_like, fresh, state.optimizer))
+        best, zero = jnp.full_like(run.best, jnp.inf), jnp.zeros_like(run.idle)
+        return run._replace(state=new, smoothing=smoothing, best=best, idle=zero, stage=zero)
+
+    return lax.cond(
+        due & run.calibration.kinked, narrow, lambda run: run._replace(stage=run.stage + 1), run
+    )

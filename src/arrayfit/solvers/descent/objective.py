@@ -1,177 +1,131 @@
-"""The loss of one problem, as a function of the optimiser's variables.
+"""The loss of one problem, as a function of the optimiser's variables."""
 
-*Standard* coefficients act on centred columns of unit variance, and predict y in units of its
-spread. The optimiser sees them whitened, as they are, or in the user's raw units.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from arrayfit.backends import Array
 from arrayfit.backends.jax import JAX
-from arrayfit.core.frames import frame_scales
-from arrayfit.core.precision import Precision
 from arrayfit.core.refinement import Line, against_design, residuals
-from arrayfit.core.rows import Block, Frame, Rows, read_weights
+from arrayfit.core.rows import Block, Rows
+from arrayfit.solvers.descent import losses
+from arrayfit.solvers.descent.variables import Variables
+from arrayfit.solvers.gradient import RowLoss
 
-
-class Data(NamedTuple):
-    """One problem's arrays. The moments are in the frame, and in the working precision."""
-
-    X: Array
-    Y: Array
-    weights: Array | None
-    frame: Frame
-    weight: Array  # (1, 1)
-    mean: Array  # (1, p + k)
-    spread: Array  # (1, p + k)
-    whitener: Array | None
-    slack: Array | None
-    valid: Array
+# Row numbers, and a flag for each that is not padding.
+Batch = tuple[Array, Array]
 
 
 class Evaluation(NamedTuple):
     value: Array  # what the optimiser minimises: a sum over targets, so each is fitted as if alone
     gradient: Array
     loss: Array  # what the history records: the mean over targets, in the user's units
+    gap: Array  # what smoothing hides, for the worst target
+
+
+class _Sums(NamedTuple):
+    """Over rows, for each target. The last two are of minus the slope in the standard fit."""
+
+    value: Array
+    loss: Array
+    gap: Array
+    total: Array
+    products: Array
 
 
 @dataclass(frozen=True)
 class Objective:
-    data: Data
-    rows: Rows
-    precondition: bool | Literal["scale"]
+    """Each target's loss is counted in its `loss_unit`, in which its slopes start near 1."""
 
-    @classmethod
-    def of(
-        cls,
-        data: Data,
-        precision: Precision,
-        intercept: bool,
-        precondition: bool | Literal["scale"],
-    ) -> "Objective":
-        weights = read_weights(JAX, data.weights)
-        rows = Rows(JAX, precision, intercept, data.X, data.Y, weights, data.frame)
-        too_wide_to_whiten = precondition is True and data.whitener is None
-        return cls(data, rows, "scale" if too_wide_to_whiten else precondition)
+    variables: Variables
+    weight: Array
+    loss: RowLoss | None
+    loss_unit: Array
+    smoothing: Array | float = 0.0  # the width around a kink, in y's spread
 
-    def start(self) -> Array:
-        """Zeros: a row for the constant, then one for each direction."""
-        whitener = self.data.whitener
-        whitened = self.precondition is True and whitener is not None
-        directions = whitener.shape[1] if whitened else self.rows.p  # type: ignore[union-attr]
-        return jnp.zeros((1 + directions, self.rows.k), self.data.spread.dtype)
+    @property
+    def rows(self) -> Rows:
+        return self.variables.rows
 
-    def line(self, variables: Array) -> Line:
-        """The variables as a line in the frame."""
-        return self._in_frame(self._standard(variables))
+    @property
+    def emphasis(self) -> Array | float:
+        """The optimiser's units over the normalised ones: textbook descent sees the user's."""
+        return self.loss_unit if self.variables.precondition is False else 1.0
 
-    def evaluate(self, variables: Array, batch: tuple[Array, Array] | None = None) -> Evaluation:
-        """On all rows, or on a batch: row numbers, and a flag for each that is not padding."""
-        standard, pull_back = jax.vjp(self._standard, variables)
-        losses, gradient = self._standard_loss(standard, batch)
-        variance = self._users_spread[1] ** 2
-        emphasis = variance if self.precondition is False else 1.0
-        (gradient,) = pull_back(gradient * emphasis)
-        return Evaluation(jnp.sum(losses * emphasis), gradient, jnp.mean(losses * variance))
+    def evaluate(self, variables: Array, batch: Batch | None = None) -> Evaluation:
+        standard, pull_back = jax.vjp(self.variables.standard, variables)
+        rows, weight, counts = self.rows, self.weight, None
+        if batch is not None:
+            rows, counts = rows.take(batch[0]), batch[1][:, None]
+            weight = weight * (jnp.sum(counts, dtype=weight.dtype) / self.rows.n)
+        sums = self._squared_sums if self.loss is None else self._users_sums
+        value, loss, gap, total, products = (
+            rows.narrow(part) / weight for part in sums(rows, self.variables.line(standard), counts)
+        )
+        slopes = (self.variables.mean.x.T * total - products) / self.variables.spread.x.T
+        if rows.alpha is not None:
+            pull = self._stiffness() * standard[1:]
+            penalty = jnp.sum(pull * standard[1:], axis=0) / 2
+            value, loss, slopes = value + penalty, loss + penalty, slopes + pull
+
+        (gradient,) = pull_back(jnp.concat([-total * rows.intercept, slopes]) * self.emphasis)
+        separable = self.loss is None or losses.is_separable(self.loss, rows.narrow(rows.Y[:1]))
+        loss = (jnp.mean if separable else jnp.sum)(loss * self.loss_unit)
+        return Evaluation(jnp.sum(value * self.emphasis), gradient, loss, jnp.max(gap))
 
     def from_value(self, value: Array, gradient: Array) -> Evaluation:
-        """The evaluation that an optimiser has cached, which is enough for a single target."""
-        variance = 1.0 if self.precondition is False else self._users_spread[1][0, 0] ** 2
-        return Evaluation(value, gradient, value * variance)
+        """The evaluation that an optimiser has cached: enough for one target's squared error."""
+        unit = 1.0 if self.variables.precondition is False else self.loss_unit[0, 0]
+        return Evaluation(value, gradient, value * unit, jnp.zeros_like(value))
 
-    def value_function(self, batch: tuple[Array, Array] | None = None) -> Array:
+    def value_function(self, batch: Batch | None = None) -> Callable[[Array], Array]:
         """The value as line searches want it, with the derivative from the same pass."""
         function = jax.custom_jvp(lambda variables: self.evaluate(variables, batch).value)
 
         @function.defjvp
         def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-            value, gradient, _ = self.evaluate(primals[0], batch)
-            return value, jnp.sum(gradient * tangents[0])
+            current = self.evaluate(primals[0], batch)
+            return current.value, jnp.sum(current.gradient * tangents[0])
 
         # With x64 on, a line search widens float32 variables.
         return lambda variables: function(self.rows.narrow(variables))
 
-    def error(self, variables: Array, current: Evaluation) -> Array:
-        """A bound on the fitted values' error that more steps could remove, for the worst target.
+    def _stiffness(self) -> Array:
+        """The penalty's second derivative in each standard coefficient."""
+        spread = self.variables.users_spread
+        root = jnp.sqrt(self.rows.narrow(self.rows.alpha) / self.weight) / spread.x.T
+        return root**2 if self.loss is None else root**2 * spread.y * (spread.y / self.loss_unit)
 
-        It is a root mean square, relative to y's spread.
-        """
-        data, eps = self.data, self.rows.precision.eps
-        value, gradient, _ = current
-        if self.precondition is False:
-            value = value / jnp.max(self._users_spread[1]) ** 2
-            gradient = self._standard_gradient(gradient)
-        rounding = 4 * eps * (1 + jnp.linalg.norm(self._standard(variables), axis=0))
-        if data.whitener is None:  # the weakest direction is unknown: assume a very weak one
-            return jnp.max(jnp.linalg.norm(gradient, axis=0) * eps**-0.25 - rounding)
+    def _squared_sums(self, rows: Rows, line: Line, counts: Array | None) -> _Sums:
+        residuals_of = residuals(rows, line)
 
-        slopes = gradient[1:] if self.precondition is True else data.whitener.T @ gradient[1:]
-        bound = jnp.hypot(gradient[0], data.slack * jnp.linalg.norm(slopes, axis=0))
-        # As in QR, the condition number magnifies the rounding of the residuals' products.
-        rounding += eps * jnp.linalg.norm(data.whitener) * jnp.sqrt(jnp.minimum(2 * value, 1))
-        return jnp.max(bound - data.slack * rounding)
+        def sum_block(block: Block, counts: Array | None) -> _Sums:
+            residual = residuals_of(block) / self.variables.spread.y
+            residual = residual if counts is None else jnp.where(counts, residual, 0.0)
+            value = jnp.sum(residual**2, axis=0) / 2
+            return _Sums(value, value, jnp.zeros_like(value), *against_design(JAX, block, residual))
 
-    def _standard_loss(
-        self, standard: Array, batch: tuple[Array, Array] | None
-    ) -> tuple[Array, Array]:
-        """Half the mean squared error of each target, and its gradient."""
-        rows, (x_spread, y_spread) = self.rows, self._split(self.data.spread)
-        weight = self.data.weight
-        beside: tuple[Array, ...] = ()
-        if batch is not None:
-            index, counts = batch
-            rows, weight = rows.take(index), weight * (jnp.sum(counts, dtype=weight.dtype) / rows.n)
-            beside = (counts[:, None],)
-        residuals_of = residuals(rows, self._in_frame(standard))
+        return rows.reduce(sum_block, beside=(counts,))
 
-        def sum_block(block: Block, counts: Array = True) -> tuple[Array, Array, Array]:
-            residual = jnp.where(counts, residuals_of(block) / y_spread, 0.0)
-            return jnp.sum(residual**2, axis=0), *against_design(JAX, block, residual)
+    def _users_sums(self, rows: Rows, line: Line, counts: Array | None) -> _Sums:
+        spread = self.variables.users_spread.y
+        reach = self.smoothing * spread * (spread / self.loss_unit)
+        y_shift, y_scale = rows.narrow(rows.frame.y_shift), self.variables.scales.y
 
-        squares, total, products = map(rows.narrow, rows.reduce(sum_block, beside=beside))
-        slopes = (products - self._split(self.data.mean)[0].T * total) / x_spread.T
-        gradient = jnp.concat([total * rows.intercept, slopes])
-        return squares / (2 * weight), -gradient / weight
+        def sum_block(block: Block, Y: Array, weights: Array, counts: Array | None) -> _Sums:
+            assert self.loss is not None
+            weights = 1.0 if weights is None else rows.root_weights(weights) ** 2
+            weights = weights if counts is None else weights * counts
+            block = block._replace(X=jnp.where(weights > 0, block.X, 0.0))
+            predictions = y_shift + (line.level + JAX.matmul(block.X, line.coef)) / y_scale
+            each = losses.smoothed(self.loss, predictions, rows.narrow(Y), reach)
+            value, slope, loss, gap = (
+                jnp.where(weights > 0, part * weights, 0.0) / self.loss_unit for part in each
+            )
+            totals = (jnp.sum(part, axis=0) for part in (value, loss, gap))
+            return _Sums(*totals, *against_design(JAX, block, -slope * spread))  # type: ignore[call-arg]
 
-    def _standard(self, variables: Array) -> Array:
-        constant, slopes = variables[:1] * self.rows.intercept, variables[1:]
-        if self.precondition is True:
-            slopes = self.data.whitener @ slopes
-        elif self.precondition is False:
-            (x_mean, y_mean), (x_spread, y_spread) = self._users_mean, self._users_spread
-            constant = (constant + x_mean @ slopes - y_mean) / y_spread
-            slopes = slopes * x_spread.T / y_spread
-        return jnp.concat([constant, slopes])
-
-    def _standard_gradient(self, raw_gradient: Array) -> Array:
-        x_spread, y_spread = self._users_spread
-        constant = raw_gradient[:1]
-        slopes = (raw_gradient[1:] - self._users_mean[0].T * constant) / x_spread.T
-        return jnp.concat([constant, slopes]) / y_spread
-
-    def _in_frame(self, standard: Array) -> Line:
-        (x_mean, y_mean), (x_spread, y_spread) = map(
-            self._split, (self.data.mean, self.data.spread)
-        )
-        coef = standard[1:] * y_spread / x_spread.T
-        return Line(standard[:1] * y_spread + y_mean - x_mean @ coef, coef)
-
-    @property
-    def _scales(self) -> Array:
-        return self.rows.narrow(jnp.concat(frame_scales(self.rows), axis=1))
-
-    @property
-    def _users_spread(self) -> tuple[Array, Array]:
-        return self._split(self.data.spread / self._scales)
-
-    @property
-    def _users_mean(self) -> tuple[Array, Array]:
-        shift = self.rows.narrow(jnp.concat(self.data.frame[:2], axis=1))
-        return self._split(shift + self.data.mean / self._scales)
-
-    def _split(self, row: Array) -> tuple[Array, Array]:
-        return row[:, : self.rows.p], row[:, self.rows.p :]
+        return rows._replace(weights=None).reduce(sum_block, beside=(*rows.arrays[1:], counts))

@@ -8,7 +8,7 @@ import optax
 from jax import lax
 
 from arrayfit.backends import Array
-from arrayfit.solvers.descent.objective import Evaluation, Objective
+from arrayfit.solvers.descent.objective import Batch, Evaluation, Objective
 
 
 class State(NamedTuple):
@@ -21,7 +21,7 @@ class State(NamedTuple):
 
 def full_batch_step(objective: Objective, optimizer: Any, state: State) -> State:
     variables, optimizer_state = _update(objective, optimizer, state, state.current)
-    if objective.rows.k == 1 and _caches_evaluation(optimizer_state):
+    if objective.rows.k == 1 and objective.loss is None and _caches_evaluation(optimizer_state):
         cached = optax.value_and_grad_from_state(objective.value_function())
         current = objective.from_value(*cached(variables, state=optimizer_state))
     else:
@@ -90,7 +90,7 @@ def _update(
     optimizer: Any,
     state: State,
     seen: Evaluation,
-    batch: tuple[Array, Array] | None = None,
+    batch: Batch | None = None,
 ) -> tuple[Array, Any]:
     updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
         seen.gradient,
@@ -101,11 +101,11 @@ def _update(
         value_fn=objective.value_function(batch),
     )
     # With x64 on, some optimisers widen their state, and a loop's state must keep its dtypes.
-    optimizer_state = jax.tree.map(_cast_like, optimizer_state, state.optimizer)
+    optimizer_state = jax.tree.map(cast_like, optimizer_state, state.optimizer)
     return optax.apply_updates(state.variables, updates), optimizer_state
 
 
-def _cast_like(new: Array, old: Array) -> Array:
+def cast_like(new: Array, old: Array) -> Array:
     return new if getattr(new, "dtype", None) == old.dtype else jnp.asarray(new, old.dtype)
 
 

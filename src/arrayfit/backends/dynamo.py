@@ -1,0 +1,27 @@
+"""Keeping `torch.compile` out of arrayfit."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def graph_break(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run eagerly inside a compiled function.
+
+    The compiler would turn NumPy calls into its own, and reorder arithmetic that must stay as is.
+    """
+    uncompiled: list[Callable[Arguments, Result]] = []
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **options)
+        if not uncompiled:
+            uncompiled.append(sys.modules["torch"].compiler.disable(function))
+        return uncompiled[0](*arguments, **options)
+
+    return call

@@ -1,0 +1,140 @@
+"""The derivative of a fit: one rule for every solver.
+
+It differentiates the conditions that define the solution, not the algorithm that found it. With
+weights w, residuals r = y - level - X x and A the centred X, they are
+
+    Σ w r = 0,    Aᵀ(w r) = α x,    and, if A has a null space,    x = Aᵀλ for some λ.
+
+`newton_step` is Newton's method for them, with the Jacobian frozen at the solution. There the
+step's derivative in its own state is zero, so its derivative in the data is the solution's, and
+`Backend.implicit` extends that to every order. No decomposition is differentiated, so repeated
+singular values do no harm, and nothing is larger than X.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import nonzero
+from arrayfit.core.refinement import Line
+from arrayfit.core.ridge import Inverse, penalty_gradient
+from arrayfit.core.rows import Rows
+
+
+class RowSpace(NamedTuple):
+    """What it takes to stay shortest: `x = freedom² ⊙ Aᵀλ`, in the frame."""
+
+    deficient: Array  # (..., 1, 1) whether there is a null space
+    cowhitener: Array  # (..., p, m) D: `W Dᵀ` projects along the null space
+    freedom: Array  # (..., p, 1) at most 1
+    dual_per_residual: Array  # (..., 1, k) with a ridge λ = w r / α: that factor, or else zero
+
+
+class Local(NamedTuple):
+    """The frozen part of the Newton step, in the frame and in the working precision."""
+
+    weight: Array  # (..., 1, 1)
+    mean: Array  # (..., 1, p)
+    inverse: Inverse
+    row_space: RowSpace | None
+
+
+class State(NamedTuple):
+    line: Line
+    dual: Array | None  # (..., n, k) λ
+
+
+class Loss(NamedTuple):
+    """The two things that change when the loss is not the squared error."""
+
+    residuals: Callable[[Array], Array]  # from fitted values to minus the loss's slope
+    newton: Callable[[Array, Array], Line]  # from Σ w r and the centred gradient to the step
+
+
+class Live:
+    """The rows whole, with derivatives flowing through them. Weights enter without a root."""
+
+    def __init__(self, rows: Rows, local: Local, loss: Loss | None = None) -> None:
+        backend, xp = rows.backend, rows.backend.xp
+        self.rows, self.local, self.loss = rows, local, loss
+        _, self.X, self.Y = rows.block(rows.X, rows.Y, None)
+        self.weights: Array = 1.0
+        if rows.weights is not None:
+            values, largest, may_be_zero = rows.weights
+            self.weights = rows.narrow(backend.cast(values, largest.dtype) / largest)
+            if may_be_zero:  # finite values stay, for the derivative in a zero weight
+                self.X, self.Y = (xp.where(xp.isfinite(a), a, 0.0) for a in (self.X, self.Y))
+
+    def residuals(self, line: Line) -> Array:
+        fitted = line.level + self.rows.backend.matmul(self.X, line.coef)
+        return self.weights * (self.loss.residuals(fitted) if self.loss else self.Y - fitted)
+
+    def against(self, values: Array) -> tuple[Array, Array]:
+        """The sum of the values, and `Aᵀ values`."""
+        rows = self.rows
+        total = rows.backend.xp.sum(values, axis=-2, keepdims=True) * float(rows.intercept)
+        products = rows.narrow(rows.backend.cross(values, self.X)).mT
+        return total, products - self.local.mean.mT * total
+
+
+def newton_step(live: Live, state: State) -> State:
+    rows, local, (line, dual) = live.rows, live.local, state
+    backend, xp = rows.backend, rows.backend.xp
+    residuals = live.residuals(line)
+    total, gradient = live.against(residuals)
+    if rows.alpha is not None:
+        gradient = gradient - penalty_gradient(rows, line.coef)
+    if live.loss is None:
+        rise, step = total / local.weight, local.inverse.apply(backend, gradient)
+    else:
+        rise, step = live.loss.newton(total, gradient)
+
+    if (space := local.row_space) is not None:
+        if rows.weights is not None:  # a weightless row's λ has no pull from the others
+            dual = xp.where(live.weights == 0, _ridge_dual(live, residuals, dual), dual)
+        gap = xp.where(space.deficient, space.freedom**2 * live.against(dual)[1] - line.coef, 0.0)
+        along = backend.matmul(local.inverse.whitener, backend.matmul(space.cowhitener.mT, gap))
+        step = step + (gap - along)
+
+    line = Line(line.level + rise - backend.matmul(local.mean, step), line.coef + step)
+    return State(line, None if space is None else _dual_step(live, line, dual))
+
+
+def with_dual(live: Live, line: Line) -> State:
+    """The whole state at a solution."""
+    backend, space = live.rows.backend, live.local.row_space
+    if space is None:
+        return State(line, None)
+    zeros = backend.full(live.rows.Y.shape, 0, line.coef.dtype)
+    return State(line, backend.when(space.deficient, lambda: _dual_step(live, line, zeros), zeros))
+
+
+def _dual_step(live: Live, line: Line, dual: Array) -> Array:
+    """The λ for a line, from a λ that is close or zero."""
+    rows, local, space = live.rows, live.local, live.local.row_space
+    backend, xp = rows.backend, rows.backend.xp
+    assert space is not None
+    if rows.alpha is not None and rows.is_wide:
+        from_ridge = _ridge_dual(live, live.residuals(line), dual)
+        if rows.intercept:
+            drift = xp.sum(from_ridge, axis=-2, keepdims=True) / local.weight
+            from_ridge = from_ridge - live.weights * drift
+        dual = xp.where(space.dual_per_residual > 0, from_ridge, dual)
+    gap = xp.where(space.deficient, line.coef / space.freedom**2 - live.against(dual)[1], 0.0)
+    slopes = local.inverse.apply(backend, gap)
+    return dual + live.weights * _centred_product(backend, live, slopes)
+
+
+def _ridge_dual(live: Live, residuals: Array, dual: Array) -> Array:
+    """Newton's step for `α λ = w r`, where the penalty counts; otherwise zero."""
+    rows, space = live.rows, live.local.row_space
+    assert space is not None
+    if rows.alpha is None:
+        return rows.backend.xp.zeros_like(dual)
+    frozen = nonzero(rows.backend.xp, rows.backend.detach(rows.alpha))
+    return residuals * space.dual_per_residual - rows.narrow(rows.alpha / frozen - 1) * dual
+
+
+def _centred_product(backend: Backend, live: Live, slopes: Array) -> Array:
+    """`A slopes`. It multiplies a vanishing gap, so its own derivative is not needed."""
+    return backend.matmul(backend.detach(live.X), slopes) - backend.matmul(live.local.mean, slopes)

@@ -1,0 +1,73 @@
+"""Laying out groups of unequal size as a few rectangular batches, on the host."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import as_array, backend_of
+
+# A bucket's groups differ in size by less than this factor, which bounds the padding.
+_SIZE_RATIO = 1.3
+
+
+class Bucket(NamedTuple):
+    groups: np.ndarray  # (g,)
+    rows: np.ndarray  # (g, n) each group's rows, then its last row again
+    real: np.ndarray | None  # (g, n) false for the repeats, or None if there are none
+
+
+def read_labels(groups: Any, rows: int) -> np.ndarray:
+    array = as_array(groups, "groups")
+    backend = backend_of(array)
+    if not backend.is_concrete(array):
+        raise TypeError(
+            "groups sets the shape of the result, so it cannot be traced. Close over it, "
+            "as a NumPy array."
+        )
+    labels = backend.to_host(array)
+    if labels.shape != (rows,):
+        raise ValueError(f"groups has shape {labels.shape}. Pass a label for each of {rows} rows.")
+    if labels.dtype.kind in "fmMO":
+        try:
+            missing = (labels != labels) | (labels.dtype.kind == "O" and np.equal(labels, None))  # type: ignore[call-overload]
+        except TypeError as error:
+            raise ValueError("groups has a missing label. Fill it, or drop its row.") from error
+        for row in np.flatnonzero(missing)[:1]:
+            raise ValueError(f"groups has no label at row {row}. Fill it, or drop the row.")
+    return labels
+
+
+def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each row's position among them."""
+    if labels.dtype.kind in "iu" and int(labels.max()) - int(labels.min()) < len(labels):
+        offsets = np.subtract(labels, labels.min(), dtype=np.intp, casting="unsafe")
+        seen = np.bincount(offsets) > 0  # counting is several times faster than sorting
+        distinct = np.flatnonzero(seen).astype(labels.dtype) + labels.min()
+        return distinct, offsets if seen.all() else (np.cumsum(seen) - 1)[offsets]
+    try:
+        if labels.dtype.kind == "O":  # hashing spares most of the slow comparisons
+            position = {label: i for i, label in enumerate(sorted(set(labels)))}
+            distinct = np.fromiter(position, object, len(position))
+            return distinct, np.fromiter(map(position.get, labels), np.intp, len(labels))
+        return np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise TypeError("groups mixes labels that cannot be sorted. Use one type.") from error
+
+
+def into_buckets(codes: np.ndarray, count: int) -> list[Bucket]:
+    """Every group with rows is in one bucket, its rows in their given order."""
+    sizes = np.bincount(codes, minlength=count)
+    starts = np.cumsum(sizes) - sizes
+    # NumPy sorts 16-bit integers by radix, in linear time.
+    in_order = not (codes[1:] < codes[:-1]).any()
+    order = None if in_order else np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+    size_class = np.log(np.maximum(sizes, 1)) // np.log(_SIZE_RATIO)
+
+    buckets = []
+    for level in np.unique(size_class[sizes > 0]):
+        groups = np.flatnonzero((size_class == level) & (sizes > 0))
+        own_sizes, steps = sizes[groups, None], np.arange(sizes[groups].max())
+        real = None if own_sizes.min() == len(steps) else steps < own_sizes
+        rows = starts[groups, None] + (steps if real is None else np.minimum(steps, own_sizes - 1))
+        buckets.append(Bucket(groups, rows if order is None else order[rows], real))
+    return buckets

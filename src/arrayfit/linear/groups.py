@@ -1,0 +1,135 @@
+"""One fit for each group of rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arrayfit import metrics
+from arrayfit.backends import NUMPY, Array, Backend, backend_of, graph_break, pytree, tree_map
+from arrayfit.core.inputs import numeric_array
+from arrayfit.core.rows import Arrays
+from arrayfit.linear.buckets import Bucket, encode, into_buckets, read_labels
+from arrayfit.linear.estimation import Estimates
+from arrayfit.linear.fitting import solve_problem
+from arrayfit.linear.prediction import predict, predict_by_member
+from arrayfit.linear.problem import Problem, pose
+from arrayfit.linear.reporting import report
+from arrayfit.linear.result import Fit, checked_scores, condition_of
+
+
+@pytree
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedFit(Fit):
+    """A batched fit whose one batch axis follows `groups`."""
+
+    _labels: tuple[Any, ...]
+    _label_dtype: str
+
+    @property
+    def groups(self) -> np.ndarray:
+        """The distinct labels, sorted."""
+        return np.fromiter(self._labels, self._label_dtype, len(self._labels))
+
+    @graph_break
+    def predict(self, X: Any, groups: Any = None) -> Array:
+        """Each row's fitted value under its own group; without labels, under every group."""
+        if groups is None:
+            return predict(self._estimates, X)
+        X = numeric_array(X, "X")
+        return predict_by_member(self._estimates, X, self._positions(groups, X))
+
+    @graph_break
+    def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> metrics.Scores:
+        """The metrics of each group on its own rows, or NaN for a group that has none."""
+        if groups is None:
+            raise TypeError("score needs groups=, the label of each row.")
+        X = numeric_array(X, "X")
+        positions = self._positions(groups, X)
+        fitted = predict_by_member(self._estimates, X, positions)
+        backend, (_, y, weights, _) = pose(X, y, weights=weights)[:2]
+        backend = backend_of(fitted) if backend is NUMPY else backend
+        buckets = into_buckets(positions, len(self._labels))
+        parts = []
+        for _, rows, real in buckets:
+            batch = backend.call(_gather, (Arrays(fitted, y, weights, None), rows, real), None)
+            parts.append(metrics.evaluate_quietly(batch.Y, batch.X, batch.weights, axis=1))
+        # Groups without rows all point to one extra member, which is NaN.
+        parts.append(tree_map(lambda score: score[:1, ...] * np.nan, parts[0]))
+        present = np.concat([bucket.groups for bucket in buckets])
+        order = np.full(len(self._labels), len(present))
+        order[present] = np.arange(len(present))
+        return checked_scores(backend.call(_in_order, (tuple(parts), order), None), X, y, weights)
+
+    def _positions(self, groups: Any, X: Array) -> np.ndarray:
+        if X.ndim not in (1, 2):
+            raise ValueError(f"X has shape {tuple(X.shape)}. With groups it needs (rows, columns).")
+        labels, codes = encode(read_labels(groups, X.shape[0]))
+        known = {label: position for position, label in enumerate(self._labels)}
+        for label in labels.tolist():
+            if label not in known:
+                raise ValueError(f"groups holds {label!r}, which the fit has not seen.")
+        return np.array([known[label] for label in labels.tolist()], np.intp)[codes]
+
+
+@graph_break
+def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
+    """Fit each group of rows on its own. Groups may have any sizes, and rows any order.
+
+    Args:
+        X: (n, p).
+        y: (n,) or (n, k).
+        groups: (n,) sortable labels.
+        options: as for `fit`.
+    """
+    problem = pose(X, y, **options)
+    if problem.arrays.X.ndim > 2:
+        raise ValueError("fit_groups takes X as rows by columns, but it has batch axes.")
+    labels, codes = encode(read_labels(groups, problem.arrays.X.shape[0]))
+    buckets = into_buckets(codes, len(labels))
+    parts = tuple(solve_problem(_of_bucket(problem, bucket), lambda _: None) for bucket in buckets)
+    estimates = parts[0] if len(parts) == 1 else _join(problem, parts, buckets)
+    report(problem, estimates, groups=labels)
+    static = problem.names, problem.options.intercept, tuple(labels.tolist()), labels.dtype.str
+    return GroupedFit(estimates, *static)
+
+
+def _of_bucket(problem: Problem, bucket: Bucket) -> Problem:
+    return problem._replace(
+        arrays=problem.backend.call(_gather, (problem.arrays, *bucket[1:]), None)
+    )
+
+
+def _gather(backend: Backend, parts: tuple[Arrays, Array, Array | None], _: None) -> Arrays:
+    """A bucket as a batch, in which the padding has no weight."""
+    xp, ((X, y, weights, alpha), rows, real) = backend.xp, parts
+    X, y, weights = tree_map(lambda array: backend.take_rows(array, rows), (X, y, weights))
+    if real is not None:
+        weights = real if weights is None else xp.where(real, weights, xp.zeros_like(weights))
+    alpha = None if alpha is None else xp.broadcast_to(alpha, (rows.shape[0], *alpha.shape))
+    return Arrays(X, y, weights, alpha)
+
+
+def _join(problem: Problem, parts: tuple[Estimates, ...], buckets: list[Bucket]) -> Estimates:
+    if any(part.factor is None for part in parts):  # a p × p factor would dwarf a tiny group
+        intercept = problem.options.intercept
+        parts = tuple(p._replace(factor=None, condition=condition_of(p, intercept)) for p in parts)
+    order = np.argsort(np.concat([bucket.groups for bucket in buckets]))
+    return problem.backend.call(_in_order, (parts, order), None)
+
+
+def _in_order(backend: Backend, arrays: tuple[tuple[Any, ...], Array], _: None) -> Any:
+    """Trees with one batch axis, joined along it. Short histories are padded with NaN."""
+    xp, (parts, order) = backend.xp, arrays
+
+    def join(*pieces: Array) -> Array:
+        shape = max(piece.shape[1:] for piece in pieces)
+        return backend.take_rows(xp.concat([pad(piece, shape) for piece in pieces]), order)
+
+    def pad(piece: Array, shape: tuple[int, ...]) -> Array:
+        if piece.shape[1:] == shape:
+            return piece
+        padding = backend.full((piece.shape[0], shape[0] - piece.shape[1]), xp.nan, piece.dtype)
+        return xp.concat([piece, padding], axis=1)
+
+    return tree_map(join, *parts)

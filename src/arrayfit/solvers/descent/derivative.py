@@ -1,0 +1,112 @@
+"""The derivative rule for a user's loss: the same Newton step, with that loss's Hessian."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from arrayfit.backends import Array, tree_map
+from arrayfit.backends.jax import JAX
+from arrayfit.core.arithmetic import finite, nonzero
+from arrayfit.core.derivative import Live, Local, Loss, State, newton_step, with_dual
+from arrayfit.core.frames import frame_scales
+from arrayfit.core.refinement import Line
+from arrayfit.core.rows import Arrays, Rows
+from arrayfit.solvers.descent import losses
+from arrayfit.solvers.descent.problem import counted_targets
+from arrayfit.solvers.gradient import RowLoss
+
+
+def differentiable_line(
+    rows_of: Callable[[Arrays], Rows], arrays: Arrays, local: Local, line: Line, loss: RowLoss
+) -> Line:
+    """The line near `line` at which the gradient vanishes. At a kink its derivatives are NaN."""
+    frozen = rows_of(tree_map(lax.stop_gradient, arrays))
+    line = tree_map(lax.stop_gradient, line)
+
+    def inverse_at(line: Line) -> Array:
+        return _per_member(partial(_inverse_hessian, loss), frozen, local, line)
+
+    def live(rows: Rows, inverse: Array) -> Live:
+        residuals = partial(_per_member, partial(_residuals, loss), rows)
+        return Live(
+            rows, local, Loss(residuals, partial(_per_member, _newton, frozen, local, inverse))
+        )
+
+    # The optimiser stopped at its tolerance; Newton's method goes on to rounding.
+    rough = live(frozen, inverse_at(line))
+    state = lax.fori_loop(0, 2, lambda _, state: newton_step(rough, state), with_dual(rough, line))
+    inverse = inverse_at(state.line)
+
+    def step(state: State, arrays: Arrays) -> State:
+        return newton_step(live(rows_of(arrays), inverse), state)
+
+    return JAX.implicit(step, tree_map(partial(finite, jnp), state), arrays).line
+
+
+def _per_member(function: Callable[..., Array], rows: Rows, *others: Array) -> Array:
+    """`function(rows, *others)` for each member of the batch."""
+    arrays = rows.X, rows.Y, rows.weights and rows.weights[:2], rows.frame, rows.alpha
+
+    def of_member(arrays: Array, *others: Array) -> Array:
+        X, Y, weights, frame, alpha = arrays
+        weights = rows.weights and rows.weights._replace(values=weights[0], largest=weights[1])
+        return function(rows._replace(X=X, Y=Y, weights=weights, frame=frame, alpha=alpha), *others)
+
+    for _ in range(rows.X.ndim - 2):
+        of_member = jax.vmap(of_member)
+    return of_member(arrays, *others)
+
+
+def _residuals(loss: RowLoss, rows: Rows, fitted: Array) -> Array:
+    """Minus the loss's slope, in the units that make it `Y - fitted` for squared error."""
+    y_scale = rows.narrow(frame_scales(rows)[1])
+    predictions = rows.narrow(rows.frame.y_shift) + fitted / y_scale
+    return -y_scale * losses.slopes(loss, predictions, finite(jnp, rows.narrow(rows.Y)))
+
+
+def _basis(rows: Rows, local: Local) -> tuple[Array, Array]:
+    """From whitened variables, the constant first, to the rise at the mean and to the slopes."""
+    whitener = local.inverse.whitener
+    rise = jnp.eye(1, 1 + whitener.shape[1], dtype=whitener.dtype) / jnp.sqrt(local.weight)
+    return rise * rows.intercept, jnp.pad(whitener, ((0, 0), (1, 0)))
+
+
+def _inverse_hessian(loss: RowLoss, rows: Rows, local: Local, line: Line) -> Array:
+    """In whitened variables: a block for each target, or one for all if the loss joins them."""
+    live, (rise, slopes) = Live(rows, local), _basis(rows, local)
+    design = rise + (live.X - local.mean) @ slopes
+    fitted = line.level + live.X @ line.coef
+    targets = counted_targets(rows)
+    joined = 1 if losses.is_separable(loss, targets) else rows.k
+
+    def curvature_along(direction: Array) -> Array:
+        tangent = jnp.broadcast_to(jnp.tile(direction, rows.k // joined), fitted.shape)
+        return -live.weights * jax.jvp(partial(_residuals, loss, rows), (fitted,), (tangent,))[1]
+
+    curvature = jax.vmap(curvature_along, out_axes=-1)(jnp.eye(joined, dtype=fitted.dtype))
+    curvature = curvature.reshape(rows.n, -1, joined, joined).swapaxes(0, 1)
+    alpha = jnp.broadcast_to(0.0 if rows.alpha is None else rows.alpha, (1, rows.k))
+    penalised = rows.narrow(frame_scales(rows)[0]).T * slopes if rows.alpha is not None else slopes
+
+    def invert_block(block: tuple[Array, Array]) -> Array:
+        curvature, alpha = block
+        hessian = jnp.einsum("ni,nab,nj->iajb", design, curvature, design)
+        hessian += jnp.einsum("ij,ab->iajb", penalised.T @ penalised, jnp.diag(alpha))
+        size = design.shape[1] * joined
+        return jnp.linalg.pinv(hessian.reshape(size, size), rtol=rows.precision.eps**0.75)
+
+    inverse = lax.map(invert_block, (curvature, rows.narrow(alpha).reshape(-1, joined)))
+    deviation = jnp.median(jnp.abs(targets - jnp.median(targets, axis=0)), axis=0)
+    return jnp.where(losses.has_kink(loss, targets, nonzero(jnp, deviation)), jnp.nan, inverse)
+
+
+def _newton(rows: Rows, local: Local, inverse: Array, total: Array, gradient: Array) -> Line:
+    rise, slopes = _basis(rows, local)
+    whitened, blocks = rise.T @ total + slopes.T @ gradient, len(inverse)
+    by_block = whitened.reshape(len(whitened), blocks, -1).swapaxes(0, 1)
+    step = (inverse @ by_block.reshape(blocks, -1, 1)).reshape(by_block.shape)
+    step = step.swapaxes(0, 1).reshape(whitened.shape)
+    return Line(rise @ step, slopes @ step)

@@ -1,0 +1,93 @@
+"""A user's loss, row by row: its slopes, its kinks, and a smooth stand-in near them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from arrayfit.backends import Array
+from arrayfit.solvers.gradient import RowLoss
+
+_HALVINGS_PER_TRIP = 6
+
+
+class Smoothed(NamedTuple):
+    """For each row and target."""
+
+    value: Array
+    slope: Array
+    loss: Array  # without smoothing
+    gap: Array  # a bound on how far the loss lies above the tangent that has this slope
+
+
+def is_separable(loss: RowLoss, Y: Array) -> bool:
+    """Whether the loss has a term for each target, as opposed to one for a row's vector."""
+    row = jax.ShapeDtypeStruct(() if loss.one_target else Y.shape[-1:], Y.dtype)
+    shape = jax.eval_shape(loss.function.value, row, row).shape
+    if shape not in ((), row.shape):
+        raise ValueError(
+            f"loss gave shape {shape} for one row's prediction and target of shape {row.shape}. "
+            "It must give one number, or one for each target."
+        )
+    return shape == row.shape or Y.shape[-1] == 1
+
+
+def values(loss: RowLoss, predictions: Array, Y: Array) -> Array:
+    """(n, k). The loss of a row's vector is shared equally among its targets."""
+    function, k = jax.vmap(loss.function.value), Y.shape[1]
+    each = function(predictions[:, 0], Y[:, 0]) if loss.one_target else function(predictions, Y)
+    each = each.astype(predictions.dtype)
+    return each if each.ndim == 2 else jnp.broadcast_to(each[:, None] / k, Y.shape)
+
+
+def slopes(loss: RowLoss, predictions: Array, Y: Array) -> Array:
+    return jax.grad(lambda at: jnp.sum(values(loss, at, Y)))(predictions)
+
+
+def has_kink(loss: RowLoss, Y: Array, unit: Array) -> Array:
+    """Whether the slope jumps within a few units of some target.
+
+    Bisection follows the steepest change. A jump keeps its size, while a smooth change shrinks.
+    """
+    if not is_separable(loss, Y):
+        return jnp.zeros((), bool)
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low + high) / 2
+        go_left = jump(low, middle) >= jump(middle, high)
+        return jnp.where(go_left, low, middle), jnp.where(go_left, middle, high)
+
+    def jump(low: Array, high: Array) -> Array:
+        return jnp.abs(slopes(loss, high, Y) - slopes(loss, low, Y))
+
+    widest = Y - 4.3 * unit, Y + 3.9 * unit  # lopsided, so that no midpoint is a target
+    coarse = lax.fori_loop(0, 13, halve, widest)
+    fine = jump(*lax.fori_loop(0, 4, halve, coarse))
+    return jnp.any((fine > jump(*coarse) / 2) & (fine > 1e-3 * jump(*widest)))
+
+
+def smoothed(loss: RowLoss, predictions: Array, Y: Array, reach: Array) -> Smoothed:
+    """The Moreau envelope `min over v of loss(v) + (v - prediction)² / (2 reach)`.
+
+    It is the loss itself for a reach of zero. Its slope s solves `s = loss'(prediction - reach s)`,
+    and lies between zero and the loss's own.
+    """
+    own = slopes(loss, predictions, Y)
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        near, far = ends
+        for _ in range(_HALVINGS_PER_TRIP):
+            middle = (near + far) / 2
+            beyond = (slopes(loss, predictions - reach * middle, Y) - middle) * own > 0
+            near, far = jnp.where(beyond, middle, near), jnp.where(beyond, far, middle)
+        return near, far
+
+    halvings = 36 if predictions.dtype == jnp.float64 else 18
+    trips = jnp.where(jnp.any(reach > 0), halvings // _HALVINGS_PER_TRIP, 0)
+    _, slope = lax.fori_loop(0, trips, halve, (jnp.zeros_like(own), own))
+    here, there = values(loss, predictions, Y), values(loss, predictions - reach * slope, Y)
+    # From the slopes, since a difference of values would drown in an outlier's rounding.
+    gap = jnp.abs((own - slope) * reach * slope)
+    return Smoothed(there + reach * slope * slope / 2, slope, here, gap)

@@ -1,0 +1,65 @@
+"""How far a run is from the solution. A flat loss says nothing about that, so it is not used."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from arrayfit.backends import Array
+from arrayfit.solvers.descent import losses
+from arrayfit.solvers.descent.objective import Objective
+from arrayfit.solvers.descent.steps import State
+
+
+class Tolerance(NamedTuple):
+    smooth: float
+    kinked: float
+
+
+def whitened_gradient(objective: Objective, state: State) -> Array:
+    return objective.variables.whitened(state.current.gradient) / objective.emphasis
+
+
+def fitted_error(
+    objective: Objective, state: State, slack: Array | None, curvature: Array
+) -> Array:
+    """The error in the worst target's fitted values that more steps could remove.
+
+    It is a root mean square, relative to y's spread: a bound for squared error, whose curvature
+    is 1, and an estimate for another smooth loss.
+    """
+    variables, eps = objective.variables, objective.rows.precision.eps
+    gradient = whitened_gradient(objective, state)
+    size = 1 + jnp.linalg.norm(variables.standard(state.variables), axis=0)
+    residual = jnp.sqrt(jnp.minimum(2 * state.current.value / jnp.max(objective.emphasis), 1))
+    if objective.loss is not None:  # it sees predictions in the user's units, offset and all
+        size, residual = size + jnp.abs(variables.users_mean.y / variables.users_spread.y), 1.0
+    if slack is None:  # the weakest direction is unknown: assume a very weak one
+        return jnp.max(jnp.linalg.norm(gradient, axis=0) / curvature * eps**-0.25 - 4 * eps * size)
+
+    bound = jnp.hypot(gradient[0], slack * jnp.linalg.norm(gradient[1:], axis=0))
+    # As in QR, the condition number magnifies the rounding of the residuals' products.
+    bound -= slack * eps * jnp.linalg.norm(variables.whitener) * residual
+    # A loss that has gone flat, as for separable classes, has no minimum to be near.
+    return jnp.max(
+        jnp.where(curvature > 64 * eps, bound / curvature, jnp.inf) - slack * 4 * eps * size
+    )
+
+
+def secant_curvature(objective: Objective, old: State, new: State, known: Array) -> Array:
+    """The loss's curvature along the last step, for each target, or else the known one."""
+    assert objective.loss is not None
+    change = whitened_gradient(objective, new) - whitened_gradient(objective, old)
+    work = (new.current.gradient - old.current.gradient) * (new.variables - old.variables)
+    separable = losses.is_separable(objective.loss, objective.rows.narrow(objective.rows.Y[:1]))
+    axis = 0 if separable else None
+    seen = jnp.sum(change**2, axis=axis) / jnp.sum(work / objective.emphasis, axis=axis)
+    return jnp.where((seen > 0) & jnp.isfinite(seen), seen, known)
+
+
+def stationarity(objective: Objective, state: State) -> Array:
+    """With the smoothing's gap, a bound on how far a convex loss lies above its minimum.
+
+    The smoothed slopes are subgradients at points near the predictions. Their tangents lie under
+    the loss, by the gap here, and they fall at this rate for each spread of y moved.
+    """
+    return jnp.max(jnp.linalg.norm(whitened_gradient(objective, state), axis=0))
