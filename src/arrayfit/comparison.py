@@ -108,6 +108,7 @@ def compare(
     rows = []
     names = [backends] if isinstance(backends, str) else backends or installed_libraries()
     own = backend_of(given["X"])
+    own.before_starting_jax()
     for backend in [own if name == own.name else default_backend(name) for name in names]:
         with backend.keeping_float64(host["X"].dtype not in (np.float16, np.float32)):
             arrays = {name: backend.from_host(array) for name, array in host.items()}

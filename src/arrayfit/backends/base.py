@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayfit.backends.handover import host_to_jax
 from arrayfit.backends.trees import Array, DType, Tree, tree_map
 
 # Rounding in a sum of products grows with its length, and a library may add in plain sequence.
@@ -64,6 +65,10 @@ class Backend:
     def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 
+    def finite(self, array: Array) -> Array:
+        """The array with zero for each NaN and infinity."""
+        return self.xp.where(self.xp.isfinite(array), array, 0.0)
+
     def eye(self, size: int, dtype: DType) -> Array:
         return self.xp.eye(size, dtype=dtype, device=self.device)
 
@@ -87,9 +92,12 @@ class Backend:
         """Bring a NumPy array to this library and device; leave the library's own alone."""
         return self.from_host(array) if isinstance(array, np.ndarray | np.generic) else array
 
+    def before_starting_jax(self) -> None:
+        """Protect what this library needs from JAX."""
+
     def to_jax(self, array: Array) -> Any:
         """The array as JAX can take it, on the same device."""
-        return self.to_host(array)
+        return host_to_jax(self.to_host(array))
 
     def from_jax(self, array: Any) -> Array:
         return self.from_host(np.array(array))
@@ -102,8 +110,10 @@ class Backend:
         """Run `function(engine, arrays, options)` at full precision, and answer in this library.
 
         The engine is the backend that does the work. Derivatives flow through the call. A function
-        that is not `compiled` stays in Python, and makes calls of its own for the heavy work.
+        that is not `compiled` stays in Python, to drive JAX and to make calls of its own.
         """
+        if not compiled:
+            self.before_starting_jax()
         with self.full_precision():
             return function(self, tree_map(self.adopt, arrays), options)
 
@@ -241,23 +251,34 @@ class Backend:
         """`a @ b` at the dtype's full precision."""
         return a @ b
 
+    def column_means(self, matrix: Array) -> Array:
+        return self.xp.mean(matrix, axis=-2, keepdims=True)
+
     def column_dots(self, a: Array, b: Array) -> Array:
         """The dot product of each column of `a` with that of `b`, as a row in the widest float."""
         return self.cast(self.xp.sum(a * b, axis=-2, keepdims=True), self.wide)
 
     def cross(self, a: Array, b: Array) -> Array:
         """`aᵀb`, summed over rows in short runs that are added in the widest float."""
-        xp, rows = self.xp, a.shape[-2]
         run = max(_LONGEST_SUM, min(a.shape[-1], b.shape[-1]) * 2)
+        return self.sum_in_runs(lambda a, b: self.matmul(a.mT, b), (a, b), run)
+
+    def sum_in_runs(
+        self, product: Callable[..., Array], arrays: tuple[Array, ...], run: int
+    ) -> Array:
+        """The sum of `product` over runs of rows, which it takes as one more batch axis."""
+        xp, rows = self.xp, arrays[0].shape[-2]
         if rows < 2 * run:
-            return self.cast(self.matmul(a.mT, b), self.wide)
+            return self.cast(product(*arrays), self.wide)
         whole = rows - rows % run
-        left, right = (
+        runs = (
             xp.reshape(m[..., :whole, :], (*m.shape[:-2], rows // run, run, m.shape[-1]))
-            for m in (a, b)
+            for m in arrays
         )
-        total = xp.sum(self.matmul(left.mT, right), axis=-3, dtype=self.wide)
-        return total if whole == rows else total + self.cross(a[..., whole:, :], b[..., whole:, :])
+        total = xp.sum(product(*runs), axis=-3, dtype=self.wide)
+        if whole == rows:
+            return total
+        return total + self.cast(product(*take_block(arrays, whole, run)), self.wide)
 
     def cholesky(self, gram: Array) -> Array:
         """The upper factor, or NaN for each member that is not positive definite."""
@@ -276,6 +297,13 @@ class Backend:
     def orthogonal_factors(self, matrix: Array) -> tuple[Array, Array]:
         """Q and R of a reduced Householder QR."""
         return self.xp.linalg.qr(matrix)
+
+    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
+        """The reduced SVD. A member that is not finite counts as zero, and spoils no other."""
+        return self.xp.linalg.svd(self.finite(matrix), full_matrices=False)
+
+    def singular_values(self, matrix: Array) -> Array:
+        return self.xp.linalg.svdvals(self.finite(matrix))
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
         """Back substitution. A singular member gives NaN or infinity, not an exception."""

@@ -12,7 +12,7 @@ import cupyx
 import numpy as np
 
 from arrayfit.backends.base import Backend
-from arrayfit.backends.dlpack import lend_to_jax
+from arrayfit.backends.handover import device_to_jax, spare_gpu_memory
 from arrayfit.backends.trees import Array
 
 
@@ -23,8 +23,11 @@ class CupyBackend(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return cupy.asnumpy(array)
 
+    def before_starting_jax(self) -> None:
+        spare_gpu_memory()
+
     def to_jax(self, array: Array) -> Any:
-        return lend_to_jax(cupy.ascontiguousarray(array))
+        return device_to_jax(cupy.ascontiguousarray(array))
 
     def from_jax(self, array: Any) -> Array:
         return cupy.from_dlpack(array).copy()

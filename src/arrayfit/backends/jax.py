@@ -13,7 +13,9 @@ from jax.custom_derivatives import SymbolicZero as Zero
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
+from arrayfit.backends import tiny
 from arrayfit.backends.base import Backend, take_block
+from arrayfit.backends.jax_batching import any_member, in_parts, lapack
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.trees import (
     Array,
@@ -73,7 +75,9 @@ class JaxBackend(Backend):
             )
         if compiled:
             return self.call_in_jax(function, arrays, options)
-        return _run(function, options, tree_map(self.adopt, arrays))
+        arrays = tree_map(self.adopt, arrays)
+        with jax.transfer_guard_host_to_device("allow"):  # only Python's scalars are left to cross
+            return _run(function, options, arrays)
 
     def call_in_jax(self, function: Callable[..., Tree], arrays: Any, options: Hashable) -> Tree:
         return _run_compiled(function, options, tree_map(self.adopt, arrays))
@@ -146,20 +150,21 @@ class JaxBackend(Backend):
         return array if self.is_concrete(array) else lax.stop_gradient(array)
 
     def when(self, flag: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
-        # Under vmap `lax.cond` runs both branches, while a loop of at most one trip does not.
-        def once(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
-            return jnp.zeros((), bool), self.select(flag, compute(), state[1])
-
-        return lax.while_loop(lambda state: state[0], once, (jnp.any(flag), otherwise))[1]
+        return lax.cond(
+            any_member(flag), lambda: self.select(flag, compute(), otherwise), lambda: otherwise
+        )
 
     def loop(
         self, active: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree
     ) -> Tree:
-        return lax.while_loop(
-            lambda state: jnp.any(active(state)),
-            lambda state: self.select(active(state), step(state), state),
-            state,
-        )
+        def unfinished(state: Tree) -> Array:
+            return any_member(active(state))
+
+        def run(state: Tree) -> Tree:
+            return lax.while_loop(unfinished, lambda s: self.select(active(s), step(s), s), state)
+
+        # XLA moves invariant work out of a loop, where it would be done even for no trips.
+        return lax.cond(unfinished(state), run, lambda state: state, state)
 
     def reduce_rows(
         self,
@@ -178,7 +183,8 @@ class JaxBackend(Backend):
             return merge(tree_map(lambda slot: slot[level], slots), part)
 
         def absorb(index: Array, slots: Tree) -> Tree:
-            block = tree_map(lambda a: lax.dynamic_slice_in_dim(a, index * size, size, -2), arrays)
+            start = index.astype(jax.dtypes.canonicalize_dtype(np.uint64)) * size  # past 2³¹ too
+            block = tree_map(lambda a: lax.dynamic_slice_in_dim(a, start, size, -2), arrays)
             level, part = lax.while_loop(
                 lambda carry: (index >> carry[0]) & 1 == 1,
                 lambda carry: (carry[0] + 1, merge_slot(slots, *carry)),
@@ -188,7 +194,7 @@ class JaxBackend(Backend):
 
         depth = count.bit_length()
         slots = tree_map(lambda leaf: jnp.zeros((depth, *leaf.shape), leaf.dtype), last)
-        slots = lax.fori_loop(0, count, absorb, slots)
+        slots = lax.fori_loop(jnp.int32(0), jnp.int32(count), absorb, slots)
         filled = np.array([level for level in range(depth) if count >> level & 1], np.int32)
         return lax.scan(lambda part, level: (merge_slot(slots, level, part), None), last, filled)[0]
 
@@ -196,6 +202,11 @@ class JaxBackend(Backend):
         self, function: Callable[..., Array], arrays: tuple[Array, ...], size: int
     ) -> Array:
         return function(*arrays)
+
+    def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
+        if jax.default_backend() != "cpu":
+            return function(arrays)
+        return in_parts(function, self.block_entries)(arrays)
 
     def matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(a, b, precision="highest")
@@ -210,19 +221,36 @@ class JaxBackend(Backend):
         return self.cast(self.matmul(a.mT, b), self.wide)
 
     def cholesky(self, gram: Array) -> Array:
-        return lax.linalg.cholesky(gram, symmetrize_input=False).mT
+        if gram.shape[-1] <= tiny.LARGEST:
+            return _along_batch(tiny.cholesky, gram)
+        return lapack(partial(lax.linalg.cholesky, symmetrize_input=False), gram).mT
 
     def triangular_factor(self, matrix: Array) -> Array:
-        return jnp.linalg.qr(_fence_layout(matrix), mode="r")
+        return lapack(partial(jnp.linalg.qr, mode="r"), _fence_layout(matrix))
 
     def orthogonal_factors(self, matrix: Array) -> tuple[Array, Array]:
-        return jnp.linalg.qr(_fence_layout(matrix))
+        return lapack(jnp.linalg.qr, _fence_layout(matrix))
+
+    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
+        return lapack(super().svd, matrix)
+
+    def singular_values(self, matrix: Array) -> Array:
+        # `svdvals` reserves room for the full singular vectors: p × p for wide data.
+        svd = partial(lax.linalg.svd, full_matrices=False, compute_uv=False)
+        return lapack(svd, self.finite(matrix))
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
-        return solve_triangular(upper, rhs)
+        if upper.shape[-1] <= tiny.LARGEST:
+            return _along_batch(tiny.solve_triangular, upper, rhs)
+        return lapack(solve_triangular, upper, rhs)
 
 
 JAX = JaxBackend()
+
+
+def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
+    leading = (jnp.moveaxis(matrix, (-2, -1), (0, 1)) for matrix in matrices)
+    return jnp.moveaxis(function(jnp, *leading), (0, 1), (-2, -1))
 
 
 def _fence_layout(matrix: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from arrayfit.backends import tiny
 from arrayfit.backends.base import Backend, merge_in_tree, take_block
 from arrayfit.backends.threads import borrow_blas_threads, parallel_map, worker_count
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
@@ -20,11 +21,14 @@ _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
 # BLAS threads a problem with more columns well by itself.
 _MOST_THREADED_COLUMNS = 1024
 # With fewer columns a row is too short for NumPy's inner loops, so blocks are column-major.
-_SHORT_ROW = 8
+_SHORT_ROW = 16
 # Or this many rows are read as one.
 _TILE = 64
+# Up to this many columns, BLAS's kernel for small matrices is fastest, on short runs of rows.
+_NARROW_GRAM = 32
+_RUN = 512
 # A part of a batch is this many blocks, since each costs a whole fit's Python overhead.
-_PART_BLOCKS = 2
+_PART_BLOCKS = 4
 
 
 class NumpyBackend(Backend):
@@ -159,6 +163,10 @@ class NumpyBackend(Backend):
         else:
             np.subtract(values, shift, out=out)
 
+    def column_means(self, matrix: Array) -> Array:
+        rows = matrix.shape[-2]
+        return np.full((1, rows), 1 / rows, matrix.dtype) @ matrix
+
     def column_dots(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == 1 or a.strides[-2] == a.itemsize:
             dots = np.vecdot(a.mT, b.mT)
@@ -167,11 +175,15 @@ class NumpyBackend(Backend):
         return dots[..., None, :].astype(np.float64, copy=False)
 
     def cross(self, a: Array, b: Array) -> Array:
+        if a is b and a.shape[-1] <= _NARROW_GRAM and a.size > _NARROW_GRAM * _RUN:
+            return self.sum_in_runs(_gram_by_general_product, (a,), _RUN)
         # BLAS already sums in short panels, and blocks are small.
         return (a.mT @ b).astype(np.float64, copy=False)
 
     def cholesky(self, gram: Array) -> Array:
         if gram.ndim > 2:
+            if gram.shape[-1] <= tiny.LARGEST:
+                return _along_batch(tiny.cholesky, gram)
             return super().cholesky(gram)
         lower, failed = lapack.dpotrf(gram.T, lower=True)
         return np.full_like(gram, np.nan) if failed else lower.T
@@ -184,6 +196,8 @@ class NumpyBackend(Backend):
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
         if upper.ndim > 2:
+            if upper.shape[-1] <= tiny.LARGEST:
+                return _along_batch(tiny.solve_triangular, upper, rhs)
             return super().solve_triangular(upper, rhs)
         solution, failed = lapack.dtrtrs(upper, rhs)
         return np.full_like(rhs, np.nan) if failed else solution
@@ -193,6 +207,21 @@ class NumpyBackend(Backend):
             return super().invert_triangular(upper)
         lower, failed = lapack.dtrtri(upper.T, lower=True)
         return np.full_like(upper, np.nan) if failed else lower.T
+
+
+def _gram_by_general_product(matrix: Array) -> Array:
+    """Leaving a column out keeps NumPy from the symmetric kernel, which is slow when narrow."""
+    width = matrix.shape[-1]
+    gram = np.empty((*matrix.shape[:-2], width, width), matrix.dtype)
+    np.matmul(matrix[..., :-1].mT, matrix, out=gram[..., :-1, :])
+    gram[..., -1, :-1] = gram[..., :-1, -1]
+    gram[..., -1, -1] = np.vecdot(matrix[..., -1], matrix[..., -1])
+    return gram
+
+
+def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
+    leading = (np.moveaxis(matrix, (-2, -1), (0, 1)).copy() for matrix in matrices)
+    return np.moveaxis(function(np, *leading), (0, 1), (-2, -1)).copy()
 
 
 def _shares(start: int, stop: int, size: int) -> list[range]:

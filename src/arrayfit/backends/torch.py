@@ -13,13 +13,17 @@ from torch.autograd import forward_ad
 
 from arrayfit.backends import torch_autograd
 from arrayfit.backends.base import Backend
-from arrayfit.backends.dlpack import lend_to_jax
+from arrayfit.backends.handover import device_to_jax, spare_gpu_memory
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
 class TorchBackend(Backend):
     integer = torch.int64
+
+    def __init__(self, device: Any, under_autocast: bool) -> None:
+        super().__init__(xp, device)
+        self._under_autocast = under_autocast
 
     @property
     def block_entries(self) -> int:  # type: ignore[override]
@@ -43,8 +47,11 @@ class TorchBackend(Backend):
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
 
+    def before_starting_jax(self) -> None:
+        spare_gpu_memory()
+
     def to_jax(self, array: Array) -> Any:
-        return self.to_host(array) if self.device.type == "cpu" else lend_to_jax(array.contiguous())
+        return super().to_jax(array) if array.is_cpu else device_to_jax(array.contiguous())
 
     def from_jax(self, array: Any) -> Array:
         return torch.from_dlpack(array).clone()
@@ -52,6 +59,8 @@ class TorchBackend(Backend):
     def call(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
+        if not compiled:
+            self.before_starting_jax()
         if all(map(self._is_on_host, tree_leaves(arrays))):
             views = tree_map(lambda a: a.numpy(force=True) if torch.is_tensor(a) else a, arrays)
             return tree_map(self.from_host, NUMPY.call(function, views, options, compiled))
@@ -103,7 +112,10 @@ class TorchBackend(Backend):
 
     def matmul(self, a: Array, b: Array) -> Array:
         settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
-        if a.dtype == torch.float32 and settings.matmul.fp32_precision in ("tf32", "bf16"):
+        narrowed = settings.matmul.fp32_precision in ("tf32", "bf16")
+        # The backward pass runs later, perhaps under the autocast that this call suspends.
+        narrowed |= self._under_autocast and (a.requires_grad or b.requires_grad)
+        if narrowed and a.dtype == torch.float32:
             # float64 is immune, and unlike the setting it is not shared with other threads.
             return (a.to(self.wide) @ b.to(self.wide)).float()
         return a @ b
@@ -140,4 +152,4 @@ _on_device = cache(TorchBackend)
 def backend_for(array: Array) -> Backend:
     if array.layout != torch.strided:
         raise TypeError("sparse tensors are not supported. Convert with .to_dense().")
-    return _on_device(xp, array.device)
+    return _on_device(array.device, torch.is_autocast_enabled(array.device.type))

@@ -15,7 +15,9 @@ from arrayfit.backends.trees import Array, tree_leaves, tree_map, tree_with_leav
 Flat = Callable[..., tuple[Array, ...]]
 
 
-def call_in_jax(backend: Backend, function: Flat, arrays: Any, options: Hashable) -> Any:
+def call_in_jax(
+    backend: Backend, function: Callable[..., Any], arrays: Any, options: Hashable
+) -> Any:
     """`function(JAX, arrays, options)`, which returns a flat tuple of floats."""
     outline = tree_map(lambda _: 0, arrays)
 
@@ -31,7 +33,7 @@ class _InJax(torch.autograd.Function):
     @staticmethod
     def forward(backend: Backend, function: Flat, *tensors: Array) -> Any:
         with JAX.keeping_float64(any(tensor.element_size() == 8 for tensor in tensors)):
-            outputs = function(*jax.device_put([backend.to_jax(t.detach()) for t in tensors]))
+            outputs = function(*(backend.to_jax(tensor.detach()) for tensor in tensors))
             return tuple(map(backend.from_jax, outputs))
 
     @staticmethod

@@ -34,11 +34,6 @@ def nonzero(xp: Any, divisor: Array) -> Array:
     return xp.where(divisor == 0, 1.0, divisor)
 
 
-def finite(xp: Any, matrix: Array) -> Array:
-    """Zero for NaN and infinity, since one member's would make an SVD raise for its whole batch."""
-    return xp.where(xp.isfinite(matrix), matrix, 0.0)
-
-
 def heaviest_row(xp: Any, values: Array, weights: Array | None) -> Array:
     """The first of the rows with the largest weight."""
     if weights is None:

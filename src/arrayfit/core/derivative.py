@@ -55,7 +55,7 @@ class Live:
     """The rows whole, with derivatives flowing through them. Weights enter without a root."""
 
     def __init__(self, rows: Rows, local: Local, loss: Loss | None = None) -> None:
-        backend, xp = rows.backend, rows.backend.xp
+        backend = rows.backend
         self.rows, self.local, self.loss = rows, local, loss
         _, self.X, self.Y = rows.block(rows.X, rows.Y, None)
         self.weights: Array = 1.0
@@ -63,7 +63,7 @@ class Live:
             values, largest, may_be_zero = rows.weights
             self.weights = rows.narrow(backend.cast(values, largest.dtype) / largest)
             if may_be_zero:  # finite values stay, for the derivative in a zero weight
-                self.X, self.Y = (xp.where(xp.isfinite(a), a, 0.0) for a in (self.X, self.Y))
+                self.X, self.Y = backend.finite(self.X), backend.finite(self.Y)
 
     def residuals(self, line: Line) -> Array:
         fitted = line.level + self.rows.backend.matmul(self.X, line.coef)

@@ -54,7 +54,7 @@ class Residuals(NamedTuple):
 def sum_errors(residuals: Residuals, *, spread: bool) -> ErrorSums:
     backend, truth, _, weights = residuals
     xp, rows = backend.xp, truth.shape[-2]
-    weight = rows if weights is None else xp.sum(weights, axis=-2, keepdims=True)
+    weight = float(rows) if weights is None else xp.sum(weights, axis=-2, keepdims=True)
     if all(backend.is_concrete(array) for array in residuals[1:] if array is not None):
         shift = None
         if spread:

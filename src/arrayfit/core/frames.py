@@ -45,7 +45,7 @@ def _mean(sample: Rows, values: Array, dtype: DType) -> Array:
     backend, xp = sample.backend, sample.backend.xp
     values = backend.cast(values, dtype)
     if sample.weights is None:
-        return backend.matmul(backend.full((1, sample.n), 1 / sample.n, dtype), values)
+        return backend.column_means(values)
     root = backend.cast(sample.root_weights(sample.weights.values), dtype)
     share = root / xp.sum(root * root, axis=-2, keepdims=True)
     return backend.matmul(share.mT, sample.weigh(values, root))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_norms, everywhere, finite, nonzero
+from arrayfit.core.arithmetic import column_norms, everywhere, nonzero
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import Directions, aliased_columns
@@ -45,7 +45,7 @@ def minimum_norm(
     harmless = _is_harmless(rows, moments, directions, grain, candidate, fallback)
     coef, whitener = backend.select(harmless, (candidate, shortest), (fallback, in_grains))
     rank = xp.sum(backend.cast(kept, backend.integer), axis=-1, keepdims=True)
-    cowhitener = V * xp.where(kept, S, 0.0) * finite(xp, grain).mT
+    cowhitener = V * xp.where(kept, S, 0.0) * backend.finite(grain).mT
     freedom = 1 / xp.where(harmless, frame_scales(rows)[0], grain).mT
     return PseudoInverse(coef / grain.mT, whitener / grain.mT, cowhitener, freedom, rank, aliased)
 

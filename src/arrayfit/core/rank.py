@@ -9,7 +9,7 @@ when its norm, in grains, is at most eps. Neither units nor the number of rows e
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_norms, finite, nonzero
+from arrayfit.core.arithmetic import column_norms, nonzero
 from arrayfit.core.factor import Factor, factor_rows
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
@@ -59,9 +59,9 @@ def decompose(rows: Rows, moments: Moments, factor: Factor) -> tuple[Directions,
     Columns that are constant to rounding get an infinite grain, which removes them.
     """
     backend, xp, eps = rows.backend, rows.backend.xp, rows.precision.eps
-    factor = factor._replace(R=finite(xp, factor.R))
+    factor = factor._replace(R=backend.finite(factor.R))
     norms = column_norms(xp, factor.R)
-    largest = xp.linalg.svdvals(factor.R / nonzero(xp, norms))[..., None, :1]
+    largest = backend.singular_values(factor.R / nonzero(xp, norms))[..., None, :1]
     grain = grains(rows, moments, largest)
     grain = xp.where(norms > eps * grain, grain, xp.inf)
     first = _directions(rows, Factor(factor.R / grain, factor.projected))
@@ -86,6 +86,5 @@ def aliased_columns(rows: Rows, directions: Directions, scaled_inverse: Array) -
 
 
 def _directions(rows: Rows, factor: Factor) -> Directions:
-    xp = rows.backend.xp
-    U, S, Vt = xp.linalg.svd(finite(xp, factor.R), full_matrices=False)
+    U, S, Vt = rows.backend.svd(factor.R)
     return Directions(Vt.mT, S[..., None, :], U.mT @ factor.projected)

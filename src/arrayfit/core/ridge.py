@@ -6,7 +6,6 @@ Factors are taken at the smallest alpha. One SVD then serves every larger one.
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import finite
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.rows import Rows
 
@@ -50,7 +49,8 @@ def spread_over_alphas(
         return Inverse(whitener), None, 0.0
     backend, xp = rows.backend, rows.backend.xp
     unit = frame_scales(rows)[0].mT if unit is None else unit
-    _, values, rotation = xp.linalg.svd(finite(xp, unit * whitener), full_matrices=False)
-    growth = values[..., None] * xp.sqrt(rows.alpha - smallest_alpha(rows))
+    _, values, rotation = backend.svd(unit * whitener)
+    # A compiler that fuses the subtraction with the weights' scaling can make it negative.
+    growth = values[..., None] * xp.sqrt(xp.abs(rows.alpha - smallest_alpha(rows)))
     error = float(xp.finfo(backend.wide).eps) * xp.max(growth, axis=(-2, -1), keepdims=True)
     return Inverse(whitener @ rotation.mT, 1 / (1 + growth * growth)), rotation.mT, error

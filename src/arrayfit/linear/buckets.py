@@ -39,11 +39,14 @@ def read_labels(groups: Any, rows: int) -> np.ndarray:
 
 def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in order, and each row's position among them."""
-    if labels.dtype.kind in "iu" and int(labels.max()) - int(labels.min()) < len(labels):
-        offsets = np.subtract(labels, labels.min(), dtype=np.intp, casting="unsafe")
-        seen = np.bincount(offsets) > 0  # counting is several times faster than sorting
-        distinct = np.flatnonzero(seen).astype(labels.dtype) + labels.min()
-        return distinct, offsets if seen.all() else (np.cumsum(seen) - 1)[offsets]
+    if labels.dtype.kind in "iu" and int(labels.max()) - int(lowest := labels.min()) < len(labels):
+        offsets = np.subtract(labels, lowest, dtype=np.intp, casting="unsafe")
+        seen = np.zeros(len(labels), bool)  # marking is many times faster than sorting
+        seen[offsets] = True
+        present = np.flatnonzero(seen)
+        has_gaps = present[-1] >= len(present)
+        codes = (np.cumsum(seen) - 1)[offsets] if has_gaps else offsets
+        return present.astype(labels.dtype) + lowest, codes
     try:
         if labels.dtype.kind == "O":  # hashing spares most of the slow comparisons
             position = {label: i for i, label in enumerate(sorted(set(labels)))}
@@ -58,9 +61,8 @@ def into_buckets(codes: np.ndarray, count: int) -> list[Bucket]:
     """Every group with rows is in one bucket, its rows in their given order."""
     sizes = np.bincount(codes, minlength=count)
     starts = np.cumsum(sizes) - sizes
-    # NumPy sorts 16-bit integers by radix, in linear time.
-    in_order = not (codes[1:] < codes[:-1]).any()
-    order = None if in_order else np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+    shuffled = (codes[1:] < codes[:-1]).any()
+    order = _stable_order(codes) if shuffled else np.arange(len(codes))
     size_class = np.log(np.maximum(sizes, 1)) // np.log(_SIZE_RATIO)
 
     buckets = []
@@ -68,6 +70,20 @@ def into_buckets(codes: np.ndarray, count: int) -> list[Bucket]:
         groups = np.flatnonzero((size_class == level) & (sizes > 0))
         own_sizes, steps = sizes[groups, None], np.arange(sizes[groups].max())
         real = None if own_sizes.min() == len(steps) else steps < own_sizes
-        rows = starts[groups, None] + (steps if real is None else np.minimum(steps, own_sizes - 1))
-        buckets.append(Bucket(groups, rows if order is None else order[rows], real))
+        if real is None and len(groups) == count:  # balanced groups are a rectangle already
+            return [Bucket(groups, order.reshape(count, -1), None)]
+        positions = starts[groups, None] + np.minimum(steps, own_sizes - 1)
+        buckets.append(Bucket(groups, order[positions], real))
     return buckets
+
+
+def _stable_order(codes: np.ndarray) -> np.ndarray:
+    """As a stable argsort. Sorting codes with the row in their low bits is far faster."""
+    bits = np.uint64(len(codes).bit_length())
+    if bits > 31:
+        return np.argsort(codes, kind="stable")
+    keys = codes.view(np.uint64) << bits
+    keys |= np.arange(len(codes), dtype=np.uint32)
+    keys.sort()
+    keys &= (np.uint64(1) << bits) - np.uint64(1)
+    return keys.view(np.int64)

@@ -24,6 +24,7 @@ class Estimates(NamedTuple):
     n_obs: Array  # (...)
     rank: Array  # (...)
     status: Array  # (...)
+    converged: Array  # (...)
     solver: Array  # (...)
     n_iter: Array  # (...)
     history: Array | None  # (..., steps + 1)
@@ -91,6 +92,7 @@ def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Op
         n_obs=_count_rows(rows),
         rank=rank[..., 0, 0],
         status=status[..., 0, 0],
+        converged=status[..., 0, 0] <= int(Status.RANK_DEFICIENT),
         solver=solution.solver[..., 0, 0],
         n_iter=n_iter[..., 0, 0],
         history=tree_map(lambda losses: rows.narrow(losses[..., 0, :]), solution.history),

@@ -15,7 +15,6 @@ from arrayfit.backends import (
     pytree,
     share_pytrees,
 )
-from arrayfit.core.arithmetic import finite
 from arrayfit.core.inputs import ALL_ZERO_WEIGHTS, numeric_array, require_valid_rows
 from arrayfit.core.solution import Code, Solver, Status
 from arrayfit.linear.estimation import Estimates
@@ -78,7 +77,7 @@ class Fit:
     @property
     def converged(self) -> Array:
         """Whether the fitted values are right."""
-        return self._estimates.status <= int(Status.RANK_DEFICIENT)
+        return as_scalar(self._estimates.converged)
 
     @property
     def n_iter(self) -> Array:
@@ -141,7 +140,7 @@ def _condition(backend: Backend, arrays: tuple[Array, ...], has_intercept: bool)
     xp, (shift, rank, factor) = backend.xp, arrays
     condition = backend.full(rank.shape, xp.inf, shift.dtype)
     if factor is not None:
-        values = xp.linalg.svdvals(finite(xp, factor))
+        values = backend.singular_values(factor)
         full_rank = rank == shift.shape[-1] + has_intercept
         condition = xp.where(full_rank, values[..., 0] / values[..., -1], condition)
     else:  # a ridge gives wide data full rank, but its n × n side does not tell the condition

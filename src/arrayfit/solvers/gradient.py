@@ -22,7 +22,8 @@ class GradientDescent:
         optimizer: any optax optimiser. The default needs no learning rate: L-BFGS, or with
             `batch_size` variance-reduced SGD that finds its own.
         batch_size: rows for each step, reshuffled every epoch. None uses all rows.
-        max_steps: by default 1,000 for L-BFGS on squared error, otherwise 10,000 or 100 epochs, whichever is more.
+        max_steps: by default 1,000 for L-BFGS on squared error, otherwise 10,000 or 100 epochs,
+            whichever is more.
         tol: the error to reach in the fitted values, as a root mean square relative to y's
             spread. By default 1e-8 in float64 and 1e-5 in float32. For a loss with kinks it
             bounds the relative distance from the lowest loss, by default 1e-6 and 1e-4.

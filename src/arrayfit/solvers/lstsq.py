@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_norms, column_squares, finite, nonzero
+from arrayfit.core.arithmetic import column_norms, column_squares, nonzero
 from arrayfit.core.factor import Factor, factor_rows, merge_factors
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.minimum_norm import PseudoInverse, minimum_norm
@@ -81,7 +81,7 @@ def _invert_wide(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
     x_scale = frame_scales(rows)[0]
     largest = nonzero(xp, xp.max(moments.norm[..., : rows.p] / x_scale, axis=-1, keepdims=True))
     units = 1 / (x_scale * largest)  # from the frame to the user's units, over the largest
-    design, root = finite(xp, factor.R * units), xp.sqrt(smallest_alpha(rows)) / largest
+    design, root = backend.finite(factor.R * units), xp.sqrt(smallest_alpha(rows)) / largest
 
     # Householder QR keeps the small rows of a matrix accurate only if the large ones come first.
     norms = column_norms(xp, design)

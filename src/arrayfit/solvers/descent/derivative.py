@@ -9,7 +9,8 @@ from jax import lax
 
 from arrayfit.backends import Array, tree_map
 from arrayfit.backends.jax import JAX
-from arrayfit.core.arithmetic import finite, nonzero
+from arrayfit.backends.jax_batching import lapack
+from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.derivative import Live, Local, Loss, State, newton_step, with_dual
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.refinement import Line
@@ -43,7 +44,7 @@ def differentiable_line(
     def step(state: State, arrays: Arrays) -> State:
         return newton_step(live(rows_of(arrays), inverse), state)
 
-    return JAX.implicit(step, tree_map(partial(finite, jnp), state), arrays).line
+    return JAX.implicit(step, tree_map(JAX.finite, state), arrays).line
 
 
 def _per_member(function: Callable[..., Array], rows: Rows, *others: Array) -> Array:
@@ -64,7 +65,9 @@ def _residuals(loss: RowLoss, rows: Rows, fitted: Array) -> Array:
     """Minus the loss's slope, in the units that make it `Y - fitted` for squared error."""
     y_scale = rows.narrow(frame_scales(rows)[1])
     predictions = rows.narrow(rows.frame.y_shift) + fitted / y_scale
-    return -y_scale * losses.slopes(loss, predictions, finite(jnp, rows.narrow(rows.Y)))
+    Y = JAX.finite(rows.narrow(rows.Y))
+    # A kinked loss's slopes look independent of Y, and its derivative must be NaN, not zero.
+    return 0 * Y - y_scale * losses.slopes(loss, predictions, Y)
 
 
 def _basis(rows: Rows, local: Local) -> tuple[Array, Array]:
@@ -96,7 +99,9 @@ def _inverse_hessian(loss: RowLoss, rows: Rows, local: Local, line: Line) -> Arr
         hessian = jnp.einsum("ni,nab,nj->iajb", design, curvature, design)
         hessian += jnp.einsum("ij,ab->iajb", penalised.T @ penalised, jnp.diag(alpha))
         size = design.shape[1] * joined
-        return jnp.linalg.pinv(hessian.reshape(size, size), rtol=rows.precision.eps**0.75)
+        return lapack(
+            partial(jnp.linalg.pinv, rtol=rows.precision.eps**0.75), hessian.reshape(size, size)
+        )
 
     inverse = lax.map(invert_block, (curvature, rows.narrow(alpha).reshape(-1, joined)))
     deviation = jnp.median(jnp.abs(targets - jnp.median(targets, axis=0)), axis=0)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -45,12 +46,15 @@ def descend(
     seed = np.uint32(settings.seed)
     needs_x64 = any(_is_64_bit(rows, array) for array in (*rows.arrays, rows.frame.x_shift))
 
-    with JAX.keeping_float64(needs_x64), JAX.full_precision():
-        data = jax.device_put(tree_map(backend.to_jax, data))
-        run = _each(loop.start, plan, (data,), (tol,))
+    # Another library's arrays are solved now, even if the caller is being traced by JAX.
+    at_once = nullcontext() if backend is JAX else jax.core.eval_context()
+
+    with at_once, JAX.keeping_float64(needs_x64), JAX.full_precision():
+        data = tree_map(backend.to_jax, data)
+        run = _each(loop.start, plan, (data,), (jax.device_put(tol),))
 
         def advance(run: loop.Run, until: int) -> loop.Run:
-            return _each(loop.advance, plan, (data, run), (seed, until))
+            return _each(loop.advance, plan, (data, run), jax.device_put((seed, until)))
 
         traced = not JAX.is_concrete(run.active)
         run = advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan)
@@ -83,10 +87,10 @@ def _plan(
 def _gather(rows: Rows, moments: Moments, whitening: Whitening | None) -> Data:
     xp, p = rows.backend.xp, rows.p
     spread = nonzero(xp, moments.norm / xp.sqrt(moments.weight))
-    units = (Units(row[..., :p], row[..., p:]) for row in (moments.mean, spread))
+    mean, spread = (Units(row[..., :p], row[..., p:]) for row in (moments.mean, spread))
     whitened = (None,) * 3 if whitening is None else (*whitening.inverse, whitening.slack)
-    alpha, *others = tree_map(rows.narrow, (rows.alpha, moments.weight, *units, *whitened))
-    return Data(*rows.arrays, alpha, rows.frame, *others, moments.valid)  # type: ignore[call-arg]
+    alpha, small = tree_map(rows.narrow, (rows.alpha, (moments.weight, mean, spread, *whitened)))
+    return Data._make((*rows.arrays, alpha, rows.frame, *small, moments.valid))
 
 
 def _is_64_bit(rows: Rows, array: Array | None) -> bool:

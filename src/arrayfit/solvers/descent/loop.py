@@ -130,6 +130,5 @@ def _narrow_smoothing(plan: Plan, data: Data, objective: Objective, run: Run) ->
         best, zero = jnp.full_like(run.best, jnp.inf), jnp.zeros_like(run.idle)
         return run._replace(state=new, smoothing=smoothing, best=best, idle=zero, stage=zero)
 
-    return lax.cond(
-        due & run.calibration.kinked, narrow, lambda run: run._replace(stage=run.stage + 1), run
-    )
+    later = run._replace(stage=run.stage + 1)
+    return lax.cond(due & run.calibration.kinked, narrow, lambda _: later, run)

@@ -126,6 +126,6 @@ class Objective:
                 jnp.where(weights > 0, part * weights, 0.0) / self.loss_unit for part in each
             )
             totals = (jnp.sum(part, axis=0) for part in (value, loss, gap))
-            return _Sums(*totals, *against_design(JAX, block, -slope * spread))  # type: ignore[call-arg]
+            return _Sums._make((*totals, *against_design(JAX, block, -slope * spread)))
 
         return rows._replace(weights=None).reduce(sum_block, beside=(*rows.arrays[1:], counts))

@@ -1,0 +1,76 @@
+"""Functions that behave differently under `jax.vmap`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap, sequential_vmap
+
+from arrayfit.backends.trees import Array
+
+
+@custom_vmap
+def any_member(flags: Array) -> Array:
+    """Whether any flag is set, across vmapped axes too.
+
+    A branch on a vmapped flag would run both sides. On this one, it stays a branch.
+    """
+    return jnp.any(flags)
+
+
+@any_member.def_vmap
+def _(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return any_member(flags), False
+
+
+def lapack(function: Callable[..., Any], *matrices: Array) -> Any:
+    """`function(*matrices)`, on a CPU for one member at a time.
+
+    There a batched call waits for JAX's thread pool while holding one of its threads, so as many
+    concurrent calls as there are cores deadlock.
+    """
+    if jax.default_backend() != "cpu":
+        return function(*matrices)
+    each = sequential_vmap(lambda *member: function(*member))  # it would trace keyword defaults
+    for _ in range(matrices[0].ndim - 2):
+        each = jax.vmap(each)
+    return each(*matrices)
+
+
+def in_parts(function: Callable[[Any], Any], entries: int) -> Callable[[Any], Any]:
+    """A function of a batch, run on cache-sized parts of it, whether vmap made the batch or not."""
+
+    @custom_vmap
+    def run(arrays: Any) -> Any:
+        leaves = jax.tree.leaves(arrays)
+        members = len(leaves[0])
+        size = max(1, entries * members // sum(leaf.size for leaf in leaves))
+        if leaves[0].ndim == 2 or size >= members:
+            return function(arrays)
+        count = -(-members // size)
+        size = -(-members // count)
+
+        def solve_part(start: Array) -> Any:  # the slice moves back to fit, so the last overlaps
+            return function(
+                jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), arrays)
+            )
+
+        def join(parts: Array) -> Array:
+            whole = parts[:-1].reshape(-1, *parts.shape[2:])
+            return jnp.concat([whole, parts[-1, count * size - members :]])
+
+        return jax.tree.map(join, lax.map(solve_part, jnp.arange(count) * size))
+
+    @run.def_vmap
+    def _(size: int, batched: Any, arrays: Any) -> Any:
+        if all(jax.tree.leaves(batched)):
+            result = run(arrays)
+        else:  # JAX then shares the work on what the members share, such as X's Gram matrix
+            result = jax.vmap(function, jax.tree.map(lambda b: 0 if b else None, tuple(batched)))(
+                arrays
+            )
+        return result, jax.tree.map(lambda _: True, result)
+
+    return run

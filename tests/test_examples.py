@@ -1,0 +1,53 @@
+"""The examples, and the code in the docs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from sklearn.linear_model import Ridge
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_tuning_finds_the_best_alpha():
+    example = run("tune_ridge")
+    X, X_valid, y, y_valid = (
+        example[name] for name in ("X_train", "X_valid", "y_train", "y_valid")
+    )
+    on_a_grid = [
+        ((Ridge(1.2**power).fit(X, y).predict(X_valid) - y_valid) ** 2).mean()
+        for power in range(40)
+    ]
+    assert example["losses"][-1] <= min(on_a_grid) + 1e-4
+
+
+@pytest.mark.parametrize("library", ["jax", "torch"])
+def test_a_network_learns_through_its_last_layer(library):
+    pytest.importorskip(library)
+    example = run(f"last_layer_{library}")
+    assert example["losses"][-1] < example["losses"][0] / 10
+    assert example["r2"] > 0.99
+
+
+def test_comparing_optimizers():
+    rows = run("compare_optimizers")["comparison"].rows
+    assert [row.status for row in rows] == ["ok", "ok", "ok", "diverged"]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if code_of(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs_without_error_or_warning(page):
+    if "import torch" in code_of(page):
+        pytest.importorskip("torch")
+    exec(compile(code_of(page), str(page), "exec"), {})
