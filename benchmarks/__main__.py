@@ -27,7 +27,8 @@ def main():
     if arguments.device == "gpu":
         if arguments.sections:
             parser.error("--device gpu has no sections")
-        return import_module("benchmarks.gpu").main()
+        import_module("benchmarks.gpu").main()
+        return
     sections = arguments.sections or list(SECTIONS)
     if unknown := set(sections) - set(SECTIONS):
         parser.error(f"unknown section {unknown.pop()!r}")
@@ -38,7 +39,7 @@ def main():
     print(", ".join(f"{name} {version(name)}" for name in ("numpy", "jax", "torch")))
     for run in runs:
         run()
-    return None
 
 
-main()
+if __name__ == "__main__":
+    main()
