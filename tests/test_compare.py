@@ -70,3 +70,10 @@ def test_options_reach_the_fits_and_the_scores():
 def test_bad_input_raises(options, message):
     with pytest.raises(ValueError, match=message):
         af.compare(*ordinary(), **options)
+
+
+def test_every_backend_gets_the_same_numbers():
+    X, y = ordinary()
+    options = {"weights": np.full(200, 1e307), "solvers": [af.Solver.NORMAL]}
+    rows = af.compare(X.astype(">f4"), (y * 1e9).astype("i8"), **options).rows
+    assert all(row.solver == "normal" and row.distance < 1e-5 for row in rows)

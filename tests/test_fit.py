@@ -3,6 +3,8 @@
 import gc
 import pickle
 import weakref
+from decimal import Decimal
+from fractions import Fraction
 
 import jax
 import numpy as np
@@ -144,3 +146,14 @@ def test_split_picks_the_rows_of_scikit_learn(eager, n, test_size):
         eager.call(af.split, X, y, test_size=test_size, seed=3), want, strict=True
     ):
         np.testing.assert_array_equal(host(ours), theirs)
+
+
+def test_float64_rows_are_shifted_before_a_float32_fit_rounds_them():
+    times = 1_700_000_000 + np.arange(200)
+    fit = af.fit(jax.numpy.asarray(times), np.arange(200.0))
+    np.testing.assert_allclose(fit.predict(times * 1.0), np.arange(200), atol=1e-4)
+
+
+def test_pythons_other_numbers():
+    fit = af.fit([Decimal("0.5"), Fraction(3, 2), 2], [2**70, 3 * 2**70, 4 * 2**70])
+    assert fit.coef == pytest.approx([2.0**71])

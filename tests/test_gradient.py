@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+import scipy.signal
 from libraries import host
 from oracle import exact_fit
 from problems import conditioned, hard, ordinary
@@ -178,3 +179,47 @@ def test_progress_shows_only_in_a_terminal(monkeypatch, terminal):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     af.fit(*ordinary(), solver=af.GradientDescent(optax.sgd(0.1)))
     assert ("gradient descent" in stream.getvalue()) == terminal
+
+
+def test_a_step_that_is_changed_after_its_line_search_is_evaluated_again():
+    X, y = ordinary()
+    optimizer = optax.chain(optax.lbfgs(), optax.clip_by_global_norm(0.1))
+    assert distance(af.fit(X, y, solver=af.GradientDescent(optimizer)), X, y) < 1e-6
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("float64", 1e8), ("float32", 1e3)])
+def test_without_an_intercept_the_tolerance_is_still_of_the_spread(dtype, offset):
+    X, y = ordinary(n=2000)
+    X, y = np.c_[np.ones(2000), X].astype(dtype), (y + offset).astype(dtype)
+    fit = af.fit(X, y, intercept=False, solver="gradient")
+    assert distance(fit, X, y, intercept=False) < (1e-6 if dtype == "float64" else 1e-3)
+
+
+def test_subnormal_weights_and_long_doubles():
+    X, y = ordinary()
+    weights = np.arange(1, 201) * 5e-324
+    fit = af.fit(X.astype(np.longdouble), y.astype(">f8"), weights=weights, solver="gradient")
+    assert distance(fit, X, y, weights=weights) < 1e-6
+
+
+def test_many_correlated_float32_columns_and_a_constant_one():
+    rng = np.random.default_rng(3)
+    X = scipy.signal.lfilter([1], [1, -0.95], rng.normal(size=(3000, 2100))).astype("f4")
+    X[:, 7] = 3
+    y = X @ rng.normal(size=2100).astype("f4")
+    with pytest.warns(af.RankWarning, match="column 7 is constant"):
+        fit = af.fit(X, y, solver="gradient")
+    np.testing.assert_allclose(fit.predict(X), y, atol=1e-3 * y.std())
+
+
+RATE = 0
+
+
+def test_a_schedule_that_reads_a_global_sees_it_change(monkeypatch):
+    steps = []
+    for rate in (0.5, 0.1):
+        monkeypatch.setitem(globals(), "RATE", rate)
+        steps.append(
+            af.fit(*ordinary(), solver=af.GradientDescent(optax.sgd(lambda _: RATE))).n_iter
+        )
+    assert steps[1] > 3 * steps[0]

@@ -85,6 +85,7 @@ def test_a_fit_is_a_pytree():
     r2 = jax.jit(jax.vmap(lambda fit, X, y: fit.score(X, y).r2))(fit, X, y)
     want = [1 - np.var(exact_fit(*m).fitted - m[1]) / m[1].var() for m in zip(X, y, strict=True)]
     np.testing.assert_allclose(r2, want, rtol=1e-5)
+    assert "ShapeDtypeStruct" in repr(jax.eval_shape(lambda fit: fit, fit))
 
 
 def test_a_fit_of_constants_inside_a_trace():

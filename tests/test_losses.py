@@ -140,3 +140,29 @@ def test_bad_losses():
         af.fit(X, y, loss="huber")
     with pytest.raises(ValueError, match=r"loss gave shape \(2,\)"):
         af.fit(X, y, loss=lambda prediction, target: jnp.stack([prediction, target]))
+    with pytest.raises(TypeError, match="one-hot"):
+        af.fit(X, np.c_[labels, y], loss=optax.softmax_cross_entropy_with_integer_labels)
+    with pytest.raises(TypeError, match="closes over a traced value"):
+        jax.jit(lambda delta: af.fit(X, y, loss=partial(optax.huber_loss, delta=delta)))(1.0)
+
+
+SHIFT = 0
+
+
+def test_a_loss_that_reads_a_global_sees_it_change(monkeypatch):
+    def loss(prediction, target):
+        return (prediction - target - SHIFT) ** 2
+
+    for shift in (0, 5):
+        monkeypatch.setitem(globals(), "SHIFT", shift)
+        assert af.fit(X, y, loss=loss).intercept == pytest.approx(exact_fit(X, y).intercept + shift)
+
+
+def test_a_sharp_but_smooth_loss_has_derivatives():
+    """Raising every target by 1 raises the intercept by 1, whatever the loss of the residual."""
+    far = np.where(weights[:, None] > 0, X, 1e30).astype("f4")
+    run = jax.jit(
+        jax.grad(lambda X, y: af.fit(X, y, weights=weights, loss=optax.huber_loss).intercept, 1)
+    )
+    for target in (y + 1e5, np.r_[y[:-1], 99999]):
+        assert run(far, target.astype("f4")).sum() == pytest.approx(1, abs=1e-3)

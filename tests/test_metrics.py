@@ -138,3 +138,10 @@ def test_bad_input(arguments, message):
     for metric in (*OURS, af.metrics.evaluate):
         with pytest.raises(ValueError, match=message):
             metric(**({"y_true": [1, 2, 3], "y_pred": [1, 2, 4]} | arguments))
+
+
+def test_the_ends_of_the_float_range():
+    no_data = np.finfo(float).min
+    scores = af.metrics.evaluate([1, 2, 3, no_data], [1.1, 2, 3, 0], weights=[1, 1, 1, 0])
+    assert scores == pytest.approx([0.01 / 3, 0.1 / 3**0.5, 0.1 / 3, 0.995])
+    assert af.metrics.rmse([1e308, 1e308], [0, 0]) == pytest.approx(1e308)

@@ -148,3 +148,54 @@ def test_precision_settings_change_nothing(tensor, setting, native, request, mon
     with torch.autocast(want[0].device.type, enabled=setting == "autocast"):
         for got, exact in zip(run("f4"), want, strict=True):
             assert (got - exact).abs().max() < 1e-5 * exact.abs().max()
+
+
+@pytest.mark.parametrize("trainable", [False, True])
+def test_constant_tensors_inside_a_transformation(tensor, trainable):
+    arrays = ordinary(n=30)
+    X, y = map(tensor, arrays)
+    X.requires_grad_(trainable)
+    alpha, labels, before = tensor(2.0), tensor(np.arange(30) // 15), af.fit(X, y)
+
+    def function(t):
+        assert before.status == "ok"
+        own = af.fit(X, y).coef.sum() + af.fit(X, y, penalty=af.Ridge(alpha)).intercept
+        grouped = af.fit_groups(X, y * t, labels).intercept[0]
+        return t * (own + af.metrics.mae(before.predict(X), y)) + grouped
+
+    exact, (rows, targets) = exact_fit(*arrays), arrays
+    want = exact.coef.sum() + exact_fit(*arrays, ridge=2).intercept
+    want += np.abs(exact.fitted - targets).mean() + exact_fit(rows[:15], targets[:15]).intercept
+    assert torch.func.grad(function)(tensor(np.float64(1))).item() == pytest.approx(want)
+
+
+def test_vectorised_jacobian(tensor):
+    X, y = ordinary(n=30)
+    got = torch.autograd.functional.jacobian(
+        lambda y: af.lstsq(tensor(X), y), tensor(y), vectorize=True
+    )
+    np.testing.assert_allclose(got.cpu(), np.linalg.pinv(X), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::arrayfit.ConvergenceWarning")
+def test_removed_rows_and_an_empty_group_leave_the_gradient_of_a_score(tensor):
+    X, y = ordinary(n=45)
+    labels, weights = np.arange(45) // 15, np.r_[0, np.ones(29), np.zeros(15)]
+    X[0, 1] = np.nan
+
+    def validation(alpha, kept):
+        rows, targets = tensor(X[kept]), tensor(y[kept])
+        fit = af.fit_groups(
+            rows, targets, labels[kept], weights=weights[kept], penalty=af.Ridge(alpha)
+        )
+        seen = labels[kept] < 2
+        return (
+            fit.score(rows[seen], targets[seen], weights[kept][seen], groups=labels[kept][seen])
+            .mse[:2]
+            .sum()
+        )
+
+    alpha = tensor(np.float64(3), requires_grad=True)
+    (got,) = torch.autograd.grad(validation(alpha, slice(None)), alpha)
+    above, below = (validation(3 + h, slice(1, 30)).item() for h in (1e-5, -1e-5))
+    assert got.item() == pytest.approx((above - below) / 2e-5, rel=1e-6)

@@ -20,6 +20,7 @@ from arrayfit.backends import (
     installed_libraries,
 )
 from arrayfit.core.inputs import numeric_array
+from arrayfit.core.solution import Solver
 from arrayfit.linear.fitting import fit
 from arrayfit.linear.problem import check_solver
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
@@ -98,19 +99,24 @@ def compare(
     if "solver" in options:
         raise TypeError("compare takes solvers=[...], not solver=.")
     labelled = _label(solvers)
-    given = {"X": X, "y": y, "weights": options.pop("weights", None)}
-    given = {name: numeric_array(a, name) for name, a in given.items() if a is not None}
+    given = {"X": numeric_array(X, "X"), "y": numeric_array(y, "y")}
+    if (weights := options.pop("weights", None)) is not None:
+        given["weights"] = numeric_array(weights, "weights")
     host = {name: backend_of(array).to_host(array) for name, array in given.items()}
     if host["X"].ndim > 2:
         raise ValueError("compare takes one problem, but X has batch axes. Pass one member.")
     judge = _Judge(host, options)
+
+    needs_64_bits = (
+        NUMPY.kind(host["X"].dtype) != "float" or max(a.itemsize for a in host.values()) > 4
+    )
 
     rows = []
     names = [backends] if isinstance(backends, str) else backends or installed_libraries()
     own = backend_of(given["X"])
     own.before_starting_jax()
     for backend in [own if name == own.name else default_backend(name) for name in names]:
-        with backend.keeping_float64(host["X"].dtype not in (np.float16, np.float32)):
+        with backend.keeping_float64(needs_64_bits):
             arrays = {name: backend.from_host(array) for name, array in host.items()}
             for label, solver in labelled.items():
                 run = partial(fit, **arrays, solver=solver, **options)
@@ -121,12 +127,12 @@ def compare(
 def _label(solvers: Any) -> dict[str, SolverChoice]:
     if solvers is None:
         solvers = ["auto", "normal", "lstsq", "gradient"]
-    if isinstance(solvers, str | GradientDescent):
+    if isinstance(solvers, str | Solver | GradientDescent):
         solvers = [solvers]
     if not isinstance(solvers, Mapping):
         listed, solvers = solvers, {}
         for position, solver in enumerate(listed, 1):
-            label = solver if isinstance(solver, str) else "gradient"
+            label = "gradient" if isinstance(solver, GradientDescent) else str(solver)
             solvers[f"{label} #{position}" if label in solvers else label] = solver
     return {str(label): check_solver(solver) for label, solver in solvers.items()}
 
@@ -141,7 +147,8 @@ class _Judge:
         self.reference = fit(X, self._y, weights=host.get("weights"), solver="lstsq", **options)
         self._fitted = self.reference.predict(X)
         complete = np.isfinite(self._fitted + self._y).reshape(len(X), -1).all(axis=1)
-        self._weights = np.nan_to_num(host.get("weights", 1.0) * complete)
+        self._weights = np.nan_to_num(host.get("weights", 1.0) * complete.astype(np.float64))
+        self._weights /= self._weights.max()
         counted = self._y[self._weights > 0].astype(np.float64)
         mean = np.average(counted, axis=0, weights=self._weights[self._weights > 0])
         spread = self._rmse(self._y, np.broadcast_to(mean, self._y.shape))

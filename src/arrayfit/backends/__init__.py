@@ -12,13 +12,14 @@ from arrayfit.backends.base import Backend
 from arrayfit.backends.dynamo import graph_break
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.pytrees import pytree, share_pytrees
-from arrayfit.backends.trees import Array, DType, tree_map
+from arrayfit.backends.trees import Array, DType, Tree, tree_map
 
 __all__ = [
     "NUMPY",
     "Array",
     "Backend",
     "DType",
+    "Tree",
     "as_array",
     "as_scalar",
     "backend_of",
@@ -68,6 +69,10 @@ def as_array(value: Any, name: str) -> Array:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} has rows of unequal length. Give each the same.") from error
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} holds arrays that NumPy cannot read. Stack them with their own library."
+        ) from error
 
 
 def as_scalar(array: Array) -> Array:

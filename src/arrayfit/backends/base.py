@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends.handover import host_to_jax
+from arrayfit.backends.handover import host_to_jax, portable
 from arrayfit.backends.trees import Array, DType, Tree, tree_map
 
 # Rounding in a sum of products grows with its length, and a library may add in plain sequence.
@@ -82,7 +82,7 @@ class Backend:
         return np.from_dlpack(array, device="cpu")
 
     def from_host(self, array: Any) -> Array:
-        array = np.asarray(array)
+        array = portable(np.asarray(array))
         dtype = None
         if array.dtype.kind == "f":
             dtype = self.xp.float32 if array.itemsize <= 4 else self.wide

@@ -13,11 +13,17 @@ def spare_gpu_memory() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+def portable(array: np.ndarray) -> np.ndarray:
+    """In a dtype that other libraries have: native byte order, and no long double."""
+    return array.astype(
+        np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("="), copy=False
+    )
+
+
 def host_to_jax(array: np.ndarray) -> Any:
     import jax
 
-    native = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return jax.device_put(native, jax.devices("cpu")[0])
+    return jax.device_put(portable(array), jax.devices("cpu")[0])
 
 
 def device_to_jax(array: Array) -> Any:

@@ -15,6 +15,7 @@ from jax.scipy.linalg import solve_triangular
 
 from arrayfit.backends import tiny
 from arrayfit.backends.base import Backend, take_block
+from arrayfit.backends.handover import portable
 from arrayfit.backends.jax_batching import any_member, in_parts, lapack
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.trees import (
@@ -58,7 +59,7 @@ class JaxBackend(Backend):
         return jax.device_get(array)
 
     def from_host(self, array: Any) -> Array:
-        return jax.device_put(array, self._home)
+        return jax.device_put(tree_map(portable, array), self._home)
 
     def to_jax(self, array: Array) -> Any:
         return array

@@ -1,7 +1,7 @@
 """PyTorch: eager, with products kept safe from TF32 and autocast."""
 
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -9,11 +9,12 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 from torch._C import _functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from arrayfit.backends import torch_autograd
 from arrayfit.backends.base import Backend
-from arrayfit.backends.handover import device_to_jax, spare_gpu_memory
+from arrayfit.backends.handover import device_to_jax, portable, spare_gpu_memory
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
@@ -39,12 +40,13 @@ class TorchBackend(Backend):
         return "other" if dtype.is_complex else "bool" if dtype == torch.bool else "integer"
 
     def to_host(self, array: Array) -> np.ndarray:
-        array = array.detach()
-        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+        with _outside_transformations(array):
+            array = array.detach()
+            return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def from_host(self, array: Any) -> Array:
         # torch takes neither read-only memory nor negative strides.
-        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        tensor = torch.from_numpy(np.require(portable(array), requirements=["C", "W"]))
         return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
 
     def before_starting_jax(self) -> None:
@@ -61,20 +63,22 @@ class TorchBackend(Backend):
     ) -> Tree:
         if not compiled:
             self.before_starting_jax()
-        if all(map(self._is_on_host, tree_leaves(arrays))):
+        with _outside_transformations(arrays):
+            if not all(map(self._is_on_host, tree_leaves(arrays))):
+                return super().call(function, arrays, options)
             views = tree_map(lambda a: a.numpy(force=True) if torch.is_tensor(a) else a, arrays)
             return tree_map(self.from_host, NUMPY.call(function, views, options, compiled))
-        return super().call(function, arrays, options)
 
     def call_detached(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
-        if not any(map(_is_wrapped, tree_leaves(arrays))):
-            return self.call(function, tree_map(self.detach, arrays), options, compiled)
-        return torch_autograd.detached(
-            lambda plain: self.call(function, plain, options, compiled),
-            tree_map(self.adopt, arrays),
-        )
+        def run(plain: Any) -> Tree:
+            with _outside_transformations(plain):
+                return self.call(function, tree_map(self.detach, plain), options, compiled)
+
+        if any(map(_is_wrapped, tree_leaves(arrays))):
+            return torch_autograd.detached(run, tree_map(self.adopt, arrays))
+        return run(arrays)
 
     def call_with_rule(
         self,
@@ -134,6 +138,13 @@ class TorchBackend(Backend):
 def _is_wrapped(array: Array) -> bool:
     """Whether a `torch.func` transformation holds the array."""
     return torch.is_tensor(array) and _functorch.is_functorch_wrapped_tensor(array)
+
+
+def _outside_transformations(arrays: Any) -> AbstractContextManager[Any]:
+    """Inside `torch.func.grad`, even what is computed from constants is wrapped and unreadable."""
+    if _functorch.peek_interpreter_stack() is None or any(map(_is_wrapped, tree_leaves(arrays))):
+        return nullcontext()
+    return temporarily_clear_interpreter_stack()
 
 
 def _is_differentiated(array: Array) -> bool:

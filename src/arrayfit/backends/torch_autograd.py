@@ -61,8 +61,7 @@ def implicit(step: Callable[[Tree, Any], Tree], solution: Tree, data: Any) -> Tr
     def flat(*leaves: Array) -> tuple[Array, ...]:
         return tuple(tree_leaves(step(*tree_with_leaves((solution, data), leaves))))
 
-    start = tree_map(torch.detach, solution)
-    return tree_with_leaves(solution, _Implicit.apply(flat, count, *tree_leaves((start, data))))
+    return tree_with_leaves(solution, _Implicit.apply(flat, count, *tree_leaves((solution, data))))
 
 
 class _Implicit(torch.autograd.Function):

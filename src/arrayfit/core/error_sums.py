@@ -80,6 +80,7 @@ def _sums_in_frame(
         absolute = _total(xp, xp.abs(errors), weights)
         if scales is not None:
             errors, shifted = errors / scales[0], None if shifted is None else shifted / scales[1]
+            errors, shifted = _without_removed_nan(backend, weights, errors, shifted)
         if shifted is None:
             return absolute, squares(errors, weights), None, None
         spread = _total(xp, shifted, weights), squares(shifted, weights)
@@ -109,6 +110,7 @@ def _exact_frame(
 
     offset, *sizes = (total / weight for total in residuals.reduce(sum_block, anchor))
     smallest = float(xp.finfo(backend.wide).smallest_normal)
+    sizes = [xp.clip(size, max=1 / smallest) for size in sizes]
     error_scale, spread_scale = (backend.detach(xp.where(s > smallest, s, 1.0)) for s in sizes)
     mean = anchor[0], offset if anchor[1] is None else anchor[1] + offset
     return tree_map(backend.detach, mean) if spread else None, (error_scale, spread_scale)

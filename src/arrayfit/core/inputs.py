@@ -1,5 +1,6 @@
 """Checks of the user's arrays, with messages that name the place and the way out."""
 
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -22,12 +23,13 @@ def numeric_array(value: Any, name: str) -> Array:
         )
     if backend is NUMPY and array.dtype.kind in "OUS":
         for index, entry in np.ndenumerate(np.asarray(value, dtype=object)):
-            if not isinstance(entry, Real | np.bool_):
+            if not isinstance(entry, Real | Decimal | np.bool_):
                 raise TypeError(
                     f"{name} holds {entry!r} at {place(index)}, which is not a number. Convert "
                     "text to numbers or dummy columns, and write a missing value as NaN."
                 )
-        return np.asarray(array.tolist())
+        numbers = np.asarray(array.tolist())  # integers stay exact, if they fit
+        return numbers.astype(np.float64) if numbers.dtype == object else numbers
     raise TypeError(f"{name} has dtype {array.dtype}. Convert it to floats or integers.")
 
 

@@ -11,7 +11,6 @@ from arrayfit.core.rows import Arrays, Rows, without_missing
 from arrayfit.core.solution import Solution, Status
 from arrayfit.linear.problem import Options
 from arrayfit.solvers import closed_form, gradient
-from arrayfit.solvers.gradient import RowLoss
 
 
 class Estimates(NamedTuple):
@@ -58,8 +57,7 @@ def solve(backend: Backend, matrices: Arrays, options: Options) -> tuple[Rows, M
     precision, intercept, solver = options.precision, options.intercept, options.solver
     if isinstance(solver, str):
         return closed_form.solve(open_rows(backend, matrices, precision, intercept), solver)
-    loss = None if options.loss is None else RowLoss(options.loss, options.one_target)
-    return gradient.solve(backend, matrices, precision, intercept, solver, loss)
+    return gradient.solve(backend, matrices, precision, intercept, solver, options.loss)
 
 
 def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Options) -> Estimates:
@@ -75,7 +73,7 @@ def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Op
     status, rank = solution.status, solution.rank
     usable = moments.valid & everywhere(xp, xp.isfinite(numbers))
     if backend.possibly(~usable | (status != 0) | (rank != rows.p)):
-        status = _judge(rows, status, rank, moments.valid, usable)
+        status = _judge(rows, solution, moments.valid, usable)
         numbers = xp.where(status >= int(Status.REFUSED), xp.nan, numbers)
         rank = xp.where(status >= int(Status.REFUSED), -1, rank)
         rank = xp.where(rank < 0, -1, rank + int(rows.intercept))
@@ -101,10 +99,11 @@ def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Op
     )
 
 
-def _judge(rows: Rows, status: Array, rank: Array, valid: Array, finite: Array) -> Array:
+def _judge(rows: Rows, solution: Solution, valid: Array, finite: Array) -> Array:
     """The solver's status, with what only the input and the result can tell."""
-    xp, solved = rows.backend.xp, status == int(Status.OK)
-    deficient = ((rank >= 0) & (rank < rows.p)) | rows.is_wide
+    xp, status, rank = rows.backend.xp, solution.status, solution.rank
+    solved = status == int(Status.OK)
+    deficient = ((rank >= 0) & (rank < rows.p)) | xp.any(solution.aliased, axis=-1, keepdims=True)
     if rows.alpha is not None:
         deficient = deficient & (smallest_alpha(rows) == 0)
     status = xp.where(solved & deficient, int(Status.RANK_DEFICIENT), status)

@@ -55,7 +55,7 @@ class GroupedFit(Fit):
             batch = backend.call(_gather, (Arrays(fitted, y, weights, None), rows, real), None)
             parts.append(metrics.evaluate_quietly(batch.Y, batch.X, batch.weights, axis=1))
         # Groups without rows all point to one extra member, which is NaN.
-        parts.append(tree_map(lambda score: score[:1, ...] * np.nan, parts[0]))
+        parts.append(tree_map(lambda score: backend.xp.full_like(score[:1, ...], np.nan), parts[0]))
         present = np.concat([bucket.groups for bucket in buckets])
         order = np.full(len(self._labels), len(present))
         order[present] = np.arange(len(present))

@@ -11,8 +11,7 @@ from arrayfit.core.precision import Precision, precision_of
 from arrayfit.core.rows import Arrays
 from arrayfit.core.solution import Solver
 from arrayfit.linear.penalties import Ridge
-from arrayfit.solvers.descent.identity import ByValue
-from arrayfit.solvers.gradient import GradientDescent
+from arrayfit.solvers.gradient import GradientDescent, RowLoss
 
 SOLVERS = ("auto", "normal", "lstsq", "gradient")
 
@@ -24,7 +23,7 @@ class Options(NamedTuple):
     intercept: bool
     drop_missing: bool
     solver: str | GradientDescent
-    loss: ByValue | None
+    loss: RowLoss | None
     # Shapes cannot tell these once vmap has added its axes.
     one_column: bool
     one_target: bool
@@ -69,14 +68,17 @@ def pose(
     backend = shared_backend({x_label: X, y_label: y, "weights": weights, "alpha": alpha})
     columns = _check_shapes(X, y, weights, labels)
     one_target = y.ndim < max(X.ndim, 2)
+    targets, precision = () if one_target else (y.shape[-1],), precision_of(backend, X)
+    if loss is not None:
+        backend.before_starting_jax()
     if alpha is not None:
-        alpha = _check_alpha(alpha, tuple(X.shape[:-2]), () if one_target else (y.shape[-1],))
+        alpha = _check_alpha(alpha, tuple(X.shape[:-2]), targets)
     options = Options(
-        precision_of(backend, X),
+        precision,
         bool(intercept),
         missing == "drop",
         check_solver(solver) if loss is None else _solver_for_loss(loss, solver),
-        None if loss is None else ByValue(loss),
+        None if loss is None else _check_loss(loss, targets, precision),
         X.ndim == 1,
         one_target,
     )
@@ -94,6 +96,12 @@ def _solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
             "Use solver='gradient'."
         )
     return GradientDescent() if isinstance(checked, str) else checked
+
+
+def _check_loss(loss: Any, targets: tuple[int, ...], precision: Precision) -> RowLoss:
+    from arrayfit.solvers.descent.losses import checked_loss  # loads JAX
+
+    return checked_loss(loss, targets, precision)
 
 
 def _check_alpha(alpha: Array, batch: tuple[int, ...], targets: tuple[int, ...]) -> Array:

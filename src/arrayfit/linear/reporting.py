@@ -129,13 +129,13 @@ def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int, rows: int) -
         listed = ", ".join(names)
         if len(columns) > _MOST_NAMES:
             listed += f" and {len(columns) - _MOST_NAMES} more"
-        cause = f"X has rank {rank} for {parameters} parameters: "
+        cause = f"X has rank {rank} for {parameters} parameters: " if rank >= 0 else "in X, "
         if len(columns) == 1:
             cause += f"column {listed} is {'constant' if problem.options.intercept else 'zero'}"
             cure = "drop that column"
         else:
             cause += f"columns {listed} are constant or linearly dependent"
-            cure = f"drop {parameters - rank} of those columns"
+            cure = f"drop {parameters - rank} of those columns" if rank >= 0 else "drop them"
     return (
         f"{cause}. The fitted values are right, but other coefficients would give them too. "
         f"To identify the coefficients, {cure}."

@@ -105,6 +105,8 @@ class Fit:
         share_pytrees()
 
     def __repr__(self) -> str:
+        if not hasattr(self.coef, "__getitem__"):  # JAX fills pytrees with shapes, axes and such
+            return f"Fit(coef={self.coef})"
         shown = ("coef", "intercept", "solver", "status")
         return f"Fit({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
 

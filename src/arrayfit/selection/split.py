@@ -33,6 +33,8 @@ def split(
             f"test_size={test_size!r} leaves no {'test' if held_out <= 0 else 'training'} rows "
             f"out of {n}. Pass a share between 0 and 1, or a count below the number of rows."
         )
+    if not isinstance(seed, Integral):
+        raise TypeError(f"seed must be an integer, not {seed!r}.")
     order = np.random.RandomState(seed).permutation(n)
 
     def take(array: Array, rows: np.ndarray) -> Array:

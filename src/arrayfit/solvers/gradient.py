@@ -22,8 +22,8 @@ class GradientDescent:
         optimizer: any optax optimiser. The default needs no learning rate: L-BFGS, or with
             `batch_size` variance-reduced SGD that finds its own.
         batch_size: rows for each step, reshuffled every epoch. None uses all rows.
-        max_steps: by default 1,000 for L-BFGS on squared error, otherwise 10,000 or 100 epochs,
-            whichever is more.
+        max_steps: by default 1,000 for whitened L-BFGS on squared error, otherwise 10,000 or
+            100 epochs, whichever is more.
         tol: the error to reach in the fitted values, as a root mean square relative to y's
             spread. By default 1e-8 in float64 and 1e-5 in float32. For a loss with kinks it
             bounds the relative distance from the lowest loss, by default 1e-6 and 1e-4.
@@ -67,6 +67,7 @@ class RowLoss(NamedTuple):
 
     function: ByValue
     one_target: bool  # whether it takes numbers, not a row's vectors
+    separable: bool  # whether it has a term for each target, not one for a row's vector
 
 
 def solve(
@@ -86,7 +87,7 @@ def solve(
     shape = moments.weight.shape
     if whitening is None:
         rank = backend.full(shape, -1, backend.integer)
-        aliased, factor = backend.full(frame.x_shift.shape, rows.is_wide, backend.xp.bool), None
+        aliased, factor = (moments.norm[..., : rows.p] == 0) | rows.is_wide, None
     else:
         _, _, rank, aliased, factor = whitening
     solution = Solution(

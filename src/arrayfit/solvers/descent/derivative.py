@@ -14,6 +14,7 @@ from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.derivative import Live, Local, Loss, State, newton_step, with_dual
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.refinement import Line
+from arrayfit.core.ridge import penalty_gradient
 from arrayfit.core.rows import Arrays, Rows
 from arrayfit.solvers.descent import losses
 from arrayfit.solvers.descent.problem import counted_targets
@@ -36,10 +37,13 @@ def differentiable_line(
             rows, local, Loss(residuals, partial(_per_member, _newton, frozen, local, inverse))
         )
 
+    def polish(_: Array, state: State) -> State:
+        return newton_step(live(frozen, inverse_at(state.line)), state)
+
     # The optimiser stopped at its tolerance; Newton's method goes on to rounding.
-    rough = live(frozen, inverse_at(line))
-    state = lax.fori_loop(0, 2, lambda _, state: newton_step(rough, state), with_dual(rough, line))
-    inverse = inverse_at(state.line)
+    state = lax.fori_loop(0, 3, polish, with_dual(live(frozen, None), line))
+    smooth = _per_member(partial(_is_smooth_minimum, loss), frozen, local, state.line)
+    inverse = jnp.where(smooth[..., None, None, None], inverse_at(state.line), jnp.nan)
 
     def step(state: State, arrays: Arrays) -> State:
         return newton_step(live(rows_of(arrays), inverse), state)
@@ -66,8 +70,32 @@ def _residuals(loss: RowLoss, rows: Rows, fitted: Array) -> Array:
     y_scale = rows.narrow(frame_scales(rows)[1])
     predictions = rows.narrow(rows.frame.y_shift) + fitted / y_scale
     Y = JAX.finite(rows.narrow(rows.Y))
+    # The loss may overflow on a row of no weight, which must not turn every sum into NaN.
+    usable = jnp.isfinite(losses.slopes(loss, *lax.stop_gradient((predictions, Y))))
+    slopes = losses.slopes(loss, jnp.where(usable, predictions, 0.0), Y)
     # A kinked loss's slopes look independent of Y, and its derivative must be NaN, not zero.
-    return 0 * Y - y_scale * losses.slopes(loss, predictions, Y)
+    return 0 * Y - y_scale * jnp.where(usable, slopes, 0.0)
+
+
+def _is_smooth_minimum(loss: RowLoss, rows: Rows, local: Local, line: Line) -> Array:
+    """A loss that is only sharp, such as Huber's on large values, may pass for kinked.
+
+    But at a true kink the gradient does not vanish, or the loss has no curvature.
+    """
+    live, targets = Live(rows, local), counted_targets(rows)
+    deviation = jnp.median(jnp.abs(targets - jnp.median(targets, axis=0)), axis=0)
+    fitted = line.level + live.X @ line.coef
+    offset = rows.narrow(rows.frame.y_shift * frame_scales(rows)[1])
+    sizes = jnp.abs(offset) + jnp.abs(line.level) + jnp.abs(live.X) @ jnp.abs(line.coef)
+    residuals, rounding = jax.jvp(partial(_residuals, loss, rows), (fitted,), (sizes,))
+    total, gradient = live.against(live.weights * residuals)
+    if rows.alpha is not None:
+        gradient = gradient - penalty_gradient(rows, line.coef)
+    rise, slopes = _basis(rows, local)
+    left = jnp.linalg.norm(rise.T @ total + slopes.T @ gradient, axis=0)
+    noise, size = (jnp.linalg.norm(live.weights**0.5 * a, axis=0) for a in (rounding, residuals))
+    stationary = (noise > 0) & (left <= 16 * rows.precision.eps * (noise + size))
+    return jnp.all(stationary) | ~losses.has_kink(loss, targets, nonzero(jnp, deviation))
 
 
 def _basis(rows: Rows, local: Local) -> tuple[Array, Array]:
@@ -82,8 +110,7 @@ def _inverse_hessian(loss: RowLoss, rows: Rows, local: Local, line: Line) -> Arr
     live, (rise, slopes) = Live(rows, local), _basis(rows, local)
     design = rise + (live.X - local.mean) @ slopes
     fitted = line.level + live.X @ line.coef
-    targets = counted_targets(rows)
-    joined = 1 if losses.is_separable(loss, targets) else rows.k
+    joined = 1 if loss.separable else rows.k
 
     def curvature_along(direction: Array) -> Array:
         tangent = jnp.broadcast_to(jnp.tile(direction, rows.k // joined), fitted.shape)
@@ -103,9 +130,7 @@ def _inverse_hessian(loss: RowLoss, rows: Rows, local: Local, line: Line) -> Arr
             partial(jnp.linalg.pinv, rtol=rows.precision.eps**0.75), hessian.reshape(size, size)
         )
 
-    inverse = lax.map(invert_block, (curvature, rows.narrow(alpha).reshape(-1, joined)))
-    deviation = jnp.median(jnp.abs(targets - jnp.median(targets, axis=0)), axis=0)
-    return jnp.where(losses.has_kink(loss, targets, nonzero(jnp, deviation)), jnp.nan, inverse)
+    return lax.map(invert_block, (curvature, rows.narrow(alpha).reshape(-1, joined)))
 
 
 def _newton(rows: Rows, local: Local, inverse: Array, total: Array, gradient: Array) -> Line:

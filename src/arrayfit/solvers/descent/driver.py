@@ -44,7 +44,7 @@ def descend(
     tol = _DEFAULT_TOL[rows.precision.name]
     tol = tol if settings.tol is None else Tolerance(float(settings.tol), float(settings.tol))
     seed = np.uint32(settings.seed)
-    needs_x64 = any(_is_64_bit(rows, array) for array in (*rows.arrays, rows.frame.x_shift))
+    needs_x64 = any(_is_64_bit(rows, array) for array in (rows.X, rows.Y, rows.frame.x_shift))
 
     # Another library's arrays are solved now, even if the caller is being traced by JAX.
     at_once = nullcontext() if backend is JAX else jax.core.eval_context()
@@ -69,7 +69,8 @@ def _plan(
     rows: Rows, settings: GradientDescent, loss: RowLoss | None, whitening: Whitening | None
 ) -> Plan:
     batch_size = None if settings.batch_size is None else min(int(settings.batch_size), rows.n)
-    max_steps = 1_000 if settings.optimizer is None and loss is None else 10_000
+    quick = settings.optimizer is None and loss is None and whitening is not None
+    max_steps = 1_000 if quick and settings.precondition is True else 10_000
     if batch_size is not None:
         max_steps = max(10_000, 100 * -(-rows.n // batch_size))
     only_scale = settings.precondition == "scale" or (settings.precondition and whitening is None)
@@ -90,7 +91,10 @@ def _gather(rows: Rows, moments: Moments, whitening: Whitening | None) -> Data:
     mean, spread = (Units(row[..., :p], row[..., p:]) for row in (moments.mean, spread))
     whitened = (None,) * 3 if whitening is None else (*whitening.inverse, whitening.slack)
     alpha, small = tree_map(rows.narrow, (rows.alpha, (moments.weight, mean, spread, *whitened)))
-    return Data._make((*rows.arrays, alpha, rows.frame, *small, moments.valid))
+    weights = rows.arrays[2]
+    if weights is not None:  # scaled here, since XLA reads subnormal numbers as zero
+        weights = rows.root_weights(weights) ** 2
+    return Data._make((rows.X, rows.Y, weights, alpha, rows.frame, *small, moments.valid))
 
 
 def _is_64_bit(rows: Rows, array: Array | None) -> bool:

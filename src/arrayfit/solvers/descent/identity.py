@@ -1,21 +1,27 @@
-"""Recognising an optimiser that was built again, so that it does not compile again."""
+"""Recognising a function that was built again, so that it does not compile again."""
 
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 _DEEPEST = 16
+# Their globals never change, so only their closures are compared.
+_LIBRARIES = ("jax", "optax")
 
 
 class ByValue:
     """Wraps nested closures, and equals another made of the same code and the same values.
 
-    `optax.adam(0.1)` makes new functions on every call, which JAX would compare by identity.
+    `optax.adam(0.1)` makes new functions on every call, which JAX would compare by identity. And a
+    user's function may read a global or an attribute that has changed since it was compiled.
     """
 
-    def __init__(self, value: Any) -> None:
-        self.value = value  # keeps alive whatever the key holds only the id of
-        self._key = _key(value, _DEEPEST)
+    def __init__(self, value: Any, fingerprint: Any = None) -> None:
+        self.value = value
+        self._kept: list[Any] = []  # whatever the key holds only the id of
+        self._key = self._describe((value, fingerprint), ())
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -23,14 +29,15 @@ class ByValue:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ByValue) and self._key == other._key
 
-
-def _key(value: Any, depth: int) -> Any:
-    if isinstance(value, int | float | str | None):
-        return type(value), value
-    if depth > 0 and (parts := _parts(value)) is not None:
-        origin = (value.__code__, id(value.__globals__)) if type(value) is FunctionType else None
-        return type(value), origin, tuple(_key(part, depth - 1) for part in parts)
-    return id(value)
+    def _describe(self, value: Any, path: tuple[int, ...]) -> Any:
+        if isinstance(value, int | float | str | bytes | CodeType | None):
+            return type(value), value
+        if isinstance(value, np.ndarray | np.generic):
+            return value.dtype.str, value.shape, value.tobytes()
+        if len(path) < _DEEPEST and id(value) not in path and (parts := _parts(value)) is not None:
+            return type(value), tuple(self._describe(part, (*path, id(value))) for part in parts)
+        self._kept.append(value)
+        return id(value)
 
 
 def _parts(value: Any) -> Any:
@@ -40,10 +47,25 @@ def _parts(value: Any) -> Any:
         return value.items()
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
-    if type(value) is FunctionType:
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, FunctionType):
         cells = [_contents(cell) for cell in value.__closure__ or ()]
-        return cells, value.__defaults__, value.__kwdefaults__
-    return None
+        code, defaults = value.__code__, (value.__defaults__, value.__kwdefaults__)
+        own = not _is_from_library(value.__globals__.get("__name__"))
+        return code, cells, defaults, [value.__globals__.get(name) for name in _names(code) if own]
+    if isinstance(value, type | ModuleType) or _is_from_library(type(value).__module__):
+        return None
+    return getattr(value, "__dict__", {}).items() or None
+
+
+def _is_from_library(module: str | None) -> bool:
+    return (module or "").startswith(_LIBRARIES)
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for nested in inner for name in _names(nested))]
 
 
 def _contents(cell: Any) -> Any:

@@ -35,6 +35,7 @@ class Run(NamedTuple):
     best: Array  # the lowest value and the lowest error so far
     idle: Array  # rounds since either fell
     stage: Array  # rounds since the smoothing narrowed
+    arrived: Array
     active: Array
 
 
@@ -46,8 +47,13 @@ def start(plan: Plan, data: Data, tolerance: stopping.Tolerance) -> Run:
     current = objective.evaluate(variables)
     history = jnp.full(plan.max_steps + 1, jnp.nan, dtype).at[0].set(current.loss)
     zero, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, dtype)
+    optimizer_state = _optimizer(plan, data).init(variables)
+    if isinstance(optimizer_state, optax.LookaheadState):
+        raise TypeError(
+            "optax.lookahead needs parameters of its own kind. Pass its inner optimizer."
+        )
     run = Run(
-        steps.State(zero, variables, _optimizer(plan, data).init(variables), current, history),
+        steps.State(zero, variables, optimizer_state, current, history),
         calibration,
         tol=jnp.where(calibration.kinked, tolerance.kinked, tolerance.smooth).astype(dtype),
         smoothing=smoothing,
@@ -57,6 +63,7 @@ def start(plan: Plan, data: Data, tolerance: stopping.Tolerance) -> Run:
         best=jnp.stack([infinity, infinity]),
         idle=zero,
         stage=zero,
+        arrived=jnp.zeros((), bool),
         active=data.valid[0, 0],
     )
     return _assess(plan, data, objective, run)
@@ -69,7 +76,7 @@ def advance(plan: Plan, data: Data, run: Run, seed: Array, until: Array) -> Run:
     def one_round(run: Run) -> Run:
         objective = objective_of(plan, data, run.calibration, run.smoothing)
         if plan.batch_size is None:
-            state = steps.full_batch_step(objective, optimizer, run.state)
+            state = steps.full_batch_step(objective, optimizer, run.state, plan.optimizer is None)
         else:
             epoch = steps.self_tuning_epoch if plan.optimizer is None else steps.epoch
             state = epoch(objective, optimizer, run.state, plan.batch_size, seed)
@@ -88,7 +95,7 @@ def finish(plan: Plan, data: Data, run: Run) -> tuple[Line, Array, Array, Array]
     finite = jnp.isfinite(state.current.value)
     lower = (state.current.value <= run.first_value) | (state.current.loss <= state.history[0])
     status = jnp.where(finite & lower, int(Status.STOPPED_EARLY), int(Status.DIVERGED))
-    status = jnp.where(finite & (run.error <= run.tol), int(Status.OK), status)
+    status = jnp.where(finite & run.arrived, int(Status.OK), status)
     line = variables.line(variables.standard(jnp.where(finite, state.variables, jnp.nan)))
     return line, status[None, None], state.step[None, None], state.history[None]
 
@@ -103,15 +110,21 @@ def _optimizer(plan: Plan, data: Data) -> Any:
 
 def _assess(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:
     state = run.state
-    error = stopping.fitted_error(objective, state, data.slack, run.curvature)
+    errors, rounding = stopping.fitted_error(objective, state, data.slack, run.curvature)
+    tol = run.tol * run.calibration.centred_share
+    error, within_tol = jnp.max(errors), jnp.all(errors <= tol)
+    # What may be rounding is only excused once steps no longer remove it.
+    arrived = within_tol | (jnp.all(errors <= tol + rounding) & (error > run.error / 2))
     if plan.loss is not None:
         excess = stopping.stationarity(objective, state) + state.current.gap
         error = jnp.where(run.calibration.kinked, excess, error)
+        arrived = jnp.where(run.calibration.kinked, excess <= run.tol, arrived)
     marks = jnp.stack([state.current.value, error])
     idle = jnp.where(jnp.any(marks < run.best), 0, run.idle + 1)
-    active = run.active & ~(error <= run.tol) & jnp.isfinite(state.current.value)
+    active = run.active & ~arrived & jnp.isfinite(state.current.value)
     active &= (state.step < plan.max_steps) & ((idle < _PATIENCE) | (plan.optimizer is not None))
-    return run._replace(error=error, best=jnp.minimum(marks, run.best), idle=idle, active=active)
+    best = jnp.minimum(marks, run.best)
+    return run._replace(error=error, best=best, idle=idle, arrived=arrived, active=active)
 
 
 def _narrow_smoothing(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:

@@ -1,12 +1,16 @@
 """A user's loss, row by row: its slopes, its kinks, and a smooth stand-in near them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from arrayfit.backends import Array
+from arrayfit.backends.jax import JAX
+from arrayfit.core.precision import DOUBLE, Precision
+from arrayfit.solvers.descent.identity import ByValue
 from arrayfit.solvers.gradient import RowLoss
 
 _HALVINGS_PER_TRIP = 6
@@ -21,16 +25,33 @@ class Smoothed(NamedTuple):
     gap: Array  # a bound on how far the loss lies above the tangent that has this slope
 
 
-def is_separable(loss: RowLoss, Y: Array) -> bool:
-    """Whether the loss has a term for each target, as opposed to one for a row's vector."""
-    row = jax.ShapeDtypeStruct(() if loss.one_target else Y.shape[-1:], Y.dtype)
-    shape = jax.eval_shape(loss.function.value, row, row).shape
-    if shape not in ((), row.shape):
-        raise ValueError(
-            f"loss gave shape {shape} for one row's prediction and target of shape {row.shape}. "
-            "It must give one number, or one for each target."
+def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) -> RowLoss:
+    """The loss, known by the program that it traces to now, whatever state it reads."""
+    row = jax.ShapeDtypeStruct(targets, precision.name)
+    try:
+        with JAX.keeping_float64(precision is DOUBLE):
+            program = jax.make_jaxpr(lambda prediction, target: function(prediction, target))(
+                row, row
+            )
+    except (TypeError, ValueError, IndexError) as error:
+        raise TypeError(
+            f"loss cannot take one row's (prediction, target), as JAX floats of shape {targets}. "
+            f"Write it with jax.numpy, and pass classes one-hot. It raised: {error}"
+        ) from error
+    if not all(map(JAX.is_concrete, program.consts)):
+        raise TypeError(
+            "loss closes over a traced value. Make that a constant, or pass it through X, y, "
+            "weights or alpha."
         )
-    return shape == row.shape or Y.shape[-1] == 1
+    shapes = [output.shape for output in program.out_avals]
+    if shapes not in ([()], [targets]):
+        raise ValueError(
+            f"loss gave shape {', '.join(map(str, shapes))} for one row's prediction and target "
+            f"of shape {targets}. It must give one number, or one for each target."
+        )
+    fingerprint = str(program), [np.asarray(constant) for constant in program.consts]
+    separable = shapes == [targets] or targets == (1,)
+    return RowLoss(ByValue(function, fingerprint), one_target=not targets, separable=separable)
 
 
 def values(loss: RowLoss, predictions: Array, Y: Array) -> Array:
@@ -50,7 +71,7 @@ def has_kink(loss: RowLoss, Y: Array, unit: Array) -> Array:
 
     Bisection follows the steepest change. A jump keeps its size, while a smooth change shrinks.
     """
-    if not is_separable(loss, Y):
+    if not loss.separable:
         return jnp.zeros((), bool)
 
     def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:

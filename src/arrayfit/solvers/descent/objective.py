@@ -72,7 +72,7 @@ class Objective:
             value, loss, slopes = value + penalty, loss + penalty, slopes + pull
 
         (gradient,) = pull_back(jnp.concat([-total * rows.intercept, slopes]) * self.emphasis)
-        separable = self.loss is None or losses.is_separable(self.loss, rows.narrow(rows.Y[:1]))
+        separable = self.loss is None or self.loss.separable
         loss = (jnp.mean if separable else jnp.sum)(loss * self.loss_unit)
         return Evaluation(jnp.sum(value * self.emphasis), gradient, loss, jnp.max(gap))
 

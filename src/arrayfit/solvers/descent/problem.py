@@ -53,6 +53,7 @@ class Calibration(NamedTuple):
     y_spread: Array
     loss_unit: Array
     kinked: Array
+    centred_share: Array  # of `y_spread`, which without an intercept includes y's mean
 
 
 def objective_of(
@@ -81,15 +82,26 @@ def calibrate(plan: Plan, data: Data) -> Calibration:
     deviation; or it may take a logit or a logarithm, so from zero and 1 if the loss is lower there.
     """
     variables, loss = _variables(plan, data), plan.loss
+    Y = counted_targets(variables.rows)
+
+    def share(spread: Array) -> Array:
+        centred = jnp.std((Y - Y[:1]) / spread, axis=0)
+        return jnp.where(plan.intercept | ~(centred > 0), 1.0, jnp.minimum(centred, 1))
+
     if loss is None:
         variance = variables.users_spread.y**2
-        return Calibration(data.mean.y, data.spread.y, variance, jnp.zeros((), bool))
-
-    Y = counted_targets(variables.rows)
-    separable = losses.is_separable(loss, Y)
+        return Calibration(
+            data.mean.y,
+            data.spread.y,
+            variance,
+            jnp.zeros((), bool),
+            share(variables.users_spread.y),
+        )
 
     def pooled(statistic: Array) -> Array:
-        return statistic if separable else jnp.broadcast_to(jnp.mean(statistic), statistic.shape)
+        return (
+            statistic if loss.separable else jnp.broadcast_to(jnp.mean(statistic), statistic.shape)
+        )
 
     def mean_loss(start: Array) -> Array:
         return pooled(jnp.mean(losses.values(loss, jnp.broadcast_to(start, Y.shape), Y), axis=0))
@@ -111,6 +123,7 @@ def calibrate(plan: Plan, data: Data) -> Calibration:
         y_spread=unit * y_scale,
         loss_unit=unit * jnp.where(typical_slope > 0, typical_slope, 1.0),
         kinked=losses.has_kink(loss, Y, unit),
+        centred_share=share(unit),
     )
 
 

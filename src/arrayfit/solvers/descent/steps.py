@@ -19,9 +19,13 @@ class State(NamedTuple):
     history: Array
 
 
-def full_batch_step(objective: Objective, optimizer: Any, state: State) -> State:
+def full_batch_step(objective: Objective, optimizer: Any, state: State, own: bool) -> State:
+    """`own` says that the optimiser is plain L-BFGS, whose line search has seen the new point.
+
+    A user's may move on from that point, so what its state holds cannot be trusted.
+    """
     variables, optimizer_state = _update(objective, optimizer, state, state.current)
-    if objective.rows.k == 1 and objective.loss is None and _caches_evaluation(optimizer_state):
+    if own and objective.rows.k == 1 and objective.loss is None:
         cached = optax.value_and_grad_from_state(objective.value_function())
         current = objective.from_value(*cached(variables, state=optimizer_state))
     else:
@@ -107,9 +111,3 @@ def _update(
 
 def cast_like(new: Array, old: Array) -> Array:
     return new if getattr(new, "dtype", None) == old.dtype else jnp.asarray(new, old.dtype)
-
-
-def _caches_evaluation(optimizer_state: Any) -> bool:
-    """Whether a line search has already evaluated the new variables."""
-    found = (optax.tree.get_all_with_path(optimizer_state, name) for name in ("value", "grad"))
-    return all(len(entries) == 1 and entries[0][1] is not None for entries in found)

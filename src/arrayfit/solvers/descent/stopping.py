@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from arrayfit.backends import Array
-from arrayfit.solvers.descent import losses
 from arrayfit.solvers.descent.objective import Objective
 from arrayfit.solvers.descent.steps import State
 
@@ -21,8 +20,8 @@ def whitened_gradient(objective: Objective, state: State) -> Array:
 
 def fitted_error(
     objective: Objective, state: State, slack: Array | None, curvature: Array
-) -> Array:
-    """The error in the worst target's fitted values that more steps could remove.
+) -> tuple[Array, Array]:
+    """The error in each target's fitted values, and how much of it rounding may account for.
 
     It is a root mean square, relative to y's spread: a bound for squared error, whose curvature
     is 1, and an estimate for another smooth loss.
@@ -34,15 +33,15 @@ def fitted_error(
     if objective.loss is not None:  # it sees predictions in the user's units, offset and all
         size, residual = size + jnp.abs(variables.users_mean.y / variables.users_spread.y), 1.0
     if slack is None:  # the weakest direction is unknown: assume a very weak one
-        return jnp.max(jnp.linalg.norm(gradient, axis=0) / curvature * eps**-0.25 - 4 * eps * size)
+        slack, condition = eps**-0.25, 1.0
+    else:
+        condition = jnp.linalg.norm(variables.whitener)
 
     bound = jnp.hypot(gradient[0], slack * jnp.linalg.norm(gradient[1:], axis=0))
     # As in QR, the condition number magnifies the rounding of the residuals' products.
-    bound -= slack * eps * jnp.linalg.norm(variables.whitener) * residual
+    rounding = slack * eps * (4 * size + condition * residual / jnp.maximum(curvature, eps))
     # A loss that has gone flat, as for separable classes, has no minimum to be near.
-    return jnp.max(
-        jnp.where(curvature > 64 * eps, bound / curvature, jnp.inf) - slack * 4 * eps * size
-    )
+    return jnp.where(curvature > 64 * eps, bound / curvature, jnp.inf), rounding
 
 
 def secant_curvature(objective: Objective, old: State, new: State, known: Array) -> Array:
@@ -50,8 +49,7 @@ def secant_curvature(objective: Objective, old: State, new: State, known: Array)
     assert objective.loss is not None
     change = whitened_gradient(objective, new) - whitened_gradient(objective, old)
     work = (new.current.gradient - old.current.gradient) * (new.variables - old.variables)
-    separable = losses.is_separable(objective.loss, objective.rows.narrow(objective.rows.Y[:1]))
-    axis = 0 if separable else None
+    axis = 0 if objective.loss.separable else None
     seen = jnp.sum(change**2, axis=axis) / jnp.sum(work / objective.emphasis, axis=axis)
     return jnp.where((seen > 0) & jnp.isfinite(seen), seen, known)
 
