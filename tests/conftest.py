@@ -2,6 +2,7 @@ import importlib.util
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from libraries import CPU, GPU
 
@@ -30,6 +31,13 @@ def lib(request, monkeypatch):
 def eager(request, monkeypatch):
     """The libraries in which a fit can raise and warn."""
     yield from _enter(request, monkeypatch)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forget_compiled_programs():
+    """The tests' own jitted functions would otherwise use up the process's memory mappings."""
+    yield
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ rng = np.random.default_rng(0)
 weights = rng.integers(0, 4, 300).astype(float)
 signal = (y - y.mean()) / y.std()
 labels = 1.0 * (rng.random(300) < 1 / (1 + np.exp(-2 * signal)))
+pytestmark = pytest.mark.filterwarnings("ignore:'C' was deprecated")  # older versions have only C
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-14}
 
 

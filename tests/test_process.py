@@ -1,16 +1,20 @@
 """What a call leaves behind: imports, settings, threads and memory."""
 
+import gc
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from problems import ordinary
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import arrayfit as af
+from arrayfit.backends.jax_compiling import jit_recent
 
 
 def test_a_numpy_fit_loads_no_heavy_library_and_changes_no_setting():
@@ -62,6 +66,19 @@ def test_a_fit_does_not_copy_x(order):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.1 * X.nbytes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_old_compiled_programs_are_released():
+    def mappings_after(sizes):
+        for size in sizes:
+            run(None, None, np.ones(size, "f4")).block_until_ready()
+        gc.collect()
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    run = jit_recent(lambda _, __, values: jax.numpy.sort(values * 2) + 1, most=2)
+    before = mappings_after(range(5, 10))
+    assert mappings_after(range(10, 40)) - before < 30
 
 
 def test_every_public_name_exists():

@@ -17,6 +17,7 @@ from arrayfit.backends import tiny
 from arrayfit.backends.base import Backend, take_block
 from arrayfit.backends.handover import portable
 from arrayfit.backends.jax_batching import any_member, in_parts, lapack
+from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.trees import (
     Array,
@@ -264,7 +265,7 @@ def _run(function: Callable[..., Tree], options: Hashable, arrays: Any) -> Tree:
         return function(JAX, arrays, options)
 
 
-_run_compiled = partial(jax.jit, static_argnums=(0, 1))(_run)
+_run_compiled = jit_recent(_run, most=48)
 _committed_to = cache(JaxBackend)
 
 

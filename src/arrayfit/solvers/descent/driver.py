@@ -11,6 +11,7 @@ import numpy as np
 
 from arrayfit.backends import Array, tree_map
 from arrayfit.backends.jax import JAX
+from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.moments import Moments
 from arrayfit.core.progress import progress_bar
@@ -104,7 +105,7 @@ def _is_64_bit(rows: Rows, array: Array | None) -> bool:
     )
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jit_recent, most=120)
 def _each(function: Callable[..., Any], plan: Plan, members: Any, shared: Any) -> Any:
     """`function(plan, *member, *shared)` for each member of the batch."""
 

@@ -1,0 +1,25 @@
+"""Compiling without keeping every program for ever."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+
+
+def jit_recent(function: Callable[..., Any], most: int) -> Callable[..., Any]:
+    """As `jax.jit` with two static arguments, but only the `most` latest programs are kept.
+
+    A CPU program takes hundreds of memory mappings. JAX keeps thousands of programs, and crashes
+    when Linux refuses the 65,531st mapping: after about a hundred shapes of X.
+    """
+
+    @lru_cache(most)
+    def compiled(first: Hashable, second: Hashable, shapes: Hashable) -> Callable[..., Any]:
+        return jax.jit(partial(function, first, second))
+
+    def call(first: Hashable, second: Hashable, *arrays: Any) -> Any:
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arrays))
+        return compiled(first, second, shapes)(*arrays)
+
+    return call
