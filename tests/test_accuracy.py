@@ -152,3 +152,12 @@ def test_known_line(lib):
     fit, rel = lib.fit(x, y), 1e-13 if lib.float64 else 1e-5
     assert host(fit.intercept) == pytest.approx(1771.8085106383014, rel=rel)
     assert host(fit.coef) == pytest.approx([28.77659574468084], rel=rel)
+
+
+@pytest.mark.parametrize("p", [130, 1100])
+def test_many_correlated_columns(p):
+    rng = np.random.default_rng(p)
+    steps = rng.integers(-9, 10, (3 * p, p))
+    X, coef = np.cumsum(steps, axis=1) + 1000.0, rng.integers(-9, 10, p)  # y is exact
+    fit = af.fit(X, X @ coef, solver="normal")
+    np.testing.assert_allclose(fit.coef, coef, atol=1e-11)

@@ -316,6 +316,10 @@ class Backend:
         identity = self.xp.broadcast_to(self.eye(upper.shape[-1], upper.dtype), upper.shape)
         return self.solve_triangular(upper, identity)
 
+    def times_transpose(self, upper: Array) -> Array:
+        """`upper @ upperᵀ`, for a triangular matrix."""
+        return upper @ upper.mT
+
 
 def take_block(arrays: tuple[Array, ...], start: int, size: int) -> list[Array]:
     stop = min(start + size, arrays[0].shape[-2])

@@ -20,6 +20,8 @@ from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
 # BLAS threads a problem with more columns well by itself.
 _MOST_THREADED_COLUMNS = 1024
+# From here on LAPACK starts threads, and NumPy's and SciPy's copies of BLAS fight for the cores.
+_FEWEST_CONTENDING_COLUMNS = 128
 # With fewer columns a row is too short for NumPy's inner loops, so blocks are column-major.
 _SHORT_ROW = 16
 # Or this many rows are read as one.
@@ -58,7 +60,8 @@ class NumpyBackend(Backend):
         first = tree_leaves(arrays)[0]
         columns = min(first.shape[-2:]) if first.ndim > 1 else 1
         large = sum(array.size for array in tree_leaves(arrays)) > 2 * self.block_entries
-        threaded = compiled and large and columns <= _MOST_THREADED_COLUMNS
+        pays = large or columns >= _FEWEST_CONTENDING_COLUMNS
+        threaded = compiled and pays and columns <= _MOST_THREADED_COLUMNS
         if large:
             # glibc returns freed blocks to the system, to fault them in again for the next block,
             # until it has seen a larger allocation freed. This one is never touched.
@@ -207,6 +210,14 @@ class NumpyBackend(Backend):
             return super().invert_triangular(upper)
         lower, failed = lapack.dtrtri(upper.T, lower=True)
         return np.full_like(upper, np.nan) if failed else lower.T
+
+    def times_transpose(self, upper: Array) -> Array:
+        if upper.ndim > 2 or len(upper) < _FEWEST_CONTENDING_COLUMNS:
+            return super().times_transpose(upper)
+        half = lapack.dlauum(upper.T, lower=True)[0]  # a third of a general product's work
+        whole = half + half.T
+        np.fill_diagonal(whole, half.diagonal())
+        return whole.T
 
 
 def _gram_by_general_product(matrix: Array) -> Array:

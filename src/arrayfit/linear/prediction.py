@@ -94,6 +94,6 @@ def _fitted_values(backend: Backend, arrays: tuple[Array, ...], request: _Reques
         fitted = backend.matmul(backend.finite(shifted), coef) + value
         return xp.where(xp.all(xp.isfinite(shifted), axis=-1, keepdims=True), fitted, xp.nan)
 
-    fitted = backend.map_rows(fit_block, (X,), block_rows(backend, X))
+    fitted = backend.map_rows(fit_block, (X,), block_rows(backend, X, coef.shape[-1]))
     fitted = backend.cast(fitted, request.precision.dtype(backend))
     return fitted[..., 0] if one_target else fitted

@@ -32,7 +32,7 @@ def invert_gram(rows: Rows, gram: Array) -> InverseGram:
     backend = rows.backend
     R = backend.cholesky(gram)
     whitener = backend.invert_triangular(R)
-    inverse = whitener @ whitener.mT
+    inverse = backend.times_transpose(whitener)
     size = frobenius(backend.xp, inverse)
     rate = (_GRAM_NOISE * rows.precision.eps) * size
     return InverseGram(R, whitener, inverse, size, rate)
