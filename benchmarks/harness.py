@@ -9,7 +9,9 @@ import numpy as np
 
 # Idle BLAS and OpenMP threads spin for a while, and would slow whoever runs next.
 _SETTLE_SECONDS = 0.15
-_ROUNDS = 3
+_ROUNDS = 2
+# The first call after a pause faults in fresh memory, which is slow on a virtual machine.
+_FEWEST_CALLS = 3
 _ROUND_SECONDS = 0.25
 
 
@@ -47,8 +49,11 @@ def race(runs: dict[str, Callable[[], Any]], judge: Callable[[Any], float]) -> d
     for _ in range(_ROUNDS):
         for name, run in runs.items():
             time.sleep(_SETTLE_SECONDS)
-            deadline = time.perf_counter() + _ROUND_SECONDS
-            while (began := time.perf_counter()) < deadline:
+            deadline, enough = (
+                time.perf_counter() + _ROUND_SECONDS,
+                len(times[name]) + _FEWEST_CALLS,
+            )
+            while (began := time.perf_counter()) < deadline or len(times[name]) < enough:
                 wait(run())
                 times[name].append(time.perf_counter() - began)
     return {name: Timing(min(times[name]), digits[name]) for name in runs}
