@@ -208,7 +208,7 @@ class JaxBackend(Backend):
     def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
         if jax.default_backend() != "cpu":
             return function(arrays)
-        return in_parts(function, self.block_entries)(arrays)
+        return in_parts(function, self.block_entries // 4)(arrays)
 
     def matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(a, b, precision="highest")

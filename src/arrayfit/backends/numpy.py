@@ -30,7 +30,7 @@ _TILE = 64
 _NARROW_GRAM = 32
 _RUN = 512
 # A part of a batch is this many blocks, since each costs a whole fit's Python overhead.
-_PART_BLOCKS = 4
+_PART_BLOCKS = 2
 
 
 class NumpyBackend(Backend):
