@@ -143,3 +143,26 @@ def test_memory_of_a_fit_and_of_its_gradient():
     assert memory(slope, 2_000_000, 50) < 0.2
     assert memory(jax.grad(slope), 2_000_000, 50) < 4
     assert memory(jax.grad(slope), 50, 200_000) < 20
+
+
+@pytest.mark.parametrize("mapped", ["X", "y", "alpha"])
+def test_vmap_over_one_argument(mapped, small_blocks):
+    X, y = ordinary(n=41, p=2, batch=(9,), dtype="float32")
+    batches = {"X": X, "y": y, "alpha": np.arange(1, 10, dtype="f4")}
+
+    def member(i):
+        return {name: values[i if name == mapped else 0] for name, values in batches.items()}
+
+    def coef(arrays):
+        return af.fit(arrays["X"], arrays["y"], penalty=af.Ridge(arrays["alpha"])).coef
+
+    axes = {name: 0 if name == mapped else None for name in batches}
+    for i, got in enumerate(jax.vmap(coef, (axes,))(jax.device_put(member(slice(None))))):
+        X, y, alpha = member(i).values()
+        assert exact_fit(X, y, ridge=float(alpha)).error(got) <= 1
+
+
+def test_vmap_over_y_does_not_copy_x_for_each_member():
+    X, Y = jax.ShapeDtypeStruct((20_000, 50), "f4"), jax.ShapeDtypeStruct((1000, 20_000), "f4")
+    compiled = jax.jit(jax.vmap(af.fit, (None, 0))).lower(X, Y).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 100 * 4 * 20_000 * 50

@@ -206,8 +206,6 @@ class JaxBackend(Backend):
         return function(*arrays)
 
     def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
-        if jax.default_backend() != "cpu":
-            return function(arrays)
         return in_parts(function, self.block_entries // 4)(arrays)
 
     def matmul(self, a: Array, b: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-from arrayfit.backends.trees import Array
+from arrayfit.backends.trees import Array, with_positions
 
 
 @custom_vmap
@@ -40,7 +40,7 @@ def lapack(function: Callable[..., Any], *matrices: Array) -> Any:
 
 
 def in_parts(function: Callable[[Any], Any], entries: int) -> Callable[[Any], Any]:
-    """A function of a batch, run on cache-sized parts of it, whether vmap made the batch or not."""
+    """A function of a batch, run on block-sized parts of it, whether vmap made the batch or not."""
 
     @custom_vmap
     def run(arrays: Any) -> Any:
@@ -65,11 +65,18 @@ def in_parts(function: Callable[[Any], Any], entries: int) -> Callable[[Any], An
 
     @run.def_vmap
     def _(size: int, batched: Any, arrays: Any) -> Any:
-        if all(jax.tree.leaves(batched)):
+        leaves, structure = jax.tree.flatten(arrays)
+        own = [i for i, flag in enumerate(jax.tree.leaves(batched)) if flag]
+        if len(own) == len(leaves):
             result = run(arrays)
-        else:  # JAX then shares the work on what the members share, such as X's Gram matrix
-            result = jax.vmap(function, jax.tree.map(lambda b: 0 if b else None, tuple(batched)))(
-                arrays
+        else:
+            member = with_positions(lambda *a: function(structure.unflatten(a)), leaves, own)
+            # Members that differ in their rows each need blocks of the X that they share.
+            differ_in_rows = any(leaves[i].shape[-2] > 1 for i in own)
+            shared = leaves[0].size // (size if 0 in own else 1)
+            at_once = max(4, 16 * entries // shared) if differ_in_rows else size
+            result = lax.map(
+                lambda a: member(*a), [leaves[i] for i in own], batch_size=min(at_once, size)
             )
         return result, jax.tree.map(lambda _: True, result)
 
