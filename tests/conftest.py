@@ -6,6 +6,9 @@ import jax
 import pytest
 from libraries import CPU, GPU
 
+# The GPU tests share one device among libraries and workers.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 REFERENCE = Path(
     os.environ.get("ARRAYFIT_REFERENCE", Path(__file__).parents[2] / "shared" / "reference")
 )
