@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 import scipy.sparse
 from problems import ordinary
@@ -132,3 +133,14 @@ def test_split_needs_rows_on_both_sides(test_size):
 def test_bad_gradient_settings(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         af.GradientDescent(**setting)
+
+
+def test_other_arguments_of_the_wrong_kind():
+    with pytest.raises(TypeError, match="seed must be an integer"):
+        af.split(X, y, seed=np.random.default_rng(0))
+    with pytest.raises(TypeError, match="y holds None"):
+        af.compare(X, None)
+    with pytest.raises(TypeError, match="alpha holds arrays that NumPy cannot read"):
+        jax.jit(lambda alpha: af.fit(X, X, penalty=af.Ridge([alpha, 2 * alpha])))(1.0)
+    with pytest.raises(TypeError, match="lookahead"):
+        af.fit(X, y, solver=af.GradientDescent(optax.lookahead(optax.sgd(0.5), 5, 0.5)))

@@ -167,3 +167,25 @@ def test_a_sharp_but_smooth_loss_has_derivatives():
     )
     for target in (y + 1e5, np.r_[y[:-1], 99999]):
         assert run(far, target.astype("f4")).sum() == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("loss", [optax.huber_loss, optax.log_cosh])
+def test_derivatives_when_the_signal_dwarfs_the_scale_of_the_loss(loss):
+    with jax.enable_x64(True):
+        target = jnp.asarray(y + 1e5 * X[:, 0] / X[:, 0].std())
+        got = jax.grad(lambda y: af.fit(jnp.asarray(X), y, loss=loss).intercept)(target)
+    assert np.sum(np.asarray(got)) == pytest.approx(1)
+
+
+def test_a_loss_that_overflows_on_a_removed_row_keeps_its_derivative():
+    counts = np.round(np.exp(1 + 0.3 * signal))
+
+    def slopes(rows):
+        def total(counts):
+            return af.fit(jnp.asarray(rows), counts, weights=weights, loss=poisson).coef.sum()
+
+        return np.asarray(jax.grad(total)(jnp.asarray(counts)))
+
+    with jax.enable_x64(True):
+        far = np.where(weights[:, None] > 0, X, 1e6 * np.sign(X - X.mean(axis=0)))
+        np.testing.assert_allclose(slopes(far), slopes(X), atol=1e-9)
