@@ -95,6 +95,12 @@ class Backend:
     def before_starting_jax(self) -> None:
         """Protect what this library needs from JAX."""
 
+    def running_jax(self) -> AbstractContextManager[Any]:
+        """A context in which JAX works on this library's arrays at once, even inside a trace."""
+        import jax
+
+        return jax.core.eval_context()
+
     def to_jax(self, array: Array) -> Any:
         """The array as JAX can take it, on the same device."""
         return host_to_jax(self.to_host(array))

@@ -62,6 +62,9 @@ class JaxBackend(Backend):
     def from_host(self, array: Any) -> Array:
         return jax.device_put(tree_map(portable, array), self._home)
 
+    def running_jax(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
     def to_jax(self, array: Array) -> Any:
         return array
 

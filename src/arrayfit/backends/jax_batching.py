@@ -25,6 +25,13 @@ def _(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
     return any_member(flags), False
 
 
+def over_batch_axes(function: Callable[..., Any], matrices: Array) -> Callable[..., Any]:
+    """A function of one member, mapped over as many batch axes as `matrices` has."""
+    for _ in range(matrices.ndim - 2):
+        function = jax.vmap(function)
+    return function
+
+
 def lapack(function: Callable[..., Any], *matrices: Array) -> Any:
     """`function(*matrices)`, on a CPU for one member at a time.
 
@@ -34,9 +41,7 @@ def lapack(function: Callable[..., Any], *matrices: Array) -> Any:
     if jax.default_backend() != "cpu":
         return function(*matrices)
     each = sequential_vmap(lambda *member: function(*member))  # it would trace keyword defaults
-    for _ in range(matrices[0].ndim - 2):
-        each = jax.vmap(each)
-    return each(*matrices)
+    return over_batch_axes(each, matrices[0])(*matrices)
 
 
 def in_parts(function: Callable[[Any], Any], entries: int) -> Callable[[Any], Any]:

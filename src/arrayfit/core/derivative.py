@@ -26,7 +26,7 @@ class RowSpace(NamedTuple):
 
     deficient: Array  # (..., 1, 1) whether there is a null space
     cowhitener: Array  # (..., p, m) D: `W Dᵀ` projects along the null space
-    freedom: Array  # (..., p, 1) at most 1
+    freedom: Array  # (..., p, 1)
     dual_per_residual: Array  # (..., 1, k) with a ridge λ = w r / α: that factor, or else zero
 
 
@@ -76,14 +76,19 @@ class Live:
         products = rows.narrow(rows.backend.cross(values, self.X)).mT
         return total, products - self.local.mean.mT * total
 
+    def conditions(self, line: Line, residuals: Array) -> tuple[Array, Array]:
+        """`Σ w r` and `Aᵀ(w r) - α x`, which vanish at the solution."""
+        total, gradient = self.against(residuals)
+        if self.rows.alpha is not None:
+            gradient = gradient - penalty_gradient(self.rows, line.coef)
+        return total, gradient
+
 
 def newton_step(live: Live, state: State) -> State:
     rows, local, (line, dual) = live.rows, live.local, state
     backend, xp = rows.backend, rows.backend.xp
     residuals = live.residuals(line)
-    total, gradient = live.against(residuals)
-    if rows.alpha is not None:
-        gradient = gradient - penalty_gradient(rows, line.coef)
+    total, gradient = live.conditions(line, residuals)
     if live.loss is None:
         rise, step = total / local.weight, local.inverse.apply(backend, gradient)
     else:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array
 from arrayfit.core.arithmetic import diagonal, everywhere, nonzero
-from arrayfit.core.frames import column_sums, exact_frame
+from arrayfit.core.frames import column_sums, exact_frame, frame_scales
 from arrayfit.core.ridge import penalty_rows
 from arrayfit.core.rows import Block, Rows
 
@@ -77,6 +77,12 @@ def moments_in_frame(rows: Rows, *, gram: bool) -> Moments:
             on_diagonal = xp.eye(p, p + rows.k, dtype=products.dtype, device=rows.backend.device)
             products = products + on_diagonal * (penalty / divisor[..., :p]).mT ** 2
     return Moments(weight, mean, norm, products, sound, near_mean, valid)
+
+
+def longest_column(rows: Rows, moments: Moments) -> Array:
+    """The largest norm among X's columns, in the user's units."""
+    norms = moments.norm[..., : rows.p] / frame_scales(rows)[0]
+    return rows.backend.xp.max(norms, axis=-1, keepdims=True)
 
 
 def _plain_sums(rows: Rows, *, gram: bool) -> tuple[Array, Array, Array, Array | None]:

@@ -2,8 +2,7 @@
 
 from arrayfit.backends import Array, tree_map
 from arrayfit.core.derivative import Local, RowSpace
-from arrayfit.core.frames import frame_scales
-from arrayfit.core.moments import Moments
+from arrayfit.core.moments import Moments, longest_column
 from arrayfit.core.refinement import Line, through_means
 from arrayfit.core.ridge import spread_over_alphas
 from arrayfit.core.rows import Rows
@@ -53,7 +52,7 @@ def _row_space(
     freedom = xp.clip(freedom, precision.tiny**0.4, precision.huge**0.4)
     dual_per_residual = xp.zeros_like(moments.weight)
     if rows.alpha is not None and rows.is_wide:
-        largest = xp.max(norm / frame_scales(rows)[0].mT, axis=-2, keepdims=True)
+        largest = longest_column(rows, moments)
         alpha = rows.alpha / largest / largest
         # Below this, the rounding of the residuals would outweigh what they add.
         dual_per_residual = xp.where(alpha > precision.eps**1.5, 1 / alpha, 0.0)

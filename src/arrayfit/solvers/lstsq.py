@@ -7,7 +7,7 @@ from arrayfit.core.arithmetic import column_norms, column_squares, nonzero
 from arrayfit.core.factor import Factor, factor_rows, merge_factors
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.minimum_norm import PseudoInverse, minimum_norm
-from arrayfit.core.moments import Moments
+from arrayfit.core.moments import Moments, longest_column
 from arrayfit.core.rank import FACTOR_NOISE, LARGEST_IN_GRAINS, decompose, shortest_in_grains
 from arrayfit.core.refinement import correct, through_means
 from arrayfit.core.ridge import Inverse, smallest_alpha, spread_over_alphas
@@ -79,7 +79,7 @@ def _invert_wide(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
         return _by_svd(rows, moments, factor)
     backend, xp, height = rows.backend, rows.backend.xp, factor.R.shape[-2]
     x_scale = frame_scales(rows)[0]
-    largest = nonzero(xp, xp.max(moments.norm[..., : rows.p] / x_scale, axis=-1, keepdims=True))
+    largest = nonzero(xp, longest_column(rows, moments))
     units = 1 / (x_scale * largest)  # from the frame to the user's units, over the largest
     design, root = backend.finite(factor.R * units), xp.sqrt(smallest_alpha(rows)) / largest
 

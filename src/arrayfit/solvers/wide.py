@@ -9,7 +9,7 @@ from functools import partial
 from arrayfit.backends import Array
 from arrayfit.core.arithmetic import add_trees, column_norms, column_squares, diagonal, nonzero
 from arrayfit.core.frames import frame_scales
-from arrayfit.core.moments import Moments
+from arrayfit.core.moments import Moments, longest_column
 from arrayfit.core.rank import grains
 from arrayfit.core.refinement import (
     Correction,
@@ -30,7 +30,7 @@ def solve(rows: Rows, moments: Moments) -> Solution:
     """The solution, or REFUSED unless the rows are clearly independent or the penalty strong."""
     backend, xp, p, eps = rows.backend, rows.backend.xp, rows.p, rows.precision.eps
     x_scale, _ = frame_scales(rows)
-    largest = xp.max(moments.norm[..., :p] / x_scale, axis=-1, keepdims=True)
+    largest = longest_column(rows, moments)
     units = xp.where(moments.norm[..., :p] == 0, 0.0, 1 / (x_scale * largest))  # frame to A
     alpha = least_alpha = xp.zeros_like(largest)
     if rows.alpha is not None:

@@ -9,12 +9,11 @@ from jax import lax
 
 from arrayfit.backends import Array, tree_map
 from arrayfit.backends.jax import JAX
-from arrayfit.backends.jax_batching import lapack
+from arrayfit.backends.jax_batching import lapack, over_batch_axes
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.derivative import Live, Local, Loss, State, newton_step, with_dual
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.refinement import Line
-from arrayfit.core.ridge import penalty_gradient
 from arrayfit.core.rows import Arrays, Rows
 from arrayfit.solvers.descent import losses
 from arrayfit.solvers.descent.problem import counted_targets
@@ -60,9 +59,7 @@ def _per_member(function: Callable[..., Array], rows: Rows, *others: Array) -> A
         weights = rows.weights and rows.weights._replace(values=weights[0], largest=weights[1])
         return function(rows._replace(X=X, Y=Y, weights=weights, frame=frame, alpha=alpha), *others)
 
-    for _ in range(rows.X.ndim - 2):
-        of_member = jax.vmap(of_member)
-    return of_member(arrays, *others)
+    return over_batch_axes(of_member, rows.X)(arrays, *others)
 
 
 def _residuals(loss: RowLoss, rows: Rows, fitted: Array) -> Array:
@@ -88,9 +85,7 @@ def _is_smooth_minimum(loss: RowLoss, rows: Rows, local: Local, line: Line) -> A
     offset = rows.narrow(rows.frame.y_shift * frame_scales(rows)[1])
     sizes = jnp.abs(offset) + jnp.abs(line.level) + jnp.abs(live.X) @ jnp.abs(line.coef)
     residuals, rounding = jax.jvp(partial(_residuals, loss, rows), (fitted,), (sizes,))
-    total, gradient = live.against(live.weights * residuals)
-    if rows.alpha is not None:
-        gradient = gradient - penalty_gradient(rows, line.coef)
+    total, gradient = live.conditions(line, live.weights * residuals)
     rise, slopes = _basis(rows, local)
     left = jnp.linalg.norm(rise.T @ total + slopes.T @ gradient, axis=0)
     noise, size = (jnp.linalg.norm(live.weights**0.5 * a, axis=0) for a in (rounding, residuals))

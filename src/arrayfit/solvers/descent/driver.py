@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from arrayfit.backends import Array, tree_map
 from arrayfit.backends.jax import JAX
+from arrayfit.backends.jax_batching import over_batch_axes
 from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.moments import Moments
@@ -47,10 +47,7 @@ def descend(
     seed = np.uint32(settings.seed)
     needs_x64 = any(_is_64_bit(rows, array) for array in (rows.X, rows.Y, rows.frame.x_shift))
 
-    # Another library's arrays are solved now, even if the caller is being traced by JAX.
-    at_once = nullcontext() if backend is JAX else jax.core.eval_context()
-
-    with at_once, JAX.keeping_float64(needs_x64), JAX.full_precision():
+    with backend.running_jax(), JAX.keeping_float64(needs_x64), JAX.full_precision():
         data = tree_map(backend.to_jax, data)
         run = _each(loop.start, plan, (data,), (jax.device_put(tol),))
 
@@ -98,22 +95,16 @@ def _gather(rows: Rows, moments: Moments, whitening: Whitening | None) -> Data:
     return Data._make((rows.X, rows.Y, weights, alpha, rows.frame, *small, moments.valid))
 
 
-def _is_64_bit(rows: Rows, array: Array | None) -> bool:
+def _is_64_bit(rows: Rows, array: Array) -> bool:
     backend = rows.backend
-    return (
-        array is not None and backend.kind(array.dtype) != "bool" and backend.bits(array.dtype) > 32
-    )
+    return backend.kind(array.dtype) != "bool" and backend.bits(array.dtype) > 32
 
 
 @partial(jit_recent, most=120)
 def _each(function: Callable[..., Any], plan: Plan, members: Any, shared: Any) -> Any:
     """`function(plan, *member, *shared)` for each member of the batch."""
 
-    def mapped(*member: Any) -> Any:
-        return function(plan, *member, *shared)
-
-    for _ in range(members[0].X.ndim - 2):
-        mapped = jax.vmap(mapped)
+    mapped = over_batch_axes(lambda *member: function(plan, *member, *shared), members[0].X)
     result = mapped(*members)
     # Weak types would make the second stretch's arguments differ from the first's, and compile.
     return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, leaf.dtype), result)
