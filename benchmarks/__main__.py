@@ -16,6 +16,9 @@ SECTIONS = {
     "evaluate": "metrics",
     "derivative": "layers",
     "batches": "layers",
+    "stream": "large",
+    "probes": "large",
+    "chunks": "large",
 }
 
 

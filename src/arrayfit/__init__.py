@@ -3,6 +3,7 @@
 from arrayfit import metrics
 from arrayfit.comparison import Comparison, compare
 from arrayfit.core.solution import Solver, Status
+from arrayfit.linear.accumulator import Accumulator
 from arrayfit.linear.fitting import fit, lstsq
 from arrayfit.linear.groups import GroupedFit, fit_groups
 from arrayfit.linear.penalties import Ridge
@@ -13,6 +14,7 @@ from arrayfit.selection.split import split
 from arrayfit.solvers.gradient import GradientDescent
 
 __all__ = [
+    "Accumulator",
     "Comparison",
     "ConvergenceWarning",
     "Fit",

@@ -22,6 +22,7 @@ from arrayfit.backends import (
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Solver
 from arrayfit.linear.fitting import fit
+from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.problem import check_solver
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
 from arrayfit.linear.result import Fit
@@ -98,6 +99,7 @@ def compare(
     """
     if "solver" in options:
         raise TypeError("compare takes solvers=[...], not solver=.")
+    require_in_memory("compare", X=X, y=y)
     labelled = _label(solvers)
     given = {"X": numeric_array(X, "X"), "y": numeric_array(y, "y")}
     if (weights := options.pop("weights", None)) is not None:

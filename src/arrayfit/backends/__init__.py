@@ -1,5 +1,6 @@
 """The only place that asks which library an array is from."""
 
+import sys
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,10 +13,12 @@ from arrayfit.backends.base import Backend
 from arrayfit.backends.dynamo import graph_break
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.pytrees import pytree, share_pytrees
-from arrayfit.backends.trees import Array, DType, Tree, tree_map
+from arrayfit.backends.sparse import SPARSE, SparseRows
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 __all__ = [
     "NUMPY",
+    "SPARSE",
     "Array",
     "Backend",
     "DType",
@@ -26,8 +29,11 @@ __all__ = [
     "default_backend",
     "graph_break",
     "installed_libraries",
+    "is_chunked",
+    "out_of_core",
     "pytree",
     "share_pytrees",
+    "tree_leaves",
     "tree_map",
 ]
 
@@ -36,6 +42,7 @@ _LIBRARIES = {
     "jax": compat.is_jax_array,
     "torch": compat.is_torch_array,
     "cupy": compat.is_cupy_array,
+    "dask": compat.is_dask_array,
 }
 _generic = cache(Backend)
 
@@ -44,6 +51,8 @@ def backend_of(array: Array) -> Backend:
     """The backend for an array's library and device."""
     if isinstance(array, np.ndarray | np.generic):
         return NUMPY
+    if isinstance(array, SparseRows):
+        return SPARSE
     for name, owns in _LIBRARIES.items():
         if owns(array):
             return import_module(f"{__name__}.{name}").backend_for(array)
@@ -52,17 +61,17 @@ def backend_of(array: Array) -> Backend:
 
 def as_array(value: Any, name: str) -> Array:
     """The value itself if it is an array of a supported library, otherwise a NumPy array."""
-    if type(value) is np.ndarray:
+    if type(value) in (np.ndarray, SparseRows):
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(
             f"{name} is a masked array, and its mask would be ignored. Pass "
             f"{name}.astype(float).filled(np.nan); fit drops those rows with missing='drop'."
         )
-    if compat.is_dask_array(value):
-        raise TypeError(f"{name} is a Dask array, which is not supported. Pass {name}.compute().")
-    if hasattr(value, "toarray"):
-        raise TypeError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
+    if _is_scipy_sparse(value):
+        return SparseRows(value) if value.ndim == 2 else value.toarray()
+    if hasattr(value, "toarray") or hasattr(value, "todense"):
+        raise TypeError(f"{name} is sparse, but not SciPy's. Convert it, or make it dense.")
     if compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic):
         return value
     try:
@@ -75,14 +84,33 @@ def as_array(value: Any, name: str) -> Array:
         ) from error
 
 
+def _is_scipy_sparse(value: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def is_chunked(value: Any) -> bool:
+    return type(value) is not np.ndarray and compat.is_dask_array(value)
+
+
+def out_of_core(value: Any) -> tuple[str, str] | None:
+    """For an input that must not be loaded whole unasked: what it is, and the call to load it."""
+    if type(value) is np.ndarray:
+        return None
+    if isinstance(value, np.memmap) and value.filename is not None:
+        return "a memory map", "np.array({})"
+    if _is_scipy_sparse(value):
+        return "sparse", "{}.toarray()"
+    return ("a Dask array", "{}.compute()") if is_chunked(value) else None
+
+
 def as_scalar(array: Array) -> Array:
     """NumPy's own functions answer with a scalar where other libraries have a 0-d array."""
     return array[()] if isinstance(array, np.ndarray) else array
 
 
 def installed_libraries() -> list[str]:
-    """The names of the array libraries that can be imported."""
-    return ["numpy", *(name for name in _LIBRARIES if find_spec(name))]
+    """The names of the libraries of in-memory arrays that can be imported."""
+    return ["numpy", *(name for name in _LIBRARIES if name != "dask" and find_spec(name))]
 
 
 def default_backend(library: str) -> Backend:

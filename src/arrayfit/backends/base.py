@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends.handover import host_to_jax, portable
+from arrayfit.backends.progress import counting_calls
 from arrayfit.backends.trees import Array, DType, Tree, tree_map
 
 # Rounding in a sum of products grows with its length, and a library may add in plain sequence.
@@ -25,6 +26,8 @@ class Backend:
     block_entries = 2**26
     #: The same for work that has no product, and makes several temporary arrays.
     elementwise_entries = 2**24
+    #: Whether arrays are lazy chunks of another library's, reached only through `*_chunks`.
+    chunked = False
 
     def __init__(self, xp: Any, device: Any = None) -> None:
         self.xp = xp
@@ -91,6 +94,13 @@ class Backend:
     def adopt(self, array: Array) -> Array:
         """Bring a NumPy array to this library and device; leave the library's own alone."""
         return self.from_host(array) if isinstance(array, np.ndarray | np.generic) else array
+
+    def host_view(self, array: Array) -> Array:
+        """NumPy's view of the array where NumPy is the engine for it, otherwise the array."""
+        return array
+
+    def copy(self, array: Array) -> Array:
+        return self.xp.asarray(array, copy=True)
 
     def before_starting_jax(self) -> None:
         """Protect what this library needs from JAX."""
@@ -196,11 +206,9 @@ class Backend:
         size: int,
     ) -> Tree:
         """Merge `function(*block)` over blocks of `size` rows, in a tree."""
-        return merge_in_tree(
-            lambda start: function(*take_block(arrays, start, size)),
-            merge,
-            range(0, arrays[0].shape[-2], size),
-        )
+        starts = range(0, arrays[0].shape[-2], size)
+        with counting_calls(function, len(starts)) as counted:
+            return merge_in_tree(lambda i: counted(*take_block(arrays, i, size)), merge, starts)
 
     def map_rows(
         self, function: Callable[..., Array], arrays: tuple[Array, ...], size: int
@@ -214,6 +222,22 @@ class Backend:
     def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
         """`function(arrays)`, perhaps for a part of the batch at a time."""
         return function(arrays)
+
+    def reduce_chunks(
+        self,
+        function: Callable[..., Any],
+        merge: Callable[[Any, Any], Any],
+        arrays: dict[str, Array | None],
+    ) -> Any:
+        """Merge `function(*chunk, first_row=…)` over the chunks of the first axis, in one pass."""
+        return function(*arrays.values(), first_row=0)
+
+    def map_chunks(self, function: Callable[[Array], Array], array: Array) -> Array:
+        """Join `function(chunk)` over the chunks of the first axis, lazily."""
+        return function(array)
+
+    def every_nth_row(self, array: Array, stride: int) -> Array:
+        return array[..., ::stride, :]
 
     def take_rows(self, array: Array, index: Array) -> Array:
         """`array[index]`, for an index of any shape."""
@@ -256,9 +280,6 @@ class Backend:
     def matmul(self, a: Array, b: Array) -> Array:
         """`a @ b` at the dtype's full precision."""
         return a @ b
-
-    def column_means(self, matrix: Array) -> Array:
-        return self.xp.mean(matrix, axis=-2, keepdims=True)
 
     def column_dots(self, a: Array, b: Array) -> Array:
         """The dot product of each column of `a` with that of `b`, as a row in the widest float."""

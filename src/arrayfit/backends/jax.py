@@ -18,6 +18,7 @@ from arrayfit.backends.base import Backend, take_block
 from arrayfit.backends.handover import portable
 from arrayfit.backends.jax_batching import any_member, in_parts, lapack
 from arrayfit.backends.jax_compiling import jit_recent
+from arrayfit.backends.jax_sharding import merge_devices, mesh_of, over_shards, row_shards
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.trees import (
     Array,
@@ -62,6 +63,12 @@ class JaxBackend(Backend):
     def from_host(self, array: Any) -> Array:
         return jax.device_put(tree_map(portable, array), self._home)
 
+    def host_view(self, array: Array) -> Array:
+        return np.asarray(array) if self._is_on_host(array) else array
+
+    def copy(self, array: Array) -> Array:
+        return jnp.copy(array)
+
     def running_jax(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
@@ -78,7 +85,7 @@ class JaxBackend(Backend):
             return self.from_host(
                 NUMPY.call(function, tree_map(np.asarray, arrays), options, compiled)
             )
-        if compiled:
+        if compiled or mesh_of(arrays) is not None:
             return self.call_in_jax(function, arrays, options)
         arrays = tree_map(self.adopt, arrays)
         with jax.transfer_guard_host_to_device("allow"):  # only Python's scalars are left to cross
@@ -178,6 +185,21 @@ class JaxBackend(Backend):
         arrays: tuple[Array, ...],
         size: int,
     ) -> Tree:
+        if axes := row_shards(arrays[0]):
+
+            def on_device(*own: Array) -> Tree:
+                return merge_devices(merge, self._reduce_blocks(function, merge, own, size), axes)
+
+            return over_shards(on_device, arrays, joined=False)
+        return self._reduce_blocks(function, merge, arrays, size)
+
+    def _reduce_blocks(
+        self,
+        function: Callable[..., Tree],
+        merge: Callable[[Tree, Tree], Tree],
+        arrays: tuple[Array, ...],
+        size: int,
+    ) -> Tree:
         """A binary counter builds the tree: slot i holds the merge of 2^i blocks."""
         count = (arrays[0].shape[-2] - 1) // size
         last = function(*take_block(arrays, count * size, size))
@@ -209,7 +231,17 @@ class JaxBackend(Backend):
         return function(*arrays)
 
     def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
+        if mesh_of(arrays) is not None:
+            return function(arrays)
         return in_parts(function, self.block_entries // 4)(arrays)
+
+    def every_nth_row(self, array: Array, stride: int) -> Array:
+        def every_nth(rows: Array) -> Array:
+            return rows[..., ::stride, :]
+
+        if row_shards(array):
+            return over_shards(every_nth, (array,), joined=True)
+        return every_nth(array)
 
     def matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(a, b, precision="highest")

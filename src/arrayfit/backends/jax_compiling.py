@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from arrayfit.backends.jax_sharding import on_mesh
+
 
 def jit_recent(function: Callable[..., Any], most: int) -> Callable[..., Any]:
     """As `jax.jit` with two static arguments, but only the `most` latest programs are kept.
@@ -16,7 +18,8 @@ def jit_recent(function: Callable[..., Any], most: int) -> Callable[..., Any]:
 
     @lru_cache(most)
     def compiled(first: Hashable, second: Hashable, shapes: Hashable) -> Callable[..., Any]:
-        return jax.jit(partial(function, first, second))
+        # Unused arguments are kept, since they may be all that names the devices.
+        return jax.jit(partial(on_mesh, partial(function, first, second)), keep_unused=True)
 
     def call(first: Hashable, second: Hashable, *arrays: Any) -> Any:
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arrays))

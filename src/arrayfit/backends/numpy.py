@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 
 from arrayfit.backends import tiny
 from arrayfit.backends.base import Backend, merge_in_tree, take_block
+from arrayfit.backends.progress import counting_calls
 from arrayfit.backends.threads import borrow_blas_threads, parallel_map, worker_count
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
@@ -85,7 +86,9 @@ class NumpyBackend(Backend):
         def reduce_share(starts: range) -> Tree:
             return merge_in_tree(lambda i: function(*take_block(arrays, i, size)), merge, starts)
 
-        return reduce(merge, parallel_map(reduce_share, _shares(0, arrays[0].shape[-2], size)))
+        rows = arrays[0].shape[-2]
+        with counting_calls(function, -(-rows // size)) as function:
+            return reduce(merge, parallel_map(reduce_share, _shares(0, rows, size)))
 
     def map_rows(
         self, function: Callable[..., Array], arrays: tuple[Array, ...], size: int
@@ -165,10 +168,6 @@ class NumpyBackend(Backend):
             np.subtract(values.mT, shift.mT, out=out.mT)
         else:
             np.subtract(values, shift, out=out)
-
-    def column_means(self, matrix: Array) -> Array:
-        rows = matrix.shape[-2]
-        return np.full((1, rows), 1 / rows, matrix.dtype) @ matrix
 
     def column_dots(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == 1 or a.strides[-2] == a.itemsize:

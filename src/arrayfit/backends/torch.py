@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import array_api_compat.torch as xp
+import ml_dtypes
 import numpy as np
 import torch
 from torch._C import _functorch
@@ -45,9 +46,18 @@ class TorchBackend(Backend):
             return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def from_host(self, array: Any) -> Array:
+        if array.dtype == ml_dtypes.bfloat16:
+            return self.from_host(array.view(np.int16)).view(torch.bfloat16)
         # torch takes neither read-only memory nor negative strides.
         tensor = torch.from_numpy(np.require(portable(array), requirements=["C", "W"]))
         return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
+
+    def host_view(self, array: Array) -> Array:
+        if not (torch.is_tensor(array) and self._is_on_host(array)):
+            return array
+        if array.dtype == torch.bfloat16:
+            return array.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return array.numpy(force=True)
 
     def before_starting_jax(self) -> None:
         spare_gpu_memory()
@@ -66,7 +76,7 @@ class TorchBackend(Backend):
         with _outside_transformations(arrays):
             if not all(map(self._is_on_host, tree_leaves(arrays))):
                 return super().call(function, arrays, options)
-            views = tree_map(lambda a: a.numpy(force=True) if torch.is_tensor(a) else a, arrays)
+            views = tree_map(self.host_view, arrays)
             return tree_map(self.from_host, NUMPY.call(function, views, options, compiled))
 
     def call_detached(
@@ -106,7 +116,7 @@ class TorchBackend(Backend):
         if not torch.is_tensor(array):
             return True
         transformed = _is_wrapped(array) or _is_differentiated(array)
-        return array.is_cpu and array.dtype != torch.bfloat16 and not transformed
+        return array.is_cpu and not transformed
 
     def full_precision(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, enabled=False)

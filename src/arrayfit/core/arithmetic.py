@@ -34,13 +34,10 @@ def nonzero(xp: Any, divisor: Array) -> Array:
     return xp.where(divisor == 0, 1.0, divisor)
 
 
-def heaviest_row(xp: Any, values: Array, weights: Array | None) -> Array:
-    """The first of the rows with the largest weight."""
-    if weights is None:
-        return values[..., :1, :]
-    index = xp.argmax(weights, axis=-2, keepdims=True)
-    index = xp.broadcast_to(index, (*values.shape[:-2], 1, values.shape[-1]))
-    return xp.take_along_axis(values, index, axis=-2)
+def safe_column_norms(xp: Any, matrix: Array) -> Array:
+    """As `column_norms`, where the squares might overflow or underflow."""
+    largest = xp.max(xp.abs(matrix), axis=-2, keepdims=True)
+    return largest * column_norms(xp, matrix / nonzero(xp, largest))
 
 
 def add_trees(first: Any, second: Any) -> Any:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core.arithmetic import add_trees, heaviest_row
+from arrayfit.core.arithmetic import add_trees
+from arrayfit.core.rows import heaviest_row
 
 _FEWEST_BLOCK_ROWS = 128
 _SAMPLE_ROWS = 64
@@ -26,6 +27,7 @@ class ErrorSums(NamedTuple):
     absolute: Array
     error_squares: Array
     spread_squares: Array | None  # of the true values about their mean
+    mean: tuple[Array, ...]  # of the true values, as a shift and a remainder; with the spread
     error_scale: Array | float = 1.0
     spread_scale: Array | float = 1.0
 
@@ -91,10 +93,13 @@ def _sums_in_frame(
     least = residuals.truth.shape[-2] * float(info.smallest_normal) / float(info.eps)
     sound = ((error_squares > least) | (absolute == 0)) & xp.isfinite(error_squares)
     centred = None
-    if total is not None:
+    mean: tuple[Array, ...] = ()
+    if shift is not None:
+        remainder = total / weight * (1.0 if scales is None else scales[1])
+        mean = shift[0], remainder if shift[1] is None else shift[1] + remainder
         centred = shifted_squares - total * (total / weight)
         sound = sound & (centred > shifted_squares / 4 + least)
-    return ErrorSums(weight, absolute, error_squares, centred, *(scales or ())), sound
+    return ErrorSums(weight, absolute, error_squares, centred, mean, *(scales or ())), sound
 
 
 def _exact_frame(
@@ -103,7 +108,7 @@ def _exact_frame(
     """The mean of the true values, and the typical sizes of the errors and of the deviations."""
     backend, xp = residuals.backend, residuals.backend.xp
     # One of the values themselves, so that a constant target has a spread of exactly zero.
-    anchor = backend.split(heaviest_row(xp, residuals.truth, residuals.weights), backend.wide)
+    anchor = backend.split(heaviest_row(backend, residuals.truth, residuals.weights), backend.wide)
 
     def sum_block(errors: Array, shifted: Array, weights: Array | None) -> tuple[Array, ...]:
         return tuple(_total(xp, v, weights) for v in (shifted, xp.abs(errors), xp.abs(shifted)))

@@ -1,11 +1,14 @@
 """The triangular factor of the rows, by Householder QR of blocks merged in a tree."""
 
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import safe_column_norms
 from arrayfit.core.ridge import penalty_rows
 from arrayfit.core.rows import Rows
+
+_SHORTEST_RUN = 256
 
 
 class Factor(NamedTuple):
@@ -13,6 +16,11 @@ class Factor(NamedTuple):
 
     R: Array  # (..., m, p)
     projected: Array  # (..., m, k)
+    residual: Array  # (..., 1, k) the norm of what is left of each target
+
+    def centred(self) -> "Factor":
+        """Factoring a constant first centres the other columns: their factor."""
+        return Factor(self.R[..., 1:, 1:], self.projected[..., 1:, :], self.residual)
 
 
 def factor_rows(rows: Rows, rotation: Array | None = None) -> Factor:
@@ -20,45 +28,85 @@ def factor_rows(rows: Rows, rotation: Array | None = None) -> Factor:
 
     It includes the rows of a ridge penalty, unless the data is wide.
     """
+    backend = rows.backend
+    factor = factor_with_constant(rows, rotation)
+    factor = factor.centred() if rows.intercept else factor
+    if rows.alpha is None or rows.is_wide:
+        return factor
+    columns = backend.eye(rows.p, factor.R.dtype) if rotation is None else rotation
+    penalty = without_targets(backend.xp, penalty_rows(rows).mT * columns, factor)
+    return merge_factors(backend, factor, penalty)
+
+
+def factor_with_constant(
+    rows: Rows, rotation: Array | None = None, *, in_runs: bool = False
+) -> Factor:
+    """The factor of the constant, if there is an intercept, and the shifted columns.
+
+    Repeated values bias the rounding of a long QR. Short runs avoid that, for a factor that
+    cannot be checked against the rows later.
+    """
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
-    lead = int(rows.intercept)  # factoring the constant first centres the other columns
+    lead = int(rows.intercept)
     width = lead + (p if rotation is None else rotation.shape[-1])
     height = max(min(rows.n, width), lead + 1)
+    triangularise = _triangularise_in_runs if in_runs else _triangularise
 
     def factor_block(block: Array) -> Factor:
         if rotation is not None:
             rotated = backend.matmul(block[..., 1 : 1 + p], rows.narrow(rotation))
             block = xp.concat([block[..., :1], rotated, block[..., 1 + p :]], axis=-1)
-        return _triangularise(backend, block[..., 1 - lead :], width, height)
+        return triangularise(backend, block[..., 1 - lead :], width, height)
 
+    if rows.n <= width:  # the factors of parts would not merge into as few rows
+        return factor_block(backend.map_rows(rows.joined_block, rows.arrays, rows.n))
     merge = partial(merge_factors, backend)
-    R, projected = rows.reduce(factor_block, merge, joined=True, fewest_rows=8 * width)
-    factor = Factor(R[..., lead:, lead:], projected[..., lead:, :])
-    if rows.alpha is None or rows.is_wide:
-        return factor
-    columns = backend.eye(p, R.dtype) if rotation is None else rotation
-    return merge(factor, Factor(penalty_rows(rows).mT * columns, xp.zeros_like(factor.projected)))
+    return rows.reduce(factor_block, merge, joined=True, fewest_rows=8 * width)
 
 
-def merge_factors(backend: Backend, first: Factor, second: Factor) -> Factor:
-    """The factor of two sets of rows, read in the same frame, from the factor of each."""
+def without_targets(xp: Any, R: Array, like: Factor) -> Factor:
+    """Rows whose targets are zero."""
+    return Factor(R, xp.zeros_like(like.projected), xp.zeros_like(like.residual))
+
+
+def merge_factors(backend: Backend, *factors: Factor, height: int | None = None) -> Factor:
+    """The factor of several sets of rows, read in the same frame, from the factor of each."""
+    xp, first = backend.xp, factors[0].R
+    stacked = xp.concat([xp.concat(factor[:2], axis=-1) for factor in factors], axis=-2)
+    merged = _triangularise(backend, stacked, first.shape[-1], height or first.shape[-2])
+    return merged._replace(residual=reduce(xp.hypot, (f.residual for f in (merged, *factors))))
+
+
+def _triangularise_in_runs(backend: Backend, matrix: Array, width: int, height: int) -> Factor:
     xp = backend.xp
-    stacked = xp.concat([xp.concat(first, axis=-1), xp.concat(second, axis=-1)], axis=-2)
-    height, width = first.R.shape[-2:]
-    return _triangularise(backend, stacked, width, height)
+    *batch, rows, columns = matrix.shape
+    run = max(_SHORTEST_RUN, 8 * width)
+    if rows < 2 * run:
+        return _triangularise(backend, matrix, width, height)
+    whole = rows - rows % run
+    runs = xp.reshape(matrix[..., :whole, :], (*batch, rows // run, run, columns))
+    parts = _triangularise(backend, runs, width, width)
+    stacked = xp.reshape(xp.concat(parts[:2], axis=-1), (*batch, -1, columns))
+    if whole < rows:
+        stacked = xp.concat([stacked, matrix[..., whole:, :]], axis=-2)
+    factor = _triangularise_in_runs(backend, stacked, width, height)
+    residual = safe_column_norms(xp, parts.residual[..., 0, :])
+    return factor._replace(residual=xp.hypot(factor.residual, residual))
 
 
 def _triangularise(backend: Backend, matrix: Array, width: int, height: int) -> Factor:
     """The factor of `[design | targets]`, whose design has `width` columns."""
     xp = backend.xp
     *batch, rows, columns = matrix.shape
-    if rows < height:
-        padding = backend.full((*batch, height - rows, columns), 0, matrix.dtype)
+    if rows <= height:
+        padding = backend.full((*batch, height + 1 - rows, columns), 0, matrix.dtype)
         matrix = xp.concat([matrix, padding], axis=-2)
     if columns <= 2 * width:  # few targets: cheaper to carry them along than to form Q
-        whole = backend.triangular_factor(matrix)[..., :height, :]
-        R, projected = whole[..., :width], whole[..., width:]
+        whole = backend.triangular_factor(matrix)
+        R, projected, left = whole[..., :width], whole[..., width:], whole[..., height:, width:]
     else:
         Q, R = backend.orthogonal_factors(matrix[..., :width])
         projected = backend.cross(Q, matrix[..., width:])
-    return Factor(backend.cast(R, backend.wide), backend.cast(projected, backend.wide))
+        left = matrix[..., width:] - backend.matmul(Q, backend.cast(projected, Q.dtype))
+    parts = R[..., :height, :], projected[..., :height, :], safe_column_norms(xp, left)
+    return Factor(*(backend.cast(part, backend.wide) for part in parts))

@@ -1,9 +1,9 @@
 """Choosing the shift and the scale in which rows are read."""
 
 from arrayfit.backends import Array, Backend, DType
-from arrayfit.core.arithmetic import heaviest_row
+from arrayfit.core.arithmetic import add_trees
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Arrays, Block, Frame, Rows, read_weights
+from arrayfit.core.rows import Arrays, Block, Frame, Rows, block_rows, heaviest_row, read_weights
 
 _SAMPLE_ROWS = 256
 
@@ -36,19 +36,27 @@ def open_rows(
             for values, dtype in ((X, x_dtype), (Y, y_dtype))
         )
         return rows._replace(frame=Frame(*zeros))
-    sample = rows.sample(_SAMPLE_ROWS)
-    frame = Frame(_mean(sample, sample.X, x_dtype), _mean(sample, sample.Y, y_dtype))
-    return rows._replace(frame=frame)
+    return rows._replace(frame=Frame(*_means(rows.sample(_SAMPLE_ROWS), x_dtype, y_dtype)))
 
 
-def _mean(sample: Rows, values: Array, dtype: DType) -> Array:
-    backend, xp = sample.backend, sample.backend.xp
-    values = backend.cast(values, dtype)
-    if sample.weights is None:
-        return backend.column_means(values)
-    root = backend.cast(sample.root_weights(sample.weights.values), dtype)
-    share = root / xp.sum(root * root, axis=-2, keepdims=True)
-    return backend.matmul(share.mT, sample.weigh(values, root))
+def _means(sample: Rows, x_dtype: DType, y_dtype: DType) -> tuple[Array, Array]:
+    backend = sample.backend
+
+    def sum_block(X: Array, Y: Array, weights: Array | None) -> tuple[Array, ...]:
+        """Over the number of rows, so that nothing overflows."""
+        if weights is None:
+            root = backend.full((*X.shape[:-1], 1), 1, x_dtype)
+        else:
+            root = sample.root_weights(weights)
+        share = root.mT / sample.n
+        parts = root, backend.cast(X, x_dtype), backend.cast(Y, y_dtype)
+        if weights is not None:
+            parts = root, *(sample.weigh(v, backend.cast(root, v.dtype)) for v in parts[1:])
+        return tuple(backend.matmul(backend.cast(share, part.dtype), part) for part in parts)
+
+    size = block_rows(backend, sample.X, sample.k)
+    weight, x_sum, y_sum = backend.reduce_rows(sum_block, add_trees, sample.arrays, size)
+    return x_sum / weight, y_sum / backend.cast(weight, y_dtype)
 
 
 def exact_frame(rows: Rows) -> Frame:
@@ -59,8 +67,8 @@ def exact_frame(rows: Rows) -> Frame:
     backend, xp = rows.backend, rows.backend.xp
     x_shift, y_shift, _ = rows.frame
     if rows.intercept:  # the heaviest row lies within √n standard deviations of the mean
-        x_shift = backend.cast(heaviest_row(xp, rows.X, rows.arrays[2]), x_shift.dtype)
-        y_shift = backend.cast(heaviest_row(xp, rows.Y, rows.arrays[2]), y_shift.dtype)
+        x_shift = backend.cast(heaviest_row(backend, rows.X, rows.arrays[2]), x_shift.dtype)
+        y_shift = backend.cast(heaviest_row(backend, rows.Y, rows.arrays[2]), y_shift.dtype)
 
     def largest(block: Block) -> Array:
         sizes = [xp.max(xp.abs(part), axis=-2, keepdims=True) for part in (block.X, block.Y)]

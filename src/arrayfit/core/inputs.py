@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of
-
-ALL_ZERO_WEIGHTS = "weights are all zero. At least one row needs a positive weight."
+from arrayfit.backends import NUMPY, SPARSE, Array, Backend, as_array, backend_of
 
 
 def numeric_array(value: Any, name: str) -> Array:
@@ -33,6 +31,12 @@ def numeric_array(value: Any, name: str) -> Array:
     raise TypeError(f"{name} has dtype {array.dtype}. Convert it to floats or integers.")
 
 
+def dense_array(value: Any, name: str) -> Array:
+    """As `numeric_array`, for an argument that is no larger than the result or its partner."""
+    array = numeric_array(value, name)
+    return SPARSE.to_host(array) if backend_of(array) is SPARSE else array
+
+
 def shared_backend(arrays: dict[str, Array | None], *, numpy_may_lead: bool = False) -> Backend:
     """The backend of the first array. NumPy arrays follow it, and other mixtures are an error.
 
@@ -43,6 +47,8 @@ def shared_backend(arrays: dict[str, Array | None], *, numpy_may_lead: bool = Fa
         own = NUMPY if array is None else backend_of(array)
         if backend is None or (numpy_may_lead and backend is NUMPY):
             leader, backend = name, own
+        elif own.name == backend.name == NUMPY.name:  # sparse blocks are NumPy's
+            backend = own if backend is NUMPY else backend
         elif own is not NUMPY and (own.name, own.device) != (backend.name, backend.device):
             raise TypeError(
                 f"{name} is {_describe(own)} but {leader} is {_describe(backend)}. "
@@ -68,64 +74,3 @@ def member(index: tuple[int, ...], preposition: str = " in ") -> str:
     """A batch index in words, or nothing if there is no batch."""
     index = tuple(map(int, index))
     return f"{preposition}batch member {index[0] if len(index) == 1 else index}" if index else ""
-
-
-def first_true(flags: Array) -> tuple[int, ...] | None:
-    """The index of the first true flag, found without moving the flags to the host."""
-    backend = backend_of(flags)
-    xp = backend.xp
-    if not bool(xp.any(flags)):
-        return None
-    index = []
-    while flags.ndim:
-        along = xp.any(flags, axis=tuple(range(1, flags.ndim))) if flags.ndim > 1 else flags
-        index.append(int(xp.argmax(backend.cast(along, xp.int8))))
-        flags = flags[index[-1], ...]
-    return tuple(index)
-
-
-def require_finite(
-    array: Array,
-    name: str,
-    *,
-    has_columns: bool | None = None,
-    counted: Array | None = None,
-    nan_cure: str | None = "Remove or fill it.",
-) -> None:
-    """Raise at the first NaN or infinity among the `counted` entries. No `nan_cure` allows NaN."""
-    backend = backend_of(array)
-    if backend.kind(array.dtype) != "float":
-        return
-    xp, array = backend.xp, backend.detach(array)
-    faults = [("infinity", xp.isinf, "Remove or replace it."), ("NaN", xp.isnan, nan_cure)]
-    for fault, test, cure in faults:
-        if cure is not None:
-            index = first_true(test(array) if counted is None else test(array) & counted)
-            if index is not None:
-                raise ValueError(f"{name} has {fault} at {place(index, has_columns)}. {cure}")
-
-
-def require_usable_weights(weights: Array, nan_cure: str | None = "Remove or fill it.") -> None:
-    """Raise at the first weight that is not finite or is negative."""
-    require_finite(weights, "weights", has_columns=False, nan_cure=nan_cure)
-    backend = backend_of(weights)
-    if backend.kind(weights.dtype) != "bool" and (index := first_true(weights < 0)) is not None:
-        raise ValueError(
-            f"weights is negative at {place(index, False)}. Weights must be zero or more."
-        )
-
-
-def require_valid_rows(
-    arrays: dict[str, Array], weights: Array | None, nan_cure: str | None = "Remove or fill it."
-) -> None:
-    """Raise at the first bad weight, or bad value in a row that counts. The first array is X."""
-    row_axes = max(next(iter(arrays.values())).ndim - 1, 1)
-    counted = None
-    if weights is not None:
-        require_usable_weights(weights, nan_cure)
-        counted = backend_of(weights).to_host(weights) != 0
-    for name, array in arrays.items():
-        has_columns, mask = array.ndim > row_axes, None
-        if counted is not None and counted.shape == tuple(array.shape[:row_axes]):
-            mask = backend_of(array).from_host(counted[..., None] if has_columns else counted)
-        require_finite(array, name, has_columns=has_columns, counted=mask, nan_cure=nan_cure)

@@ -11,13 +11,18 @@ class Precision(NamedTuple):
     tiny: float  # the smallest normal number
     huge: float
     floor: float  # an error this small, relative to y's spread, always meets the contract
+    inference: float  # the relative error that variances may have
 
     def dtype(self, backend: Backend) -> DType:
         return getattr(backend.xp, self.name)
 
 
-SINGLE = Precision("float32", eps=2.0**-23, tiny=2.0**-126, huge=2.0**127, floor=1e-5)
-DOUBLE = Precision("float64", eps=2.0**-52, tiny=2.0**-1022, huge=2.0**1023, floor=1e-12)
+SINGLE = Precision("float32", 2.0**-23, 2.0**-126, 2.0**127, floor=1e-5, inference=1e-4)
+DOUBLE = Precision("float64", 2.0**-52, 2.0**-1022, 2.0**1023, floor=1e-12, inference=1e-10)
+
+
+def widest(backend: Backend) -> Precision:
+    return SINGLE if backend.wide == backend.xp.float32 else DOUBLE
 
 
 def precision_of(backend: Backend, array: Array) -> Precision:

@@ -8,11 +8,12 @@ when its norm, in grains, is at most eps. Neither units nor the number of rows e
 
 from typing import NamedTuple
 
-from arrayfit.backends import Array
+from arrayfit.backends import Array, Backend, DType
 from arrayfit.core.arithmetic import column_norms, nonzero
 from arrayfit.core.factor import Factor, factor_rows
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
+from arrayfit.core.precision import Precision
 from arrayfit.core.rows import Rows
 
 _ARITHMETIC_ROUNDING = 16
@@ -30,12 +31,20 @@ class Directions(NamedTuple):
     projected: Array  # (..., m, k) UᵀY
 
 
+def rounded_offset(backend: Backend, mean: Array, stored_as: DType, precision: Precision) -> Array:
+    """The part of the columns' distance from zero that costs stored digits."""
+    offset = backend.xp.abs(backend.cast(mean, backend.wide))
+    if backend.kind(stored_as) == "float":
+        return offset
+    return backend.xp.clip(offset, max=1 / (1024 * precision.eps))  # integers are stored exactly
+
+
 def grains(rows: Rows, moments: Moments, largest_singular_value: Array | float) -> Array:
     """The grain of each column, as a row."""
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
-    offset = xp.abs(backend.cast(rows.frame.x_shift, backend.wide))
-    if backend.kind(rows.X.dtype) != "float":  # integers are stored exactly, however long
-        offset = xp.clip(offset, max=1 / (1024 * rows.precision.eps))
+    offset = rows.offset
+    if offset is None:
+        offset = rounded_offset(backend, rows.frame.x_shift, rows.X.dtype, rows.precision)
     if rows.frame.scale is not None:
         offset = offset * frame_scales(rows)[0]
     norm = moments.norm[..., :p]
@@ -64,7 +73,7 @@ def decompose(rows: Rows, moments: Moments, factor: Factor) -> tuple[Directions,
     largest = backend.singular_values(factor.R / nonzero(xp, norms))[..., None, :1]
     grain = grains(rows, moments, largest)
     grain = xp.where(norms > eps * grain, grain, xp.inf)
-    first = _directions(rows, Factor(factor.R / grain, factor.projected))
+    first = _directions(rows, factor._replace(R=factor.R / grain))
 
     def from_rows() -> Directions:
         # Each direction is now a column of its own, and QR's error is relative to each column.

@@ -56,7 +56,7 @@ def as_stored(rows: Rows, line: Line) -> Line:
 def correct(
     rows: Rows, moments: Moments, line: Line, inverse: Inverse
 ) -> tuple[Line, Array, Array]:
-    """One Newton step: the new line, the change in its slopes, and the old residual norms.
+    """One Newton step: the new line, the change in its slopes, and its residuals' norms.
 
     The residuals come from the shifted rows: `XᵀY - G coef` would only repeat the error of G.
     """
@@ -75,7 +75,9 @@ def correct(
         gradient = gradient - penalty_gradient(rows, line.coef)
     step = inverse.apply(backend, gradient)
     level = line.level + total / moments.weight - mean @ step if rows.intercept else line.level
-    return Line(level, line.coef + step), step, xp.sqrt(squares)
+    explained = xp.sum(gradient * step, axis=-2, keepdims=True)
+    explained = explained + total * (total / moments.weight) * float(rows.intercept)
+    return Line(level, line.coef + step), step, xp.sqrt(xp.clip(squares - explained, min=0.0))
 
 
 def refine(

@@ -54,6 +54,7 @@ class Rows(NamedTuple):
     weights: Weights | None
     frame: Frame
     alpha: Array | None = None  # (..., 1, 1 or k) a ridge penalty, over the largest weight
+    offset: Array | None = None  # (..., 1, p) the columns' distance from zero, if not the shift
 
     @property
     def n(self) -> int:
@@ -75,20 +76,22 @@ class Rows(NamedTuple):
     def arrays(self) -> tuple[Array, Array, Array | None]:
         return self.X, self.Y, None if self.weights is None else self.weights.values
 
-    def take(self, index: slice | Array) -> "Rows":
-        """Some of the rows, in the same frame and with their share of the penalty."""
+    def take(self, pick: Callable[[Array], Array]) -> "Rows":
+        """The rows that `pick` takes, in the same frame and with their share of the penalty."""
         weights = self.weights
         if weights is not None:
-            weights = weights._replace(values=weights.values[..., index, :])
-        X, Y = self.X[..., index, :], self.Y[..., index, :]
+            weights = weights._replace(values=pick(weights.values))
+        X, Y = pick(self.X), pick(self.Y)
         alpha = None if self.alpha is None else self.alpha * (X.shape[-2] / self.n)
         return self._replace(X=X, Y=Y, weights=weights, alpha=alpha)
 
     def sample(self, size: int) -> "Rows":
         """At least `size` evenly spaced rows."""
         stride = self.n // size
+        if stride < 3:
+            return self
         # An odd stride falls in step with fewer of the cycles in sorted data.
-        return self if stride < 3 else self.take(slice(None, None, (stride - 1) | 1))
+        return self.take(lambda array: self.backend.every_nth_row(array, (stride - 1) | 1))
 
     def narrow(self, array: Array) -> Array:
         """The array in the precision of the blocks."""
@@ -156,6 +159,35 @@ def block_rows(backend: Backend, X: Array, more_columns: int = 0) -> int:
     alone = max(_FEWEST_BLOCK_ROWS, backend.block_entries // (X.shape[-1] + more_columns))
     rows = max(alone // max(math.prod(X.shape[:-2]), 1), min(alone, _FEWEST_MEMBER_ROWS))
     return rows if rows < 256 else rows - rows % 64  # whole tiles suit vector units
+
+
+def heaviest_row(backend: Backend, values: Array, weights: Array | None) -> Array:
+    """The first of the rows with the largest weight."""
+    xp = backend.xp
+
+    def of_block(values: Array, weights: Array | None) -> tuple[Array, Array]:
+        if weights is None:
+            return values[..., :1, :], backend.full((*values.shape[:-2], 1, 1), 1, xp.float32)
+        index = xp.argmax(weights, axis=-2, keepdims=True)
+        index = xp.broadcast_to(index, (*values.shape[:-2], 1, values.shape[-1]))
+        return xp.take_along_axis(values, index, axis=-2), xp.max(weights, axis=-2, keepdims=True)
+
+    def heavier(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+        return backend.select(second[1] > first[1], second, first)
+
+    if weights is None:
+        values = backend.every_nth_row(values, values.shape[-2])
+    return backend.reduce_rows(of_block, heavier, (values, weights), block_rows(backend, values))[0]
+
+
+def count_rows(rows: Rows) -> Array:
+    """The rows that have a weight, for each member."""
+    backend, xp = rows.backend, rows.backend.xp
+    # With x64 off, JAX has no integer for 2³¹ rows.
+    dtype = backend.integer if rows.n < 2 ** (backend.bits(backend.integer) - 1) else backend.wide
+    if rows.weights is None or not rows.weights.may_be_zero:
+        return backend.full(rows.X.shape[:-2], rows.n, dtype)
+    return xp.sum(backend.cast(rows.weights.values[..., 0] > 0, xp.int8), axis=-1, dtype=dtype)
 
 
 def read_weights(backend: Backend, values: Array | None) -> Weights | None:

@@ -57,5 +57,6 @@ class Solution(NamedTuple):
     rank: Array  # (..., 1, 1) of the centred columns, or -1 if it was not determined
     aliased: Array  # (..., 1, p) the columns that take part in a dependency
     factor: Array | None  # (..., p, p) triangular, of the centred and unit-scaled columns
+    residual: Array | None  # (..., 1, k) the norms of the residuals
     n_iter: Array | None = None  # (..., 1, 1)
     history: Array | None = None  # (..., 1, steps + 1), in the user's units

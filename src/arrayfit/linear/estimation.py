@@ -7,7 +7,7 @@ from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.frames import frame_scales, open_rows
 from arrayfit.core.moments import Moments
 from arrayfit.core.ridge import smallest_alpha
-from arrayfit.core.rows import Arrays, Rows, without_missing
+from arrayfit.core.rows import Arrays, Rows, count_rows, without_missing
 from arrayfit.core.solution import Solution, Status
 from arrayfit.linear.problem import Options
 from arrayfit.solvers import closed_form, gradient
@@ -56,6 +56,7 @@ def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> Arrays:
 def solve(backend: Backend, matrices: Arrays, options: Options) -> tuple[Rows, Moments, Solution]:
     precision, intercept, solver = options.precision, options.intercept, options.solver
     if isinstance(solver, str):
+        solver = "normal" if options.must_stream else solver
         return closed_form.solve(open_rows(backend, matrices, precision, intercept), solver)
     return gradient.solve(backend, matrices, precision, intercept, solver, options.loss)
 
@@ -87,7 +88,7 @@ def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Op
         intercept=numbers[..., 0, targets],
         shift=shift[..., 0, :],
         value_at_shift=numbers[..., 1, targets],
-        n_obs=_count_rows(rows),
+        n_obs=count_rows(rows),
         rank=rank[..., 0, 0],
         status=status[..., 0, 0],
         converged=status[..., 0, 0] <= int(Status.RANK_DEFICIENT),
@@ -109,12 +110,3 @@ def _judge(rows: Rows, solution: Solution, valid: Array, finite: Array) -> Array
     status = xp.where(solved & deficient, int(Status.RANK_DEFICIENT), status)
     status = xp.where(solved & ~finite, int(Status.OVERFLOW), status)
     return xp.where(valid, status, int(Status.INVALID_INPUT))
-
-
-def _count_rows(rows: Rows) -> Array:
-    backend, xp = rows.backend, rows.backend.xp
-    # With x64 off, JAX has no integer for 2³¹ rows.
-    dtype = backend.integer if rows.n < 2 ** (backend.bits(backend.integer) - 1) else backend.wide
-    if rows.weights is None or not rows.weights.may_be_zero:
-        return backend.full(rows.X.shape[:-2], rows.n, dtype)
-    return xp.sum(backend.cast(rows.weights.values[..., 0] > 0, xp.int8), axis=-1, dtype=dtype)

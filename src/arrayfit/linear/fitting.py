@@ -1,16 +1,19 @@
 """`fit` and `lstsq`."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from arrayfit.backends import Array, graph_break
+from arrayfit.backends import Array, backend_of, graph_break, is_chunked
+from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
+from arrayfit.linear.accumulator import Accumulator, pose_streamed
 from arrayfit.linear.differentiation import Anchor, attach, estimate_and_anchor
 from arrayfit.linear.estimation import Estimates, estimate
 from arrayfit.linear.penalties import Ridge
 from arrayfit.linear.problem import Problem, pose
-from arrayfit.linear.reporting import report
+from arrayfit.linear.reporting import RankWarning, report
 from arrayfit.linear.result import Fit
 from arrayfit.solvers.gradient import GradientDescent
 
@@ -43,17 +46,10 @@ def fit(
         loss: a JAX function of one row's `(prediction, target)`, in place of the squared error.
             It needs the gradient solver, which "auto" then means.
     """
-    problem = pose(
-        X,
-        y,
-        intercept=intercept,
-        weights=weights,
-        solver=solver,
-        missing=missing,
-        names=names,
-        penalty=penalty,
-        loss=loss,
-    )
+    options: dict[str, Any] = dict(intercept=intercept, solver=solver, names=names, penalty=penalty)
+    if is_chunked(X):
+        return _fit_chunks(X, y, weights, missing, loss, options)
+    problem = pose(X, y, weights=weights, missing=missing, loss=loss, **options)
     estimates = solve_problem(problem, partial(report, problem))
     return Fit(estimates, problem.names, problem.options.intercept)
 
@@ -64,8 +60,20 @@ def lstsq(A: Any, b: Any) -> Array:
 
     A is (..., n, p) and b is (..., n) or (..., n, k), so x is (..., p) or (..., p, k).
     """
+    if is_chunked(A):
+        with warnings.catch_warnings(action="ignore", category=RankWarning):
+            return fit(A, b, intercept=False).coef
     problem = pose(A, b, intercept=False, labels=("A", "b"))
     return solve_problem(problem, partial(report, problem, warn_of_rank=False)).coef
+
+
+def _fit_chunks(
+    X: Array, y: Any, weights: Any, missing: str, loss: Any, options: dict[str, Any]
+) -> Fit:
+    """The options are checked before the source is computed."""
+    y = numeric_array(y, "y")
+    pose_streamed(X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options)
+    return Accumulator(missing=missing).update(X, y, weights).fit(**options)
 
 
 def solve_problem(problem: Problem, check: Callable[[Estimates], None]) -> Estimates:
@@ -82,6 +90,17 @@ def solve_problem(problem: Problem, check: Callable[[Estimates], None]) -> Estim
         check(result[0])
         return result
 
-    return backend.call_with_rule(
-        plain, anchored, partial(attach, backend, options), problem.arrays
+    attached = partial(attach, backend, options)
+    return _without_unused_history(
+        backend.call_with_rule(plain, anchored, attached, problem.arrays)
     )
+
+
+def _without_unused_history(estimates: Estimates) -> Estimates:
+    backend = backend_of(estimates.n_iter)
+    if estimates.history is None or not backend.is_concrete(estimates.history):
+        return estimates
+    # On the host, since slicing a JAX array compiles for each new length.
+    steps = int(backend.to_host(estimates.n_iter).max())
+    history = backend.to_host(estimates.history)[..., : steps + 1].copy()
+    return estimates._replace(history=backend.from_host(history))

@@ -12,6 +12,7 @@ from arrayfit.core.rows import Arrays
 from arrayfit.linear.buckets import Bucket, encode, into_buckets, read_labels
 from arrayfit.linear.estimation import Estimates
 from arrayfit.linear.fitting import solve_problem
+from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.prediction import predict, predict_by_member
 from arrayfit.linear.problem import Problem, pose
 from arrayfit.linear.reporting import report
@@ -82,6 +83,7 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
         groups: (n,) sortable labels.
         options: as for `fit`.
     """
+    require_in_memory("fit_groups", X=X, y=y)
     problem = pose(X, y, **options)
     if problem.arrays.X.ndim > 2:
         raise ValueError("fit_groups takes X as rows by columns, but it has batch axes.")

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, graph_break
+from arrayfit.backends import Array, Backend, backend_of, graph_break, is_chunked
 from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.core.precision import Precision, precision_of
 from arrayfit.core.rows import block_rows
@@ -21,9 +22,13 @@ class _Request(NamedTuple):
 @graph_break
 def predict(estimates: Estimates, X: Any) -> Array:
     X = numeric_array(X, "X")
-    backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
     *batch, columns = estimates.shift.shape
     _check_columns(X, columns)
+    if is_chunked(X):
+        if batch or X.ndim > 2:
+            raise ValueError("a Dask array is predicted by a single fit, without batch axes.")
+        return backend_of(X).map_chunks(partial(predict, estimates._replace(factor=None)), X)
+    backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
     if batch and list(X.shape[:-2]) not in ([], batch):
         raise ValueError(
             f"X has batch axes {tuple(X.shape[:-2])}, but the fit has {tuple(batch)}. "

@@ -5,11 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, backend_of
+from arrayfit.backends import Array, Backend, backend_of, out_of_core
 from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.core.precision import Precision, precision_of
 from arrayfit.core.rows import Arrays
 from arrayfit.core.solution import Solver
+from arrayfit.linear.limits import (
+    is_too_wide_to_load,
+    require_few_enough_columns,
+    require_in_memory,
+)
 from arrayfit.linear.penalties import Ridge
 from arrayfit.solvers.gradient import GradientDescent, RowLoss
 
@@ -27,6 +32,7 @@ class Options(NamedTuple):
     # Shapes cannot tell these once vmap has added its axes.
     one_column: bool
     one_target: bool
+    must_stream: bool = False  # wide and out of core, so that QR's factor would be X made dense
 
     @property
     def closed_form(self) -> bool:
@@ -54,19 +60,24 @@ def pose(
     loss: Callable[[Any, Any], Any] | None = None,
     labels: tuple[str, str] = ("X", "y"),
 ) -> Problem:
-    if missing not in ("raise", "drop"):
-        raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
+    check_missing(missing)
     if intercept not in (True, False):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
     if penalty is not None and not isinstance(penalty, Ridge):
         raise TypeError(f"penalty must be af.Ridge(alpha) or None, not {penalty!r}.")
 
     x_label, y_label = labels
+    solver = check_solver(solver) if loss is None else _solver_for_loss(loss, solver)
+    if not isinstance(solver, str):
+        require_in_memory("the gradient solver", **{x_label: X, y_label: y})
+    given = X
     X, y = numeric_array(X, x_label), numeric_array(y, y_label)
     weights = None if weights is None else numeric_array(weights, "weights")
     alpha = None if penalty is None else numeric_array(penalty.alpha, "alpha")
     backend = shared_backend({x_label: X, y_label: y, "weights": weights, "alpha": alpha})
     columns = _check_shapes(X, y, weights, labels)
+    if isinstance(solver, str) and X.ndim > 1:
+        require_few_enough_columns(columns, X.shape[-2])
     one_target = y.ndim < max(X.ndim, 2)
     targets, precision = () if one_target else (y.shape[-1],), precision_of(backend, X)
     if loss is not None:
@@ -77,13 +88,22 @@ def pose(
         precision,
         bool(intercept),
         missing == "drop",
-        check_solver(solver) if loss is None else _solver_for_loss(loss, solver),
+        solver,
         None if loss is None else _check_loss(loss, targets, precision),
         X.ndim == 1,
         one_target,
+        out_of_core(given) is not None and is_too_wide_to_load(X),
     )
+    if options.must_stream and solver == "lstsq":
+        require_in_memory("solver='lstsq', on wide data,", **{x_label: given})
     arrays = Arrays(X, y, weights, alpha)
     return Problem(backend, arrays, options, _check_names(names, columns), labels)
+
+
+def check_missing(missing: str) -> str:
+    if missing not in ("raise", "drop"):
+        raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
+    return missing
 
 
 def _solver_for_loss(loss: Any, solver: Any) -> GradientDescent:

@@ -7,7 +7,8 @@ import warnings
 import numpy as np
 
 from arrayfit.backends import Array, backend_of
-from arrayfit.core.inputs import ALL_ZERO_WEIGHTS, member, require_valid_rows
+from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
+from arrayfit.core.inputs import member
 from arrayfit.core.solution import Solver, Status
 from arrayfit.linear.estimation import Estimates
 from arrayfit.linear.problem import Problem
@@ -45,7 +46,7 @@ def report(
         if status == Status.OK or (status == Status.RANK_DEFICIENT and not warn_of_rank):
             continue
         if status == Status.INVALID_INPUT:
-            _raise_for_bad_values(problem)
+            raise_for_bad_values(problem)
         members = np.argwhere(statuses == int(status))
         first = tuple(int(i) for i in members[0])
         message = _explain(status, problem, estimates, first)
@@ -66,22 +67,21 @@ def _users_stack_level() -> int:
     return next((i for i, name in enumerate(packages, 1) if name not in _OWN_PACKAGES), 1)
 
 
-def _raise_for_bad_values(problem: Problem) -> None:
+def raise_for_bad_values(problem: Problem, first_row: int = 0) -> None:
     cure = None
     if not problem.options.drop_missing:
         cure = "Remove or fill it" + (
             ", or pass missing='drop' to leave such rows out." if problem.labels[0] == "X" else "."
         )
     X, y, weights, _ = problem.arrays
-    require_valid_rows(dict(zip(problem.labels, (X, y), strict=True)), weights, cure)
+    require_valid_rows(dict(zip(problem.labels, (X, y), strict=True)), weights, cure, first_row)
 
 
 def _explain(status: Status, problem: Problem, estimates: Estimates, index: tuple[int, ...]) -> str:
     def read(array: Array) -> np.ndarray:
         return backend_of(array).to_host(array[(*index, ...)])
 
-    X, y = problem.labels
-    dtype = problem.options.precision.name
+    X, dtype = problem.labels[0], problem.options.precision.name
     if status == Status.RANK_DEFICIENT:
         return _explain_rank(
             problem, read(estimates.aliased), int(read(estimates.rank)), int(read(estimates.n_obs))
@@ -103,6 +103,11 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
             f"the targets' alphas lie too far apart to share one factor of this {X} in {dtype}. "
             "Fit the targets with the smallest alphas apart from the others."
         )
+    if status == Status.REFUSED and problem.options.must_stream:
+        return (
+            f"{X} is wide and its rows are nearly dependent, so an exact fit would load it whole. "
+            "Pass a stronger penalty=af.Ridge(alpha), drop repeated rows, or load it yourself."
+        )
     if status == Status.REFUSED:
         return (
             f"solver='normal' cannot fit this {X} accurately in {dtype}: it is rank-deficient or "
@@ -112,6 +117,11 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
         if problem.options.drop_missing:
             return "no rows are left: each has a missing value or a zero weight."
         return ALL_ZERO_WEIGHTS
+    return explain_overflow(problem)
+
+
+def explain_overflow(problem: Problem) -> str:
+    (X, y), dtype = problem.labels, problem.options.precision.name
     return (
         f"the values of {X} and {y}, or the coefficients between them, overflow {dtype}. "
         "Rescale the columns" + (", or use float64." if dtype == "float32" else ".")

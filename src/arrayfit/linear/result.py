@@ -15,7 +15,8 @@ from arrayfit.backends import (
     pytree,
     share_pytrees,
 )
-from arrayfit.core.inputs import ALL_ZERO_WEIGHTS, numeric_array, require_valid_rows
+from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
+from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Code, Solver, Status
 from arrayfit.linear.estimation import Estimates
 from arrayfit.linear.prediction import predict

@@ -18,6 +18,8 @@ def split(
     gives up the same rows.
     """
     X, y = as_array(X, "X"), as_array(y, "y")
+    if math.isnan(sum(X.shape) + sum(y.shape)):
+        raise ValueError("split must know the number of rows. Call .compute_chunk_sizes() first.")
     axis = max(X.ndim - 2, 0)
     if X.ndim == 0 or tuple(y.shape[: axis + 1]) != tuple(X.shape[: axis + 1]):
         raise ValueError(
@@ -39,6 +41,8 @@ def split(
 
     def take(array: Array, rows: np.ndarray) -> Array:
         backend = backend_of(array)
+        if axis == 0:
+            return backend.take_rows(array, rows if backend.chunked else backend.from_host(rows))
         return backend.xp.take(array, backend.from_host(rows), axis=axis)
 
     train, test = order[held_out:], order[:held_out]

@@ -97,6 +97,7 @@ def solve(
         rank,
         aliased,
         factor,
+        None,
         backend.cast(n_iter, backend.integer),
         history,
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array
 from arrayfit.core.arithmetic import column_norms, column_squares, nonzero
-from arrayfit.core.factor import Factor, factor_rows, merge_factors
+from arrayfit.core.factor import Factor, factor_rows, merge_factors, without_targets
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.minimum_norm import PseudoInverse, minimum_norm
 from arrayfit.core.moments import Moments, longest_column
@@ -29,7 +29,7 @@ def solve(rows: Rows, moments: Moments) -> Solution:
     # Repeated values bias the rounding of a long QR, which one correction removes. The SVD
     # that serves several alphas can be rougher.
     for _ in range(1 if inverse.gain is None else 3):
-        line, _, _ = correct(rows, moments, line, inverse)
+        line, _, residual = correct(rows, moments, line, inverse)
     return Solution(
         line,
         status=backend.cast(~accurate, backend.integer) * int(Status.REFUSED),
@@ -37,6 +37,7 @@ def solve(rows: Rows, moments: Moments) -> Solution:
         rank=pseudo.rank,
         aliased=pseudo.aliased,
         factor=unit_factor,
+        residual=residual,
     )
 
 
@@ -88,8 +89,8 @@ def _invert_wide(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
     order = xp.argsort(-norms, axis=-1)
     Q, small = backend.orthogonal_factors(backend.take_columns(design, order).mT)
     Q = backend.take_columns(Q.mT, xp.argsort(order, axis=-1)).mT
-    penalty = Factor(root * backend.eye(height, Q.dtype), xp.zeros_like(factor.projected))
-    R, projected = merge_factors(backend, Factor(small.mT, factor.projected), penalty)
+    penalty = without_targets(xp, root * backend.eye(height, Q.dtype), factor)
+    R, projected, _ = merge_factors(backend, factor._replace(R=small.mT), penalty)
     coef = units.mT * (Q @ backend.solve_triangular(R, projected))
     whitener = units.mT * (Q @ backend.invert_triangular(R))
     pseudo = _of_full_rank(rows, coef, whitener, Q @ R.mT / units.mT)

@@ -7,13 +7,14 @@ from arrayfit.core.arithmetic import column_norms, column_squares, diagonal, fro
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import shortest_in_grains
 from arrayfit.core.refinement import Correction, Line, correct, refine, residuals, through_means
-from arrayfit.core.ridge import penalty_rows, spread_over_alphas
+from arrayfit.core.ridge import penalty_gradient, penalty_rows, spread_over_alphas
 from arrayfit.core.rows import Block, Rows
 from arrayfit.core.solution import Solution, Solver, Status
 
 # The error of a unit-scaled Gram matrix, in eps. Continuous columns leave a few; repeated
 # values, as in dummies, round the same way each time and leave tens.
 _GRAM_NOISE = 64
+TYPICAL_GRAM_NOISE = 8
 SLOWEST_RATE = 0.25
 # At a faster rate, no plausible noise could pass for the weakest direction.
 _UNQUESTIONED_RATE = 2.0**-10
@@ -56,8 +57,7 @@ def has_full_rank(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
 
 def _rows_confirm_weakest_direction(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
-    worst = xp.argmax(diagonal(xp, gram.inverse), axis=-1, keepdims=True)
-    direction = gram.inverse @ (backend.take_columns(gram.inverse, worst) / gram.size)
+    direction = _weakest_direction(rows, gram)
     slopes = direction / frobenius(xp, gram.R @ direction) / moments.norm[..., :p].mT
     residuals_of = residuals(rows, Line(-moments.mean[..., :p] @ slopes, slopes))
 
@@ -71,13 +71,43 @@ def _rows_confirm_weakest_direction(rows: Rows, moments: Moments, gram: InverseG
     return xp.abs(total - 1) < SLOWEST_RATE
 
 
-def solve(rows: Rows, moments: Moments) -> Solution:
+def weakness(rows: Rows, gram: InverseGram) -> Array:
+    """Nearly the inverse's largest eigenvalue: one over the weakest direction's squared norm."""
+    return frobenius(rows.backend.xp, gram.inverse @ _weakest_direction(rows, gram))
+
+
+def _weakest_direction(rows: Rows, gram: InverseGram) -> Array:
+    xp = rows.backend.xp
+    worst = xp.argmax(diagonal(xp, gram.inverse), axis=-1, keepdims=True)
+    direction = gram.inverse @ (rows.backend.take_columns(gram.inverse, worst) / gram.size)
+    return direction / frobenius(xp, direction)
+
+
+def sharpened(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
+    """The Cholesky factor to QR's accuracy, by a second pass over whitened rows (CholeskyQR2)."""
+    backend, p = rows.backend, rows.p
+    whitener = gram.whitener / moments.norm[..., :p].mT
+    narrowed = rows.narrow(whitener)
+
+    def whitened_gram(block: Block) -> tuple[Array, Array]:
+        whitened = backend.matmul(block.X, narrowed)
+        return backend.cross(whitened, whitened), backend.cross(block.constant, whitened)
+
+    second, sums = rows.reduce(whitened_gram, fewest_rows=2 * p)
+    second = second - sums.mT * (sums / moments.weight) * float(rows.intercept)
+    if rows.alpha is not None:
+        penalty = penalty_rows(rows).mT * whitener
+        second = second + penalty.mT @ penalty
+    return backend.cholesky(second) @ gram.R
+
+
+def solve(rows: Rows, moments: Moments, gram: InverseGram | None = None) -> Solution:
     """The solution for tall data, or REFUSED where this route cannot meet the contract."""
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
     eps, floor = rows.precision.eps, rows.precision.floor
     assert moments.gram is not None
     x_norm, y_norm = moments.norm[..., :p].mT, moments.norm[..., p:]
-    gram = invert_gram(rows, moments.gram[..., :p])
+    gram = gram or invert_gram(rows, moments.gram[..., :p])
 
     inverse, _, error = spread_over_alphas(rows, gram.whitener / x_norm)
     rate, hopeful = gram.rate, has_full_rank(rows, moments, gram)
@@ -88,14 +118,21 @@ def solve(rows: Rows, moments: Moments) -> Solution:
     length = 1 + column_norms(xp, per_y_norm * x_norm)
     tolerance = xp.maximum(eps * xp.sqrt(gram.size) * length, floor)
 
-    def improve(line: Line) -> Correction:
-        line, step, residual = correct(rows, moments, line, inverse)
+    def improve(state: tuple[Line, Array]) -> Correction:
+        line, step, residual = correct(rows, moments, state[0], inverse)
         unit = nonzero(xp, y_norm)
         allowed = tolerance + eps * gram.size / p**0.5 * residual / unit
-        return Correction(line, column_norms(xp, step * x_norm / unit), allowed)
+        return Correction((line, residual), column_norms(xp, step * x_norm / unit), allowed)
 
-    start = Correction(through_means(moments, per_y_norm * y_norm), length, tolerance)
-    line, settled = refine(rows, start, improve, rate, hopeful)
+    pull = moments.gram[..., p:] * x_norm
+    if rows.alpha is not None:
+        pull = pull + penalty_gradient(rows, per_y_norm)
+    unexplained = 1 - xp.sum(pull * per_y_norm, axis=-2, keepdims=True)
+    # That difference cancels for a close fit, whose residuals must then come from the rows.
+    resolved = unexplained * rows.precision.inference > TYPICAL_GRAM_NOISE * eps * length**2
+    state = through_means(moments, per_y_norm * y_norm), xp.sqrt(xp.abs(unexplained)) * y_norm
+    start = Correction(state, length, xp.where(resolved, tolerance, 0.0))
+    (line, residual), settled = refine(rows, start, improve, rate, hopeful)
     return Solution(
         line,
         status=backend.cast(~settled, backend.integer) * int(Status.REFUSED),
@@ -103,4 +140,5 @@ def solve(rows: Rows, moments: Moments) -> Solution:
         rank=backend.full(settled.shape, p, backend.integer),
         aliased=backend.full(x_norm.mT.shape, False, xp.bool),
         factor=gram.R,
+        residual=residual,
     )

@@ -65,7 +65,7 @@ def solve(rows: Rows, moments: Moments) -> Solution:
 
     zero = through_means(moments, xp.zeros_like(mean * y_norm)), xp.zeros_like(root * y_norm)
     start = Correction(zero, xp.ones_like(y_norm), xp.zeros_like(y_norm))
-    (line, _), settled = refine(rows, start, improve, rate, independent)
+    (line, dual), settled = refine(rows, start, improve, rate, independent)
     count = xp.sum(backend.cast(root != 0, backend.integer), axis=-2, keepdims=True)
     return Solution(
         line,
@@ -74,6 +74,7 @@ def solve(rows: Rows, moments: Moments) -> Solution:
         rank=xp.where(least_alpha > 0, p, count - int(rows.intercept)),
         aliased=backend.full(units.shape, True, xp.bool),
         factor=None,
+        residual=column_norms(xp, alpha * dual) * y_norm,
     )
 
 

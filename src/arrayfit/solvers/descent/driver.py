@@ -12,9 +12,9 @@ from arrayfit.backends import Array, tree_map
 from arrayfit.backends.jax import JAX
 from arrayfit.backends.jax_batching import over_batch_axes
 from arrayfit.backends.jax_compiling import jit_recent
+from arrayfit.backends.progress import progress_bar
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.moments import Moments
-from arrayfit.core.progress import progress_bar
 from arrayfit.core.refinement import Line
 from arrayfit.core.rows import Rows
 from arrayfit.solvers.descent import loop
@@ -56,11 +56,7 @@ def descend(
 
         traced = not JAX.is_concrete(run.active)
         run = advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan)
-        line, status, n_iter, history = _each(loop.finish, plan, (data, run), ())
-        if not traced:  # on the host, since slicing a JAX array compiles for each new length
-            history = jax.device_get(history)[..., : int(jax.device_get(n_iter).max()) + 1].copy()
-        history = backend.from_jax(history) if traced else backend.from_host(history)
-        return *tree_map(backend.from_jax, (line, status, n_iter)), history
+        return tree_map(backend.from_jax, _each(loop.finish, plan, (data, run), ()))
 
 
 def _plan(
@@ -115,7 +111,7 @@ def _in_stretches(
 ) -> loop.Run:
     """Return to Python a few times a second, to draw progress and to notice an interrupt."""
     done, stretch = 0, 16
-    with progress_bar("gradient descent", plan.max_steps) as show:
+    with progress_bar("gradient descent") as show:
         while True:
             began = time.perf_counter()
             run = advance(run, min(done + stretch, plan.max_steps))
@@ -124,4 +120,4 @@ def _in_stretches(
                 return run
             speed_up = _STRETCH_SECONDS / (time.perf_counter() - began)
             done, stretch = int(step.max()), max(1, int(stretch * min(speed_up, 16)))
-            show(done, f"error {error[active].max():.1e}")
+            show(done, plan.max_steps, f"error {error[active].max():.1e}")

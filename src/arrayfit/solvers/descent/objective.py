@@ -59,7 +59,7 @@ class Objective:
         standard, pull_back = jax.vjp(self.variables.standard, variables)
         rows, weight, counts = self.rows, self.weight, None
         if batch is not None:
-            rows, counts = rows.take(batch[0]), batch[1][:, None]
+            rows, counts = rows.take(lambda array: array[batch[0]]), batch[1][:, None]
             weight = weight * (jnp.sum(counts, dtype=weight.dtype) / self.rows.n)
         sums = self._squared_sums if self.loss is None else self._users_sums
         value, loss, gap, total, products = (

@@ -1,0 +1,57 @@
+"""All that least squares needs of some rows, in O(p² + pk) numbers. Two summaries merge exactly."""
+
+from typing import NamedTuple
+
+from arrayfit.backends import Array, Backend
+from arrayfit.core.factor import Factor, merge_factors
+from arrayfit.core.pooling import Centre, pool
+from arrayfit.core.precision import Precision, widest
+from arrayfit.core.rows import Frame, Rows
+
+
+class Summary(NamedTuple):
+    """In the user's units and the widest float.
+
+    The factor is that of the centred columns, over the root of the total weight, so its entries
+    are no larger than the data's. It has fewer than p rows until the data has more.
+    """
+
+    centre: Centre  # of [X | Y]
+    factor: Factor
+    offset: Array  # (..., 1, p) the columns' distance from zero, as far as it rounded them
+
+
+def merge_summaries(backend: Backend, pair: tuple[Summary, Summary], _: None = None) -> Summary:
+    xp, (first, second), p = backend.xp, pair, pair[0].offset.shape[-1]
+    centre, shares, gap = pool(backend, first.centre, second.centre)
+    factors = [
+        *(Factor(*(share * a for a in s.factor)) for share, s in zip(shares, pair, strict=True)),
+        Factor(gap[..., :p], gap[..., p:], xp.zeros_like(gap[..., p:])),
+    ]
+    height = min(sum(factor.R.shape[-2] for factor in factors), p)
+    offset = xp.hypot(shares[0] * first.offset, shares[1] * second.offset)
+    factor = merge_factors(backend, *factors, height=height)
+    return Summary(centre, factor, offset)
+
+
+def as_rows(
+    backend: Backend, summary: Summary, stored: Precision, intercept: bool, alpha: Array | None
+) -> Rows:
+    """A few rows, without an intercept, that give the slopes of the rows that were summarised.
+
+    `stored` is the precision in which those were stored, which decides the rank.
+    """
+    xp, (R, projected, _), centre = backend.xp, summary.factor, summary.centre
+    p, offset, precision = R.shape[-1], summary.offset, widest(backend)
+    if not intercept:
+        mean = centre.shift + centre.remainder
+        R = xp.concat([mean[..., :p], R], axis=-2)
+        projected, offset = xp.concat([mean[..., p:], projected], axis=-2), xp.zeros_like(offset)
+    # The factor's own rounding cannot be measured against the rows. It grows with QR's runs.
+    allowance = 1 if stored.eps > precision.eps else 4 if p < 64 else 16
+    precision = precision._replace(eps=stored.eps * allowance, floor=stored.floor)
+    if alpha is not None:
+        alpha = backend.cast(alpha, backend.wide) / centre.root_weight / centre.root_weight
+    frame = Frame(xp.zeros_like(offset), xp.zeros_like(projected[..., :1, :]))
+    offset = offset / (allowance * R.shape[-2] ** 0.5)
+    return Rows(backend, precision, False, R, projected, None, frame, alpha, offset)
