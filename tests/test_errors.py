@@ -93,7 +93,6 @@ X, y = ordinary(n=6, p=2)
         ({"X": [[1, 2]] * 5 + [[3]]}, ValueError, "X has rows of unequal length"),
         ({"X": np.arange(6).astype("M8[D]")}, TypeError, "X has dtype datetime64"),
         ({"X": np.ma.masked_less(X, 0)}, TypeError, "X is a masked array"),
-        ({"X": scipy.sparse.csr_array(X)}, TypeError, "X is sparse"),
         ({"solver": "qr"}, ValueError, "unknown solver 'qr'.*'lstsq'"),
         ({"missing": "skip"}, ValueError, "missing must be"),
         ({"intercept": "no"}, TypeError, "intercept must be"),

@@ -22,7 +22,7 @@ _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
 # BLAS threads a problem with more columns well by itself.
 _MOST_THREADED_COLUMNS = 1024
 # From here on LAPACK starts threads, and NumPy's and SciPy's copies of BLAS fight for the cores.
-_FEWEST_CONTENDING_COLUMNS = 128
+_FEWEST_CONTENDING_COLUMNS = 64
 # With fewer columns a row is too short for NumPy's inner loops, so blocks are column-major.
 _SHORT_ROW = 16
 # Or this many rows are read as one.
@@ -58,9 +58,9 @@ class NumpyBackend(Backend):
     def call(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
-        first = tree_leaves(arrays)[0]
-        columns = min(first.shape[-2:]) if first.ndim > 1 else 1
-        large = sum(array.size for array in tree_leaves(arrays)) > 2 * self.block_entries
+        leaves = tree_leaves(arrays)
+        columns = next((min(a.shape[-2:]) for a in leaves if a.ndim > 1 and a.shape[-2] > 1), 1)
+        large = sum(array.size for array in leaves) > 2 * self.block_entries
         pays = large or columns >= _FEWEST_CONTENDING_COLUMNS
         threaded = compiled and pays and columns <= _MOST_THREADED_COLUMNS
         if large:
@@ -87,6 +87,7 @@ class NumpyBackend(Backend):
             return merge_in_tree(lambda i: function(*take_block(arrays, i, size)), merge, starts)
 
         rows = arrays[0].shape[-2]
+        size = _evened(rows, size)
         with counting_calls(function, -(-rows // size)) as function:
             return reduce(merge, parallel_map(reduce_share, _shares(0, rows, size)))
 
@@ -232,6 +233,13 @@ def _gram_by_general_product(matrix: Array) -> Array:
 def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
     leading = (np.moveaxis(matrix, (-2, -1), (0, 1)).copy() for matrix in matrices)
     return np.moveaxis(function(np, *leading), (0, 1), (-2, -1)).copy()
+
+
+def _evened(rows: int, size: int) -> int:
+    """A block size a little under `size`, which gives each thread as many rows."""
+    blocks = -(-rows // (size * worker_count())) * worker_count()
+    even = -(-rows // (blocks * _TILE)) * _TILE
+    return even if 3 * size < 4 * even < 4 * size else size
 
 
 def _shares(start: int, stop: int, size: int) -> list[range]:

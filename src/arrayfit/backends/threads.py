@@ -5,6 +5,7 @@ BLAS splits a tall product badly, and NumPy's element-wise work not at all.
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -68,10 +69,21 @@ def parallel_map(function: Callable[[Any], Result], items: Sequence[Any]) -> lis
     context = copy_context()  # carries NumPy's error state
     context.run(_workers.set, 1)
 
-    def run(item: Any) -> Result:
-        with _blas().limit(limits=1):  # MKL and OpenMP builds keep a count for each thread
-            return context.copy().run(function, item)
+    results: list[Any] = [None] * len(items)
+    waiting = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            with _blas().limit(limits=1):  # MKL and OpenMP builds keep a count for each thread
+                for i in waiting:
+                    results[i] = context.copy().run(function, items[i])
+        finally:
+            deque(waiting, 0)  # after an error or an interrupt, no thread takes another item
 
     # A pool for each pass costs about 100 µs, and leaves no thread behind to break a fork.
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(run, items))
+    with ThreadPoolExecutor(workers - 1) as pool:
+        helpers = [pool.submit(work) for _ in range(workers - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
+    return results
