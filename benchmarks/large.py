@@ -103,7 +103,7 @@ def probes():
     for library, rows, p, k in [
         ("torch", 16_384, 4096, 1000),
         ("jax", 16_384, 4096, 1000),
-        ("numpy", 8_192, 2000, 100_000),
+        ("numpy", 5_120, 2000, 100_000),
     ]:
         (seconds, error), megabytes = alone(probe, library, rows, p, k, 512)
         if error > 1e-5:

@@ -244,3 +244,28 @@ def test_running_metrics_at_the_edges():
     with pytest.raises(ValueError, match=r"shape \(3,\) in this batch"):
         running.update(np.ones((2, 3)), np.ones((2, 3)))
     np.testing.assert_allclose(running.result(), [[0, 1], [0, 1], [0, 1], [np.nan, -0.5]])
+
+
+def test_slabs_of_targets_give_the_fit_of_all(eager, monkeypatch):
+    monkeypatch.setattr("arrayfit.core.summary._SLAB_ENTRIES", 1)
+    X, Y = ordinary(n=900, p=2, k=15, dtype=eager.widest)
+    Y[:, 8], Y[3, 14] = 7, np.nan
+    alphas = np.geomspace(0.1, 1000, 15).astype(X.dtype)
+    accumulator = af.Accumulator(missing="drop")
+    for rows in np.split(np.arange(900), [10, 700]):
+        accumulator.update(eager.array(X[rows]), eager.array(Y[rows]))
+    fit = accumulator.fit(penalty=af.Ridge(alphas))
+    X, Y = np.delete(X, 3, 0), np.delete(Y, 3, 0)
+    for j in (0, 7, 14):
+        exact = exact_fit(X, Y[:, j], ridge=float(alphas[j]))
+        assert exact.error(host(fit.coef)[:, j]) <= 1
+        np.testing.assert_allclose(eager.predict(fit, X)[:, j], exact.fitted, atol=1e-4)
+
+
+def test_an_accumulator_inside_eager_grad_passes_on_no_derivative():
+    X, y = ordinary(dtype="float32")
+
+    def loss(X):
+        return af.Accumulator().update(X, y).fit().coef.sum() + X.sum()
+
+    np.testing.assert_array_equal(jax.grad(loss)(jax.numpy.asarray(X)), 1)

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-import scipy.sparse
 from problems import ordinary
 
 import arrayfit as af

@@ -82,7 +82,7 @@ def test_sparse_input_with_an_empty_column_a_nan_and_sparse_targets():
     np.testing.assert_allclose(fits[0].coef, fits[1].coef, rtol=1e-11)
 
 
-@pytest.mark.parametrize("shape", [(200_000, 200), (300, 150_000)])
+@pytest.mark.parametrize("shape", [(200_000, 200), (600, 120_000)])
 def test_sparse_input_is_never_dense_as_a_whole(shape):
     X = scipy.sparse.random_array(shape, density=0.002, rng=np.random.default_rng(0), format="csr")
     y = np.random.default_rng(1).normal(size=shape[0])

@@ -8,6 +8,9 @@ from arrayfit.core.pooling import Centre, pool
 from arrayfit.core.precision import Precision, widest
 from arrayfit.core.rows import Frame, Rows
 
+_SLAB_ENTRIES = 2**22
+_FEWEST_SLAB_TARGETS_PER_COLUMN = 3
+
 
 class Summary(NamedTuple):
     """In the user's units and the widest float.
@@ -21,8 +24,14 @@ class Summary(NamedTuple):
     offset: Array  # (..., 1, p) the columns' distance from zero, as far as it rounded them
 
 
-def merge_summaries(backend: Backend, pair: tuple[Summary, Summary], _: None = None) -> Summary:
-    xp, (first, second), p = backend.xp, pair, pair[0].offset.shape[-1]
+def target_slabs(p: int, k: int) -> list[slice]:
+    """Very many targets get a summary for each slab of them, which bounds the temporary arrays."""
+    width = max(_FEWEST_SLAB_TARGETS_PER_COLUMN * p, _SLAB_ENTRIES // max(p, 256))
+    return [slice(start, min(start + width, k)) for start in range(0, k, width)]
+
+
+def merge_summaries(backend: Backend, first: Summary, second: Summary) -> Summary:
+    xp, pair, p = backend.xp, (first, second), first.offset.shape[-1]
     centre, shares, gap = pool(backend, first.centre, second.centre)
     factors = [
         *(Factor(*(share * a for a in s.factor)) for share, s in zip(shares, pair, strict=True)),

@@ -1,5 +1,6 @@
 """From arrays to the numbers of a fit, inside a backend call: nothing here can raise."""
 
+from functools import reduce
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
@@ -30,6 +31,9 @@ class Estimates(NamedTuple):
     aliased: Array  # (..., p)
     factor: Array | None  # (..., p, p)
     condition: Array | None = None  # (...) where factors of unlike shapes could not be kept
+
+
+_PER_TARGET = ("coef", "intercept", "value_at_shift")
 
 
 def estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
@@ -98,6 +102,20 @@ def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Op
         aliased=solution.aliased[..., 0, :],
         factor=tree_map(rows.narrow, solution.factor),
     )
+
+
+def join_targets(backend: Backend, parts: list[Estimates]) -> Estimates:
+    """One fit from those of the same X to several sets of targets. The worst status stands."""
+
+    def worse(first: Estimates, second: Estimates) -> Estimates:
+        return backend.select(second.status > first.status, second, first)
+
+    shared = reduce(worse, (part._replace(**dict.fromkeys(_PER_TARGET)) for part in parts))
+    joined = {
+        name: backend.xp.concat([getattr(part, name) for part in parts], axis=-1)
+        for name in _PER_TARGET
+    }
+    return shared._replace(**joined)
 
 
 def _judge(rows: Rows, solution: Solution, valid: Array, finite: Array) -> Array:

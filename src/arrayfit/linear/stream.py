@@ -1,5 +1,7 @@
 """The rows that an accumulator has seen, as a value that is never changed in place."""
 
+from functools import partial, reduce
+from operator import and_
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, backend_of, tree_leaves, tree_map
@@ -7,8 +9,8 @@ from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.home import Home, on_host
 from arrayfit.core.pooling import MergeTree
 from arrayfit.core.precision import Precision, widest
-from arrayfit.core.rows import Arrays
-from arrayfit.core.summary import Summary, merge_summaries
+from arrayfit.core.rows import Arrays, block_rows
+from arrayfit.core.summary import Summary, merge_summaries, target_slabs
 from arrayfit.linear.estimation import as_matrices
 from arrayfit.linear.problem import Options
 from arrayfit.solvers.summarising import summarise
@@ -18,6 +20,8 @@ _FEWEST_ROWS_PER_COLUMN = 2
 _FEWEST_ROWS = 512
 _FEWEST_ENTRIES = 2**18
 
+Summaries = tuple[Summary, ...]  # one for each slab of targets
+
 
 class Stream(NamedTuple):
     home: Home
@@ -25,7 +29,7 @@ class Stream(NamedTuple):
     targets: tuple[int, ...]  # () for a vector y
     stored: Precision  # the coarsest of the batches', which decides the rank
     n_obs: int = 0  # of the rows in the tree
-    tree: MergeTree[Summary] = MergeTree()
+    tree: MergeTree[Summaries] = MergeTree()
     waiting: tuple[Arrays, ...] = ()  # copies of small batches, all of the same dtypes
     waiting_rows: int = 0
 
@@ -43,7 +47,7 @@ class Stream(NamedTuple):
         count, valid = on_host(tuple(checks))
         return self.with_summary(summary, int(count)), bool(valid.all())
 
-    def with_summary(self, summary: Summary | None, count: int) -> "Stream":
+    def with_summary(self, summary: Summaries | None, count: int) -> "Stream":
         if summary is None or count == 0:
             return self
         return self._replace(n_obs=self.n_obs + count, tree=self.tree.added(summary, self._merge))
@@ -52,13 +56,14 @@ class Stream(NamedTuple):
         """The same stream with no rows waiting."""
         if not self.waiting:
             return self
-        rest, xp = self._replace(waiting=(), waiting_rows=0), backend_of(self.waiting[0].X).xp
-        with self.home.backend.keeping_float64(True):
-            matrices = tree_map(lambda *parts: xp.concat(parts), *self.waiting)
-        summary, count, _ = self.home.call(summarise, matrices, self.stored)
-        return rest.with_summary(summary, int(on_host(count)))
+        batches = self.waiting
+        if len(target_slabs(self.columns, sum(self.targets) or 1)) == 1:
+            with self.home.backend.keeping_float64(True):  # here, not compiled for each count
+                batches = (_joined(backend_of(batches[0].X), batches),)
+        summary, count, _ = self.home.call(summarise_slabs, batches, self.stored)
+        return self._replace(waiting=(), waiting_rows=0).with_summary(summary, int(on_host(count)))
 
-    def total(self) -> tuple[Summary | None, int]:
+    def total(self) -> tuple[Summaries | None, int]:
         """The summary of all rows, if any have a weight, and their number."""
         flushed = self.flushed()
         return flushed.tree.total(self._merge) if flushed.n_obs else None, flushed.n_obs
@@ -68,8 +73,8 @@ class Stream(NamedTuple):
         summary, count = self.total()
         return Stream(*self[:4]).with_summary(on_host(summary), count)
 
-    def _merge(self, first: Summary, second: Summary) -> Summary:
-        return self.home.call(merge_summaries, (first, second))
+    def _merge(self, first: Summaries, second: Summaries) -> Summaries:
+        return self.home.call(merge_slabs, (first, second))
 
     def _with_waiting(self, copies: Arrays, rows: int) -> "Stream":
         if self.waiting and _kinds(self.waiting[0]) != _kinds(copies):
@@ -89,8 +94,32 @@ def _kinds(arrays: Arrays) -> list[tuple[type, str]]:
 
 def _summarise_batch(
     backend: Backend, arrays: Arrays, options: Options
-) -> tuple[Summary, Array, Array]:
-    return summarise(backend, as_matrices(backend, arrays, options), options.precision)
+) -> tuple[Summaries, Array, Array]:
+    return summarise_slabs(backend, (as_matrices(backend, arrays, options),), options.precision)
+
+
+def summarise_slabs(
+    backend: Backend, batches: tuple[Arrays, ...], stored: Precision
+) -> tuple[Summaries, Array, Array]:
+    """As `summarise`, of all the batches' rows."""
+
+    def of_slab(slab: slice) -> tuple[Summary, Array, Array]:
+        cut = tuple(batch._replace(Y=batch.Y[..., slab]) for batch in batches)
+        return summarise(backend, _joined(backend, cut), stored)
+
+    slabs = target_slabs(batches[0].X.shape[-1], batches[0].Y.shape[-1])
+    summaries, counts, valid = zip(*map(of_slab, slabs), strict=True)
+    return summaries, counts[0], reduce(and_, valid)
+
+
+def merge_slabs(backend: Backend, pair: tuple[Summaries, Summaries], _: None = None) -> Summaries:
+    return tuple(map(partial(merge_summaries, backend), *pair))
+
+
+def _joined(backend: Backend, batches: tuple[Arrays, ...]) -> Arrays:
+    if len(batches) == 1:
+        return batches[0]
+    return tree_map(lambda *parts: backend.xp.concat(parts), *batches)
 
 
 def _copy_and_check(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array]:
@@ -101,8 +130,13 @@ def _copy_and_check(backend: Backend, arrays: Arrays, options: Options) -> tuple
         return backend.map_rows(backend.copy, (array,), array.shape[0])
 
     copies = tree_map(copy, as_matrices(backend, arrays, options))
-    X, Y, weights, _ = tree_map(lambda array: backend.cast(array, backend.wide), copies)
-    safe = xp.abs(xp.concat([X, Y], axis=-1)) < largest
-    if weights is not None:
-        safe = (weights == 0) | (safe & (weights > 0) & (weights < largest))
-    return copies, everywhere(xp, safe)[0, 0]
+
+    def is_safe(*block: Array) -> Array:
+        X, Y, weights = tree_map(lambda array: backend.cast(array, backend.wide), block)
+        safe = xp.abs(xp.concat([X, Y], axis=-1)) < largest
+        if weights is not None:
+            safe = (weights == 0) | (safe & (weights > 0) & (weights < largest))
+        return everywhere(xp, safe)[0, 0]
+
+    size = block_rows(backend, copies.X, copies.Y.shape[-1])
+    return copies, backend.reduce_rows(is_safe, and_, copies[:3], size)
