@@ -13,7 +13,7 @@ from oracle import exact_fit
 from problems import conditioned, hard, ordinary
 
 import arrayfit as af
-from arrayfit.core import progress
+from arrayfit.backends import progress
 from arrayfit.solvers import preconditioner
 
 

@@ -1,11 +1,19 @@
 """Least-squares regression on the array you already have."""
 
-from arrayfit import metrics
+from arrayfit import metrics, plot
 from arrayfit.comparison import Comparison, compare
 from arrayfit.core.solution import Solver, Status
+from arrayfit.design.fourier import Fourier
+from arrayfit.design.polynomial import Polynomial
+from arrayfit.design.spline import Spline
+from arrayfit.inference.anova import Anova
+from arrayfit.inference.summary import FitSummary
 from arrayfit.linear.accumulator import Accumulator
+from arrayfit.linear.diagnostics import Diagnostics, diagnostics
 from arrayfit.linear.fitting import fit, lstsq
+from arrayfit.linear.formula import fit_formula
 from arrayfit.linear.groups import GroupedFit, fit_groups
+from arrayfit.linear.nested import anova
 from arrayfit.linear.penalties import Ridge
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
 from arrayfit.linear.result import Fit
@@ -15,20 +23,30 @@ from arrayfit.solvers.gradient import GradientDescent
 
 __all__ = [
     "Accumulator",
+    "Anova",
     "Comparison",
     "ConvergenceWarning",
+    "Diagnostics",
     "Fit",
+    "FitSummary",
+    "Fourier",
     "GradientDescent",
     "GroupedFit",
+    "Polynomial",
     "RankWarning",
     "Ridge",
     "Scores",
     "Solver",
+    "Spline",
     "Status",
+    "anova",
     "compare",
+    "diagnostics",
     "fit",
+    "fit_formula",
     "fit_groups",
     "lstsq",
     "metrics",
+    "plot",
     "split",
 ]

@@ -21,9 +21,11 @@ from arrayfit.backends import (
 )
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Solver
+from arrayfit.design.encoding import Design
+from arrayfit.linear.arguments import read_together
 from arrayfit.linear.fitting import fit
 from arrayfit.linear.limits import require_in_memory
-from arrayfit.linear.problem import check_solver
+from arrayfit.linear.options import check_solver
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
 from arrayfit.linear.result import Fit
 from arrayfit.solvers.gradient import GradientDescent
@@ -56,6 +58,7 @@ class Comparison:
 
     rows: tuple[Row, ...]
     reference: Fit  # by QR in float64: the most accurate solution
+    lowest_loss: float  # the reference's, as a gradient solver's history counts it
 
     def __repr__(self) -> str:
         header = ("solver", "backend", "warm ms", "first ms", "steps", "distance")
@@ -101,13 +104,15 @@ def compare(
         raise TypeError("compare takes solvers=[...], not solver=.")
     require_in_memory("compare", X=X, y=y)
     labelled = _label(solvers)
+    design, y, options["weights"], (_, options["clusters"]) = read_together(X, y, None, options)
+    X = design.X
     given = {"X": numeric_array(X, "X"), "y": numeric_array(y, "y")}
     if (weights := options.pop("weights", None)) is not None:
         given["weights"] = numeric_array(weights, "weights")
     host = {name: backend_of(array).to_host(array) for name, array in given.items()}
     if host["X"].ndim > 2:
         raise ValueError("compare takes one problem, but X has batch axes. Pass one member.")
-    judge = _Judge(host, options)
+    judge = _Judge(host, design, options)
 
     needs_64_bits = (
         NUMPY.kind(host["X"].dtype) != "float" or max(a.itemsize for a in host.values()) > 4
@@ -121,9 +126,10 @@ def compare(
         with backend.keeping_float64(needs_64_bits):
             arrays = {name: backend.from_host(array) for name, array in host.items()}
             for label, solver in labelled.items():
-                run = partial(fit, **arrays, solver=solver, **options)
+                inputs = arrays | {"X": design._replace(X=arrays["X"])}
+                run = partial(fit, **inputs, solver=solver, **options)
                 rows.append(_row(label, backend, run, arrays["X"], judge))
-    return Comparison(tuple(rows), judge.reference)
+    return Comparison(tuple(rows), judge.reference, judge.lowest_loss)
 
 
 def _label(solvers: Any) -> dict[str, SolverChoice]:
@@ -142,11 +148,15 @@ def _label(solvers: Any) -> dict[str, SolverChoice]:
 class _Judge:
     """Measures fitted values on the host, in float64, over the rows that count."""
 
-    def __init__(self, host: dict[str, np.ndarray], options: dict[str, Any]) -> None:
+    def __init__(
+        self, host: dict[str, np.ndarray], design: Design, options: dict[str, Any]
+    ) -> None:
         X, self._y = host["X"], host["y"]
         X = X.astype(np.float64, copy=False) if NUMPY.kind(X.dtype) == "float" else X
         # Bad input raises here, once, and a rank deficiency warns once.
-        self.reference = fit(X, self._y, weights=host.get("weights"), solver="lstsq", **options)
+        self.reference = fit(
+            design._replace(X=X), self._y, weights=host.get("weights"), solver="lstsq", **options
+        )
         self._fitted = self.reference.predict(X)
         complete = np.isfinite(self._fitted + self._y).reshape(len(X), -1).all(axis=1)
         self._weights = np.nan_to_num(host.get("weights", 1.0) * complete.astype(np.float64))
@@ -155,6 +165,13 @@ class _Judge:
         mean = np.average(counted, axis=0, weights=self._weights[self._weights > 0])
         spread = self._rmse(self._y, np.broadcast_to(mean, self._y.shape))
         self._spread = np.where(spread > 0, spread, 1)
+        losses = self._rmse(self._y, self._fitted) ** 2
+        if (penalty := options.get("penalty")) is not None:
+            alpha = numeric_array(penalty.alpha, "alpha")
+            total = np.nansum(host.get("weights", 1.0) * complete)
+            squares = np.sum(self.reference.coef**2, axis=0)
+            losses = losses + backend_of(alpha).to_host(alpha) * squares / total
+        self.lowest_loss = float(np.mean(losses) / 2)
 
     def _rmse(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return metrics.rmse(first, second, weights=self._weights, axis=0)

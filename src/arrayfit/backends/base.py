@@ -168,6 +168,14 @@ class Backend:
         """A context in which 64-bit arrays stay so, for a library that narrows them by default."""
         return nullcontext()
 
+    def rounded(self, array: Array) -> Array:
+        """The array, such that every use of it sees the same floats."""
+        return array
+
+    def on_host(self, function: Callable[[np.ndarray], np.ndarray], array: Array) -> Array:
+        """An element-wise NumPy function of a small array, in that array's dtype."""
+        return self.cast(self.from_host(np.asarray(function(self.to_host(array)))), array.dtype)
+
     def detach(self, array: Array) -> Array:
         return array
 

@@ -158,6 +158,17 @@ class JaxBackend(Backend):
     def keeping_float64(self, wanted: bool) -> AbstractContextManager[Any]:
         return jax.enable_x64(True) if wanted else nullcontext()
 
+    def rounded(self, array: Array) -> Array:
+        # XLA recomputes a product in each user, and fuses it unrounded with a sum in some of them.
+        # A barrier is gone by then, but a selection is not.
+        return jnp.where(jnp.isnan(array), jnp.nan, array)
+
+    def on_host(self, function: Callable[[np.ndarray], np.ndarray], array: Array) -> Array:
+        def run(values: Array) -> np.ndarray:
+            return np.asarray(function(np.asarray(values)), values.dtype)
+
+        return jax.pure_callback(run, array, array, vmap_method="expand_dims")
+
     def detach(self, array: Array) -> Array:
         return array if self.is_concrete(array) else lax.stop_gradient(array)
 

@@ -40,5 +40,10 @@ def safe_column_norms(xp: Any, matrix: Array) -> Array:
     return largest * column_norms(xp, matrix / nonzero(xp, largest))
 
 
+def row_norms(xp: Any, matrix: Array) -> Array:
+    """As a column, safe from overflow."""
+    return safe_column_norms(xp, matrix.mT).mT
+
+
 def add_trees(first: Any, second: Any) -> Any:
     return tree_map(add, first, second)

@@ -1,5 +1,6 @@
 """Finding the NaN, infinity or negative weight that a sum has shown, a block at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ def require_valid_rows(
     weights: Array | None,
     nan_cure: str | None = FILL_IT,
     first_row: int = 0,
+    names: Sequence[str] | None = None,
 ) -> None:
     """Raise at the first bad weight, or bad value in a row that counts. The first array is X."""
     row_axes = max(next(iter(arrays.values())).ndim - 1, 1)
@@ -26,7 +28,8 @@ def require_valid_rows(
         has_columns, counted = array.ndim > row_axes, None
         if weights is not None and tuple(weights.shape) == tuple(array.shape[:row_axes]):
             counted = weights[..., None] if has_columns else weights
-        require_finite(array, name, has_columns, counted, nan_cure, first_row)
+        require_finite(array, name, has_columns, counted, nan_cure, first_row, names)
+        names = None  # they are X's
 
 
 def require_usable_weights(
@@ -47,17 +50,23 @@ def require_finite(
     weights: Array | None = None,
     nan_cure: str | None = FILL_IT,
     first_row: int = 0,
+    names: Sequence[str] | None = None,
 ) -> None:
     """Raise at the first NaN or infinity whose weight is not zero. No `nan_cure` allows NaN."""
     if backend_of(array).kind(array.dtype) != "float":
         return
     for fault, cure in (("infinity", "Remove or replace it."), ("NaN", nan_cure)):
-        if cure is not None and (where := _locate(fault, array, has_columns, weights, first_row)):
+        if cure and (where := _locate(fault, array, has_columns, weights, first_row, names)):
             raise ValueError(f"{name} has {fault} at {where}. {cure}")
 
 
 def _locate(
-    fault: str, array: Array, has_columns: bool, weights: Array | None, first_row: int
+    fault: str,
+    array: Array,
+    has_columns: bool,
+    weights: Array | None,
+    first_row: int,
+    names: Sequence[str] | None = None,
 ) -> str | None:
     backend = shared_backend({"values": array, "weights": weights}, numpy_may_lead=True)
     found = backend.call_detached(_first_fault, (array, weights), (fault, has_columns))
@@ -66,7 +75,8 @@ def _locate(
         return None
     rows = array.shape[:-1] if has_columns else array.shape
     *member, row = map(int, np.unravel_index(position, rows))
-    return place((*member, row + first_row, *[column] * has_columns), has_columns)
+    where = place((*member, row + first_row, *[column] * has_columns), has_columns)
+    return where if names is None else f"{where} ({names[column]!r})"
 
 
 def _first_fault(

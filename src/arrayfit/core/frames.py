@@ -3,7 +3,7 @@
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.core.arithmetic import add_trees
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Arrays, Block, Frame, Rows, block_rows, heaviest_row, read_weights
+from arrayfit.core.rows import Arrays, Block, Expansion, Frame, Rows, heaviest_row, read_weights
 
 _SAMPLE_ROWS = 256
 
@@ -14,17 +14,23 @@ def open_rows(
     precision: Precision,
     intercept: bool,
     frame: Frame | None = None,
+    expansion: Expansion | None = None,
 ) -> Rows:
     """The problem in the given frame, or in one that costs almost nothing and suits most data.
 
     Its shift is the mean of a sample. Without an intercept there can be none.
     """
-    X, Y, _, alpha = arrays
+    X, Y, alpha = arrays.X, arrays.Y, arrays.alpha
     weights = read_weights(backend, arrays.weights)
     if alpha is not None:
         alpha = backend.cast(alpha, backend.wide)
         alpha = alpha if weights is None else alpha / backend.cast(weights.largest, backend.wide)
     rows = Rows(backend, precision, intercept, X, Y, weights, frame or Frame(None, None), alpha)
+    if expansion is not None:
+        rows = rows._replace(expansion=expansion)
+        if rows.is_wide:  # read by columns too, and no larger than its factor
+            X = backend.map_rows(expansion.columns, (X,), rows.block_rows)
+            rows = rows._replace(X=X, expansion=None)
     if frame is not None:
         return rows
 
@@ -32,8 +38,8 @@ def open_rows(
     y_dtype = x_dtype if x_dtype == backend.wide else backend.float_for(Y.dtype)
     if not intercept:
         zeros = (
-            backend.full((*values.shape[:-2], 1, values.shape[-1]), 0, dtype)
-            for values, dtype in ((X, x_dtype), (Y, y_dtype))
+            backend.full((*X.shape[:-2], 1, columns), 0, dtype)
+            for columns, dtype in ((rows.p, x_dtype), (rows.k, y_dtype))
         )
         return rows._replace(frame=Frame(*zeros))
     return rows._replace(frame=Frame(*_means(rows.sample(_SAMPLE_ROWS), x_dtype, y_dtype)))
@@ -49,14 +55,14 @@ def _means(sample: Rows, x_dtype: DType, y_dtype: DType) -> tuple[Array, Array]:
         else:
             root = sample.root_weights(weights)
         share = root.mT / sample.n
-        parts = root, backend.cast(X, x_dtype), backend.cast(Y, y_dtype)
+        parts = root, backend.cast(sample.design(X), x_dtype), backend.cast(Y, y_dtype)
         if weights is not None:
             parts = root, *(sample.weigh(v, backend.cast(root, v.dtype)) for v in parts[1:])
         return tuple(backend.matmul(backend.cast(share, part.dtype), part) for part in parts)
 
-    size = block_rows(backend, sample.X, sample.k)
+    size = sample.block_rows
     weight, x_sum, y_sum = backend.reduce_rows(sum_block, add_trees, sample.arrays, size)
-    return x_sum / weight, y_sum / backend.cast(weight, y_dtype)
+    return backend.rounded(x_sum / weight), backend.rounded(y_sum / backend.cast(weight, y_dtype))
 
 
 def exact_frame(rows: Rows) -> Frame:
@@ -67,7 +73,8 @@ def exact_frame(rows: Rows) -> Frame:
     backend, xp = rows.backend, rows.backend.xp
     x_shift, y_shift, _ = rows.frame
     if rows.intercept:  # the heaviest row lies within √n standard deviations of the mean
-        x_shift = backend.cast(heaviest_row(backend, rows.X, rows.arrays[2]), x_shift.dtype)
+        heaviest = rows.design(heaviest_row(backend, rows.X, rows.arrays[2]))
+        x_shift = backend.rounded(backend.cast(heaviest, x_shift.dtype))
         y_shift = backend.cast(heaviest_row(backend, rows.Y, rows.arrays[2]), y_shift.dtype)
 
     def largest(block: Block) -> Array:
@@ -86,7 +93,7 @@ def exact_frame(rows: Rows) -> Frame:
     x_scale, y_scale = frame_scales(rows)
     x_shift = x_shift + backend.cast(x_sum / weight / x_scale, x_shift.dtype)
     y_shift = y_shift + backend.cast(y_sum / weight / y_scale, y_shift.dtype)
-    return Frame(x_shift, y_shift, anchored.scale)
+    return Frame(backend.rounded(x_shift), backend.rounded(y_shift), anchored.scale)
 
 
 def column_sums(backend: Backend, block: Block) -> tuple[Array, ...]:

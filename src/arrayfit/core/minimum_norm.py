@@ -6,7 +6,7 @@ from arrayfit.backends import Array
 from arrayfit.core.arithmetic import column_norms, everywhere, nonzero
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
-from arrayfit.core.rank import Directions, aliased_columns
+from arrayfit.core.rank import Directions, aliased_columns, null_directions
 from arrayfit.core.rows import Rows
 
 # Up to this ratio of column scales, the rounding that comes with longer coefficients is accepted.
@@ -20,6 +20,7 @@ class PseudoInverse(NamedTuple):
     freedom: Array  # (..., p, 1) `coef / freedom` is the shortest that it can be
     rank: Array  # (..., 1, 1)
     aliased: Array  # (..., 1, p)
+    null: Array | None  # (..., p, p) the null directions, in W's zero columns; None for wide data
 
 
 def minimum_norm(
@@ -47,7 +48,9 @@ def minimum_norm(
     rank = xp.sum(backend.cast(kept, backend.integer), axis=-1, keepdims=True)
     cowhitener = V * xp.where(kept, S, 0.0) * backend.finite(grain).mT
     freedom = 1 / xp.where(harmless, frame_scales(rows)[0], grain).mT
-    return PseudoInverse(coef / grain.mT, whitener / grain.mT, cowhitener, freedom, rank, aliased)
+    null = None if rows.is_wide else null_directions(rows, moments, directions, grain)
+    coef, whitener = coef / grain.mT, whitener / grain.mT
+    return PseudoInverse(coef, whitener, cowhitener, freedom, rank, aliased, null)
 
 
 def _relative_units(rows: Rows, grain: Array, aliased: Array) -> Array:

@@ -6,10 +6,10 @@ moved it by up to `eps · m`, and computing with it by a few `eps · σ s`. So a
 when its norm, in grains, is at most eps. Neither units nor the number of rows enter.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend, DType
-from arrayfit.core.arithmetic import column_norms, nonzero
+from arrayfit.backends import Array
+from arrayfit.core.arithmetic import column_norms, nonzero, row_norms
 from arrayfit.core.factor import Factor, factor_rows
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments
@@ -19,6 +19,7 @@ from arrayfit.core.rows import Rows
 _ARITHMETIC_ROUNDING = 16
 # Repeated values round the same way, and leave hundreds of eps in a factor of many rows.
 FACTOR_NOISE = 1024
+_NULL_LEAK = 256
 # The longest that the factor can be, in grains.
 LARGEST_IN_GRAINS = 1 / _ARITHMETIC_ROUNDING
 
@@ -31,20 +32,21 @@ class Directions(NamedTuple):
     projected: Array  # (..., m, k) UᵀY
 
 
-def rounded_offset(backend: Backend, mean: Array, stored_as: DType, precision: Precision) -> Array:
+def rounded_offset(rows: Rows, precision: Precision) -> Array:
     """The part of the columns' distance from zero that costs stored digits."""
-    offset = backend.xp.abs(backend.cast(mean, backend.wide))
-    if backend.kind(stored_as) == "float":
+    backend = rows.backend
+    offset = backend.xp.abs(backend.cast(rows.frame.x_shift, backend.wide))
+    if rows.expansion is not None:
+        return offset + rows.expansion.rounding
+    if backend.kind(rows.X.dtype) == "float":
         return offset
     return backend.xp.clip(offset, max=1 / (1024 * precision.eps))  # integers are stored exactly
 
 
 def grains(rows: Rows, moments: Moments, largest_singular_value: Array | float) -> Array:
     """The grain of each column, as a row."""
-    backend, xp, p = rows.backend, rows.backend.xp, rows.p
-    offset = rows.offset
-    if offset is None:
-        offset = rounded_offset(backend, rows.frame.x_shift, rows.X.dtype, rows.precision)
+    xp, p = rows.backend.xp, rows.p
+    offset = rounded_offset(rows, rows.precision) if rows.offset is None else rows.offset
     if rows.frame.scale is not None:
         offset = offset * frame_scales(rows)[0]
     norm = moments.norm[..., :p]
@@ -92,6 +94,22 @@ def aliased_columns(rows: Rows, directions: Directions, scaled_inverse: Array) -
     share = column_norms(xp, xp.where(eps < directions.S, 0.0, directions.V).mT)
     leak = 2 * eps * column_norms(xp, scaled_inverse.mT)  # what rounding alone would put there
     return share > xp.clip(leak, max=0.01 / rows.p**0.5)
+
+
+def null_directions(rows: Rows, moments: Moments, directions: Directions, grain: Array) -> Array:
+    """The columns of V that are null, in the frame, as if their norm in grains were eps."""
+    xp, eps = rows.backend.xp, rows.precision.eps
+    grain = xp.where(xp.isfinite(grain), grain, nonzero(xp, grains(rows, moments, 1.0)))
+    return xp.where(eps < directions.S, 0.0, directions.V) / (eps * grain.mT)
+
+
+def is_estimable(xp: Any, whitened: Array, kept: Array, least: float = 0.0) -> Array:
+    """For each row `aᵀW`, with W's null directions included: whether the data determines `aᵀ coef`.
+
+    It does if the row's share in the null directions is no more than rounding would leave.
+    """
+    null, own = (xp.where(flags, whitened, 0.0) for flags in (~kept, kept))
+    return row_norms(xp, null) <= _NULL_LEAK * (row_norms(xp, own) + least)
 
 
 def _directions(rows: Rows, factor: Factor) -> Directions:

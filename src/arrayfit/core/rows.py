@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import add_trees
+from arrayfit.core.arithmetic import add_trees, nonzero
+from arrayfit.core.double import Double
 from arrayfit.core.precision import Precision
 
 _FEWEST_BLOCK_ROWS = 8
@@ -19,6 +20,29 @@ class Arrays(NamedTuple):
     Y: Array
     weights: Array | None
     alpha: Array | None
+    clusters: Array | None = None
+
+
+class Expansion(Protocol):
+    """A basis, which turns each block of X into a block of the design."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def rounding(self) -> float:
+        """The columns' absolute error, in eps."""
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether `reported` changes anything."""
+
+    def columns(self, X: Array) -> Array: ...
+
+    def exact(self, X: Array) -> Double: ...
+
+    def reported(self, numbers: Any) -> Any:
+        """From the constant above the design's coefficients to those that the user sees."""
 
 
 class Frame(NamedTuple):
@@ -55,6 +79,7 @@ class Rows(NamedTuple):
     frame: Frame
     alpha: Array | None = None  # (..., 1, 1 or k) a ridge penalty, over the largest weight
     offset: Array | None = None  # (..., 1, p) the columns' distance from zero, if not the shift
+    expansion: Expansion | None = None
 
     @property
     def n(self) -> int:
@@ -62,7 +87,7 @@ class Rows(NamedTuple):
 
     @property
     def p(self) -> int:
-        return self.X.shape[-1]
+        return self.X.shape[-1] if self.expansion is None else self.expansion.width
 
     @property
     def k(self) -> int:
@@ -75,6 +100,13 @@ class Rows(NamedTuple):
     @property
     def arrays(self) -> tuple[Array, Array, Array | None]:
         return self.X, self.Y, None if self.weights is None else self.weights.values
+
+    @property
+    def block_rows(self) -> int:
+        return block_rows(self.backend, self.X, 1 + self.k + max(self.p - self.X.shape[-1], 0))
+
+    def design(self, X: Array) -> Array:
+        return X if self.expansion is None else self.expansion.columns(X)
 
     def take(self, pick: Callable[[Array], Array]) -> "Rows":
         """The rows that `pick` takes, in the same frame and with their share of the penalty."""
@@ -114,7 +146,7 @@ class Rows(NamedTuple):
 
     def block(self, X: Array, Y: Array, weights: Array | None) -> Block:
         backend, (x_shift, y_shift, scale) = self.backend, self.frame
-        X, Y = backend.subtract(X, x_shift), backend.subtract(Y, y_shift)
+        X, Y = backend.subtract(self.design(X), x_shift), backend.subtract(Y, y_shift)
         if scale is not None:
             X, Y = X * scale[..., : self.p], Y * scale[..., self.p :]
         Y = self.narrow(Y)
@@ -127,7 +159,7 @@ class Rows(NamedTuple):
         """The block as one matrix, `[constant | X | Y]`."""
         x_shift, y_shift, scale = self.frame
         if weights is None and scale is None:
-            return self.backend.augment(X, x_shift, Y, y_shift)
+            return self.backend.augment(self.design(X), x_shift, Y, y_shift)
         return self.backend.xp.concat(self.block(X, Y, weights), axis=-1)
 
     def reduce(
@@ -145,12 +177,12 @@ class Rows(NamedTuple):
             lambda X, Y, weights, *others: function(read(X, Y, weights), *others),
             merge,
             (*self.arrays, *beside),
-            max(fewest_rows, block_rows(self.backend, self.X, 1 + self.k)),
+            max(fewest_rows, self.block_rows),
         )
 
     def map(self, function: Callable[[Block], Array]) -> Array:
         """Join `function(block)` over all blocks."""
-        size = block_rows(self.backend, self.X, 1 + self.k)
+        size = self.block_rows
         return self.backend.map_rows(lambda *part: function(self.block(*part)), self.arrays, size)
 
 
@@ -219,3 +251,27 @@ def without_missing(backend: Backend, X: Array, Y: Array, weights: Array | None)
     if weights is None:
         return backend.cast(~missing, xp.float32)
     return xp.where(missing, xp.zeros_like(weights), weights)
+
+
+def count_dropped(backend: Backend, given: Array | None, kept: Array | None) -> Array | None:
+    """The rows that `without_missing` took a weight from, for each member."""
+    if kept is None:
+        return None
+    lost = kept == 0 if given is None else (kept == 0) & backend.cast(given, backend.xp.bool)
+    return backend.xp.sum(
+        backend.cast(lost[..., 0], backend.xp.int8), axis=-1, dtype=backend.integer
+    )
+
+
+def sum_log_weights(rows: Rows) -> Array:
+    """Over the rows that count, as (..., 1, 1). A likelihood needs it."""
+    backend, xp = rows.backend, rows.backend.xp
+    if rows.weights is None:
+        return backend.full((*rows.X.shape[:-2], 1, 1), 0, backend.wide)
+
+    def of_block(weights: Array) -> Array:
+        logs = xp.log(nonzero(xp, backend.cast(weights, backend.wide)))
+        return xp.sum(logs, axis=-2, keepdims=True)
+
+    values = rows.weights.values
+    return backend.reduce_rows(of_block, add_trees, (values,), block_rows(backend, values))

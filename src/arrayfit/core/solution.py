@@ -56,7 +56,10 @@ class Solution(NamedTuple):
     solver: Array  # (..., 1, 1)
     rank: Array  # (..., 1, 1) of the centred columns, or -1 if it was not determined
     aliased: Array  # (..., 1, p) the columns that take part in a dependency
-    factor: Array | None  # (..., p, p) triangular, of the centred and unit-scaled columns
+    # (..., p, p) of the centred and unit-scaled columns: it makes them orthonormal, and its columns
+    # beyond the rank hold the null directions. None for wide data.
+    whitener: Array | None
     residual: Array | None  # (..., 1, k) the norms of the residuals
     n_iter: Array | None = None  # (..., 1, 1)
     history: Array | None = None  # (..., 1, steps + 1), in the user's units
+    exact: Array | None = None  # (..., 1 + p, k) the intercept and coef to their last digit, or NaN

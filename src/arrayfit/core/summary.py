@@ -22,6 +22,7 @@ class Summary(NamedTuple):
     centre: Centre  # of [X | Y]
     factor: Factor
     offset: Array  # (..., 1, p) the columns' distance from zero, as far as it rounded them
+    log_weights: Array  # (..., 1, 1) their sum
 
 
 def target_slabs(p: int, k: int) -> list[slice]:
@@ -40,7 +41,21 @@ def merge_summaries(backend: Backend, first: Summary, second: Summary) -> Summar
     height = min(sum(factor.R.shape[-2] for factor in factors), p)
     offset = xp.hypot(shares[0] * first.offset, shares[1] * second.offset)
     factor = merge_factors(backend, *factors, height=height)
-    return Summary(centre, factor, offset)
+    return Summary(centre, factor, offset, first.log_weights + second.log_weights)
+
+
+def recombined(backend: Backend, summary: Summary, matrix: Array, rounding: float) -> Summary:
+    """The summary of the columns `[1 | X] @ matrix`, which have that much rounding of their own."""
+    xp, (root_weight, shift, remainder), p = backend.xp, summary.centre, matrix.shape[-1]
+    constant, mixture = matrix[..., :1, :], matrix[..., 1:, :]
+    x_shift = constant + shift[..., :p] @ mixture
+    centre = Centre(
+        root_weight,
+        xp.concat([x_shift, shift[..., p:]], axis=-1),
+        xp.concat([remainder[..., :p] @ mixture, remainder[..., p:]], axis=-1),
+    )
+    factor = summary.factor._replace(R=summary.factor.R @ mixture)
+    return Summary(centre, factor, xp.abs(x_shift) + rounding, summary.log_weights)
 
 
 def as_rows(
@@ -58,7 +73,9 @@ def as_rows(
         projected, offset = xp.concat([mean[..., p:], projected], axis=-2), xp.zeros_like(offset)
     # The factor's own rounding cannot be measured against the rows. It grows with QR's runs.
     allowance = 1 if stored.eps > precision.eps else 4 if p < 64 else 16
-    precision = precision._replace(eps=stored.eps * allowance, floor=stored.floor)
+    precision = precision._replace(
+        eps=stored.eps * allowance, floor=stored.floor, inference=stored.inference
+    )
     if alpha is not None:
         alpha = backend.cast(alpha, backend.wide) / centre.root_weight / centre.root_weight
     frame = Frame(xp.zeros_like(offset), xp.zeros_like(projected[..., :1, :]))

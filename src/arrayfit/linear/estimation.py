@@ -1,71 +1,114 @@
 """From arrays to the numbers of a fit, inside a backend call: nothing here can raise."""
 
-from functools import reduce
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core.arithmetic import everywhere
+from arrayfit.core import sandwich
+from arrayfit.core.arithmetic import everywhere, nonzero
 from arrayfit.core.frames import frame_scales, open_rows
 from arrayfit.core.moments import Moments
 from arrayfit.core.ridge import smallest_alpha
-from arrayfit.core.rows import Arrays, Rows, count_rows, without_missing
+from arrayfit.core.rows import (
+    Arrays,
+    Rows,
+    block_rows,
+    count_dropped,
+    count_rows,
+    sum_log_weights,
+    without_missing,
+)
 from arrayfit.core.solution import Solution, Status
-from arrayfit.linear.problem import Options
-from arrayfit.solvers import closed_form, gradient
+from arrayfit.design.expansion import Expansion
+from arrayfit.linear.estimates import Estimates, Evidence
+from arrayfit.linear.options import Options
+from arrayfit.solvers import closed_form, gradient, last_digits
 
 
-class Estimates(NamedTuple):
-    """The arrays of a fit, in the user's units and shapes. `k` is absent for a vector y."""
-
-    coef: Array  # (..., p, k)
-    intercept: Array  # (..., k)
-    shift: Array  # (..., p)
-    value_at_shift: Array  # (..., k)
-    n_obs: Array  # (...)
-    rank: Array  # (...)
-    status: Array  # (...)
-    converged: Array  # (...)
-    solver: Array  # (...)
-    n_iter: Array  # (...)
-    history: Array | None  # (..., steps + 1)
-    aliased: Array  # (..., p)
-    factor: Array | None  # (..., p, p)
-    condition: Array | None = None  # (...) where factors of unlike shapes could not be kept
-
-
-_PER_TARGET = ("coef", "intercept", "value_at_shift")
+class Solved(NamedTuple):
+    rows: Rows
+    moments: Moments
+    solution: Solution
+    expansion: Expansion | None
 
 
 def estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
     def estimate_members(members: Arrays) -> Estimates:
-        return in_users_units(*solve(backend, members, options), options)
+        return estimates_of(solve(backend, members, options), members.clusters, options)
 
-    matrices = as_matrices(backend, arrays, options)
+    matrices, dropped = as_matrices(backend, arrays, options)
     if options.closed_form:
-        return backend.map_members(estimate_members, matrices)
-    return estimate_members(matrices)
+        return backend.map_members(estimate_members, matrices)._replace(n_dropped=dropped)
+    return estimate_members(matrices)._replace(n_dropped=dropped)
 
 
-def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> Arrays:
-    """The arrays in the core's shapes, with a zero weight for each row that is dropped."""
-    X, Y, weights, alpha = arrays
+def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array | None]:
+    """The arrays in the core's shapes, with a zero weight for each dropped row; their number."""
+    X, Y, weights, alpha, clusters = arrays
     X = X[..., None] if options.one_column else X
     Y = Y[..., None] if options.one_target else Y
-    weights = None if weights is None else weights[..., None]
-    if options.drop_missing:
-        weights = without_missing(backend, X, Y, weights)
-    return Arrays(X, Y, weights, alpha)
+    weights, clusters = tree_map(lambda array: array[..., None], (weights, clusters))
+    if not options.drop_missing:
+        return Arrays(X, Y, weights, alpha, clusters), None
+    kept = without_missing(backend, X, Y, weights)
+    dropped = count_dropped(backend, weights, kept)
+    if dropped is None:
+        dropped = backend.full(X.shape[:-2], 0, backend.integer)
+    return Arrays(X, Y, kept, alpha, clusters), dropped
 
 
-def solve(backend: Backend, matrices: Arrays, options: Options) -> tuple[Rows, Moments, Solution]:
+def complete_weights(backend: Backend, arrays: Arrays, options: Options) -> Array | None:
+    """The weights in the user's shape, with zero for each row that is dropped."""
+    weights = as_matrices(backend, arrays, options)[0].weights
+    return None if weights is None else weights[..., 0]
+
+
+def solve(backend: Backend, matrices: Arrays, options: Options) -> Solved:
     precision, intercept, solver = options.precision, options.intercept, options.solver
-    if isinstance(solver, str):
-        solver = "normal" if options.must_stream else solver
-        return closed_form.solve(open_rows(backend, matrices, precision, intercept), solver)
-    return gradient.solve(backend, matrices, precision, intercept, solver, options.loss)
+    expansion = options.plan and options.plan.settle(
+        backend, matrices.X, matrices.weights, precision.dtype(backend)
+    )
+    if not isinstance(solver, str):
+        if expansion is not None:
+            size = block_rows(backend, matrices.X, expansion.width)
+            matrices = matrices._replace(X=backend.map_rows(expansion.columns, matrices[:1], size))
+        parts = gradient.solve(backend, matrices, precision, intercept, solver, options.loss)
+        return Solved(*parts, expansion)
+
+    rows = open_rows(backend, matrices, precision, intercept, expansion=expansion)
+    solver, plain = "normal" if options.must_stream else solver, rows.alpha is None
+    rows, moments, solution = closed_form.solve(rows, solver, for_inference=plain)
+    if options.last_digits and plain and not rows.is_wide and backend.is_concrete(rows.X):
+        solution = last_digits.polish(rows, moments, solution)
+    return Solved(rows, moments, solution, expansion)
 
 
-def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Options) -> Estimates:
+def estimates_of(solved: Solved, clusters: Array | None, options: Options) -> Estimates:
+    rows, moments, solution, _ = solved
+    evidence = None
+    if solution.residual is not None:
+        evidence = evidence_of(rows, moments, solution.residual)
+        if options.cov != "classical" and solution.whitener is not None:
+            meat, count = sandwich.meat(rows, moments, solution, options.cov, clusters)
+            evidence = evidence._replace(meat=meat, n_clusters=count)
+    return in_users_units(solved, evidence, options)
+
+
+def evidence_of(rows: Rows, moments: Moments, residual: Array) -> Evidence:
+    backend, xp, p = rows.backend, rows.backend.xp, rows.p
+    root = xp.sqrt(moments.weight)
+    remainder, x_spread = moments.mean[..., :p], nonzero(xp, moments.norm[..., :p]) / root
+    y_spread, residual = moments.norm[..., p:] / root, residual / root
+    if rows.frame.scale is not None:
+        x_scale, y_scale = frame_scales(rows)
+        remainder, x_spread = remainder / x_scale, x_spread / x_scale
+        y_spread, residual = y_spread / y_scale, residual / y_scale
+    if rows.weights is not None:
+        root = root * xp.sqrt(backend.cast(rows.weights.largest, backend.wide))
+    return Evidence(remainder, x_spread, y_spread, residual, root, sum_log_weights(rows))
+
+
+def in_users_units(solved: Solved, evidence: Evidence | None, options: Options) -> Estimates:
+    rows, moments, solution, expansion = solved
     backend, xp, (level, coef) = rows.backend, rows.backend.xp, solution.line
     shift, y_shift, scale = rows.frame
     if scale is not None:
@@ -73,25 +116,34 @@ def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Op
         level, coef = level / y_scale, coef * x_scale.mT / y_scale
     value = backend.cast(y_shift, backend.wide) + level
     intercept = value - backend.cast(shift, backend.wide) @ coef
-    numbers = rows.narrow(xp.concat([intercept, value, coef], axis=-2))
+    wide_numbers = xp.concat([value, intercept, coef], axis=-2)
+    numbers = rows.narrow(wide_numbers)
 
     status, rank = solution.status, solution.rank
     usable = moments.valid & everywhere(xp, xp.isfinite(numbers))
     if backend.possibly(~usable | (status != 0) | (rank != rows.p)):
         status = _judge(rows, solution, moments.valid, usable)
-        numbers = xp.where(status >= int(Status.REFUSED), xp.nan, numbers)
-        rank = xp.where(status >= int(Status.REFUSED), -1, rank)
-        rank = xp.where(rank < 0, -1, rank + int(rows.intercept))
+        failed = status >= int(Status.REFUSED)
+        numbers, wide_numbers = (xp.where(failed, xp.nan, a) for a in (numbers, wide_numbers))
+        rank = xp.where(failed | (rank < 0), -1, rank + int(rows.intercept))
     else:
         rank = rank + int(rows.intercept)
 
+    rewrites = expansion is not None and expansion.rewrites
+    reported = numbers[..., 1:, :]
+    if expansion is not None and rewrites:
+        reported = _powers(rows, expansion, wide_numbers[..., 1:, :])
+    if solution.exact is not None:
+        reported = xp.where(xp.isnan(solution.exact + reported), reported, solution.exact)
     targets = 0 if options.one_target else slice(None)
     n_iter = xp.zeros_like(rank) if solution.n_iter is None else solution.n_iter
+    if rows.precision.dtype(backend) != backend.wide:
+        evidence = tree_map(rows.narrow, evidence)
     return Estimates(
-        coef=numbers[..., 2:, targets],
-        intercept=numbers[..., 0, targets],
+        coef=reported[..., 1:, targets],
+        intercept=reported[..., 0, targets],
         shift=shift[..., 0, :],
-        value_at_shift=numbers[..., 1, targets],
+        value_at_shift=numbers[..., 0, targets],
         n_obs=count_rows(rows),
         rank=rank[..., 0, 0],
         status=status[..., 0, 0],
@@ -100,22 +152,27 @@ def in_users_units(rows: Rows, moments: Moments, solution: Solution, options: Op
         n_iter=n_iter[..., 0, 0],
         history=tree_map(lambda losses: rows.narrow(losses[..., 0, :]), solution.history),
         aliased=solution.aliased[..., 0, :],
-        factor=tree_map(rows.narrow, solution.factor),
+        whitener=tree_map(rows.narrow, solution.whitener),
+        evidence=evidence,
+        basis_state=expansion and expansion.state,
+        design_coef=numbers[..., 2:, targets] if rewrites else None,
     )
 
 
-def join_targets(backend: Backend, parts: list[Estimates]) -> Estimates:
-    """One fit from those of the same X to several sets of targets. The worst status stands."""
-
-    def worse(first: Estimates, second: Estimates) -> Estimates:
-        return backend.select(second.status > first.status, second, first)
-
-    shared = reduce(worse, (part._replace(**dict.fromkeys(_PER_TARGET)) for part in parts))
-    joined = {
-        name: backend.xp.concat([getattr(part, name) for part in parts], axis=-1)
-        for name in _PER_TARGET
-    }
-    return shared._replace(**joined)
+def _powers(rows: Rows, expansion: Expansion, numbers: Array) -> Array:
+    """A polynomial's coefficients in powers of x, and NaN for those that the dtype cannot hold."""
+    backend, xp = rows.backend, rows.backend.xp
+    # Coefficients with no relation among them show each power's natural size.
+    unrelated = xp.sqrt(
+        xp.arange(numbers.shape[-2], dtype=numbers.dtype, device=backend.device) + xp.pi
+    )
+    largest = nonzero(xp, xp.max(xp.abs(numbers[..., 1:, :]), axis=-2, keepdims=True))
+    both = expansion.reported(xp.concat([numbers, unrelated[:, None] * largest], axis=-1))
+    powers, size = rows.narrow(both[..., : rows.k]), xp.abs(both[..., rows.k :])
+    held = xp.isfinite(powers) & (size > rows.precision.tiny / rows.precision.eps**0.5)
+    if not rows.intercept:
+        held = held | (unrelated[:, None] < 2)  # the constant is zero by design
+    return xp.where(held, powers, xp.nan)
 
 
 def _judge(rows: Rows, solution: Solution, valid: Array, finite: Array) -> Array:

@@ -10,7 +10,8 @@ from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
 from arrayfit.linear.accumulator import Accumulator, pose_streamed
 from arrayfit.linear.differentiation import Anchor, attach, estimate_and_anchor
-from arrayfit.linear.estimation import Estimates, estimate
+from arrayfit.linear.estimates import Estimates
+from arrayfit.linear.estimation import estimate
 from arrayfit.linear.penalties import Ridge
 from arrayfit.linear.problem import Problem, pose
 from arrayfit.linear.reporting import RankWarning, report
@@ -28,13 +29,17 @@ def fit(
     solver: str | GradientDescent = "auto",
     missing: str = "raise",
     names: Sequence[str] | None = None,
+    basis: Any = None,
     penalty: Ridge | None = None,
     loss: Callable[[Any, Any], Any] | None = None,
+    cov: str = "classical",
+    clusters: Any = None,
 ) -> Fit:
     """Fit `y ≈ intercept + X @ coef` by least squares, in X's own library and on its device.
 
     Args:
         X: (..., n, p). A 1-D X is one column, and leading axes are independent fits.
+            Or a table, in which case y, weights and clusters may name its columns.
         y: (..., n), or (..., n, k) for k targets.
         intercept: whether to fit a constant.
         weights: (..., n), multiplying the squared residuals. Zero removes a row.
@@ -42,16 +47,28 @@ def fit(
             accurate, otherwise the second), "gradient", or a `GradientDescent`.
         missing: "raise" on a NaN, or "drop" each row that holds one.
         names: the columns' names, for `Fit.names` and for messages.
+        basis: `Polynomial`, `Fourier`, `Spline`, or a list or dict of functions of X.
         penalty: `Ridge(alpha)`.
         loss: a JAX function of one row's `(prediction, target)`, in place of the squared error.
             It needs the gradient solver, which "auto" then means.
+        cov: for standard errors: "classical", "HC0" to "HC3", or "cluster".
+        clusters: (..., n), the label of each row's cluster.
     """
     options: dict[str, Any] = dict(intercept=intercept, solver=solver, names=names, penalty=penalty)
     if is_chunked(X):
-        return _fit_chunks(X, y, weights, missing, loss, options)
-    problem = pose(X, y, weights=weights, missing=missing, loss=loss, **options)
-    estimates = solve_problem(problem, partial(report, problem))
-    return Fit(estimates, problem.names, problem.options.intercept)
+        if cov != "classical" or clusters is not None:
+            raise ValueError(
+                f"cov={cov!r} and clusters= need the rows twice, and a Dask array is read once."
+            )
+        y = numeric_array(y, "y")  # the options are checked before the source is computed
+        pose_streamed(X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options)
+        return Accumulator(basis, missing=missing).update(X, y, weights).fit(**options)
+    options |= dict(missing=missing, basis=basis, loss=loss, cov=cov, clusters=clusters)
+    return fit_problem(pose(X, y, weights=weights, **options))
+
+
+def fit_problem(problem: Problem) -> Fit:
+    return Fit(solve_problem(problem, partial(report, problem)), problem.model)
 
 
 @graph_break
@@ -65,15 +82,6 @@ def lstsq(A: Any, b: Any) -> Array:
             return fit(A, b, intercept=False).coef
     problem = pose(A, b, intercept=False, labels=("A", "b"))
     return solve_problem(problem, partial(report, problem, warn_of_rank=False)).coef
-
-
-def _fit_chunks(
-    X: Array, y: Any, weights: Any, missing: str, loss: Any, options: dict[str, Any]
-) -> Fit:
-    """The options are checked before the source is computed."""
-    y = numeric_array(y, "y")
-    pose_streamed(X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options)
-    return Accumulator(missing=missing).update(X, y, weights).fit(**options)
 
 
 def solve_problem(problem: Problem, check: Callable[[Estimates], None]) -> Estimates:

@@ -1,5 +1,6 @@
 """One fit for each group of rows."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +10,18 @@ from arrayfit import metrics
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, graph_break, pytree, tree_map
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
-from arrayfit.linear.buckets import Bucket, encode, into_buckets, read_labels
-from arrayfit.linear.estimation import Estimates
+from arrayfit.design.tables import Table, is_table
+from arrayfit.linear.arguments import read_inputs, read_labels, read_together
+from arrayfit.linear.buckets import Bucket, encode, into_buckets
+from arrayfit.linear.estimates import Estimates, Evidence
 from arrayfit.linear.fitting import solve_problem
 from arrayfit.linear.limits import require_in_memory
-from arrayfit.linear.prediction import predict, predict_by_member
+from arrayfit.linear.prediction import predict
 from arrayfit.linear.problem import Problem, pose
 from arrayfit.linear.reporting import report
 from arrayfit.linear.result import Fit, checked_scores, condition_of
+
+_MOST_IDLE_ENTRIES = 2**24
 
 
 @pytree
@@ -26,6 +31,7 @@ class GroupedFit(Fit):
 
     _labels: tuple[Any, ...]
     _label_dtype: str
+    _column: str | None  # of the table, if one held the labels
 
     @property
     def groups(self) -> np.ndarray:
@@ -34,21 +40,23 @@ class GroupedFit(Fit):
 
     @graph_break
     def predict(self, X: Any, groups: Any = None) -> Array:
-        """Each row's fitted value under its own group; without labels, under every group."""
-        if groups is None:
-            return predict(self._estimates, X)
-        X = numeric_array(X, "X")
-        return predict_by_member(self._estimates, X, self._positions(groups, X))
+        """Each row's fitted value under its own group; without labels, under every group.
+
+        A table's own column serves, if the fit took its labels from one.
+        """
+        members = self._members(X, groups)
+        return predict(self._estimates, self._model, read_inputs(self._model, X), members)
 
     @graph_break
-    def score(self, X: Any, y: Any, weights: Any = None, *, groups: Any = None) -> metrics.Scores:
+    def score(
+        self, X: Any, y: Any = None, weights: Any = None, *, groups: Any = None
+    ) -> metrics.Scores:
         """The metrics of each group on its own rows, or NaN for a group that has none."""
-        if groups is None:
+        if (positions := self._members(X, groups)) is None:
             raise TypeError("score needs groups=, the label of each row.")
-        X = numeric_array(X, "X")
-        positions = self._positions(groups, X)
-        fitted = predict_by_member(self._estimates, X, positions)
-        backend, (_, y, weights, _) = pose(X, y, weights=weights)[:2]
+        X, y, weights = self._scored_rows(X, y, weights)
+        fitted = predict(self._estimates, self._model, X, positions)
+        backend, (_, y, weights, *_) = pose(X, y, weights=weights)[:2]
         backend = backend_of(fitted) if backend is NUMPY else backend
         buckets = into_buckets(positions, len(self._labels))
         parts = []
@@ -62,10 +70,20 @@ class GroupedFit(Fit):
         order[present] = np.arange(len(present))
         return checked_scores(backend.call(_in_order, (tuple(parts), order), None), X, y, weights)
 
-    def _positions(self, groups: Any, X: Array) -> np.ndarray:
-        if X.ndim not in (1, 2):
-            raise ValueError(f"X has shape {tuple(X.shape)}. With groups it needs (rows, columns).")
-        labels, codes = encode(read_labels(groups, X.shape[0]))
+    @property
+    def _member_names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.groups))
+
+    def _members(self, X: Any, groups: Any) -> np.ndarray | None:
+        table = Table(X) if is_table(X) else None
+        if groups is None and table is not None and self._column in table.names:
+            groups = self._column
+        if groups is None:
+            return None
+        shape = (table.rows,) if table else numeric_array(X, "X").shape
+        if len(shape) not in (1, 2):
+            raise ValueError(f"X has shape {tuple(shape)}. With groups it needs (rows, columns).")
+        labels, codes = encode(read_labels(groups, table), shape[0])
         known = {label: position for position, label in enumerate(self._labels)}
         for label in labels.tolist():
             if label not in known:
@@ -78,22 +96,23 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
     """Fit each group of rows on its own. Groups may have any sizes, and rows any order.
 
     Args:
-        X: (n, p).
+        X: (n, p), or a table.
         y: (n,) or (n, k).
-        groups: (n,) sortable labels.
+        groups: (n,) sortable labels, or the name of the table's column that holds them.
         options: as for `fit`.
     """
     require_in_memory("fit_groups", X=X, y=y)
+    column = groups if isinstance(groups, str) else None
+    X, y, options["weights"], (groups, options["clusters"]) = read_together(X, y, groups, options)
     problem = pose(X, y, **options)
     if problem.arrays.X.ndim > 2:
         raise ValueError("fit_groups takes X as rows by columns, but it has batch axes.")
-    labels, codes = encode(read_labels(groups, problem.arrays.X.shape[0]))
+    labels, codes = encode(groups, problem.arrays.X.shape[0])
     buckets = into_buckets(codes, len(labels))
     parts = tuple(solve_problem(_of_bucket(problem, bucket), lambda _: None) for bucket in buckets)
     estimates = parts[0] if len(parts) == 1 else _join(problem, parts, buckets)
     report(problem, estimates, groups=labels)
-    static = problem.names, problem.options.intercept, tuple(labels.tolist()), labels.dtype.str
-    return GroupedFit(estimates, *static)
+    return GroupedFit(estimates, problem.model, tuple(labels.tolist()), labels.dtype.str, column)
 
 
 def _of_bucket(problem: Problem, bucket: Bucket) -> Problem:
@@ -104,20 +123,51 @@ def _of_bucket(problem: Problem, bucket: Bucket) -> Problem:
 
 def _gather(backend: Backend, parts: tuple[Arrays, Array, Array | None], _: None) -> Arrays:
     """A bucket as a batch, in which the padding has no weight."""
-    xp, ((X, y, weights, alpha), rows, real) = backend.xp, parts
-    X, y, weights = tree_map(lambda array: backend.take_rows(array, rows), (X, y, weights))
+    xp, ((X, y, weights, alpha, clusters), rows, real) = backend.xp, parts
+    own = X, y, weights, clusters
+    X, y, weights, clusters = tree_map(lambda array: backend.take_rows(array, rows), own)
     if real is not None:
         weights = real if weights is None else xp.where(real, weights, xp.zeros_like(weights))
     alpha = None if alpha is None else xp.broadcast_to(alpha, (rows.shape[0], *alpha.shape))
-    return Arrays(X, y, weights, alpha)
+    return Arrays(X, y, weights, alpha, clusters)
 
 
 def _join(problem: Problem, parts: tuple[Estimates, ...], buckets: list[Bucket]) -> Estimates:
-    if any(part.factor is None for part in parts):  # a p × p factor would dwarf a tiny group
-        intercept = problem.options.intercept
-        parts = tuple(p._replace(factor=None, condition=condition_of(p, intercept)) for p in parts)
+    tall = [part for part in parts if part.whitener is not None]
+    idle = sum(
+        math.prod(part.shift.shape) * part.shift.shape[-1]
+        for part in parts
+        if part.whitener is None
+    )
+    if idle and tall and idle <= max(_MOST_IDLE_ENTRIES, math.prod(problem.arrays.X.shape)):
+        parts = problem.backend.call(_with_blank_inference, (parts, tall[0]), None)
+    elif idle:  # p × p numbers would dwarf each of the many tiny groups
+        parts = tuple(_without_inference(part, problem.options.intercept) for part in parts)
     order = np.argsort(np.concat([bucket.groups for bucket in buckets]))
     return problem.backend.call(_in_order, (parts, order), None)
+
+
+def _with_blank_inference(
+    backend: Backend, arrays: tuple[tuple[Estimates, ...], Estimates], _: None
+) -> tuple[Estimates, ...]:
+    """Groups with too few rows get NaN for what the others keep."""
+    parts, like = arrays
+    extras: Any = like.whitener, like.evidence and like.evidence[-2:]
+
+    def filled(part: Estimates) -> Estimates:
+        count = part.shift.shape[0]
+        whitener, rest = tree_map(
+            lambda a: backend.full((count, *a.shape[1:]), np.nan, a.dtype), extras
+        )
+        evidence = part.evidence and Evidence(*part.evidence[:-2], *rest)
+        return part._replace(whitener=whitener, evidence=evidence)
+
+    return tuple(filled(part) if part.whitener is None else part for part in parts)
+
+
+def _without_inference(part: Estimates, intercept: bool) -> Estimates:
+    evidence = part.evidence and part.evidence._replace(meat=None, n_clusters=None)
+    return part._replace(whitener=None, evidence=evidence, condition=condition_of(part, intercept))
 
 
 def _in_order(backend: Backend, arrays: tuple[tuple[Any, ...], Array], _: None) -> Any:

@@ -1,50 +1,85 @@
-"""Fitted values, in the centred form that keeps its digits far from the origin."""
+"""Fitted values, in the centred form that keeps its digits far from the origin; their variance."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, backend_of, graph_break, is_chunked
-from arrayfit.core.inputs import numeric_array, shared_backend
+from arrayfit.backends import Array, Backend, backend_of, is_chunked, tree_leaves, tree_map
+from arrayfit.core.inputs import shared_backend
 from arrayfit.core.precision import Precision, precision_of
+from arrayfit.core.rank import is_estimable
 from arrayfit.core.rows import block_rows
-from arrayfit.linear.estimation import Estimates
+from arrayfit.core.sandwich import kept_directions
+from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.linear.estimates import Estimates
+from arrayfit.linear.model import Model
+from arrayfit.linear.planning import expand_whole, runs_in_blocks
 
 
-class _Request(NamedTuple):
+class Request(NamedTuple):
     precision: Precision
-    differentiated: bool
+    plan: Plan | None
+    has_intercept: bool
+    differentiated: bool = False
 
 
-@graph_break
-def predict(estimates: Estimates, X: Any) -> Array:
-    X = numeric_array(X, "X")
-    *batch, columns = estimates.shift.shape
-    _check_columns(X, columns)
+class Call(NamedTuple):
+    """Rows that are ready for a fit."""
+
+    backend: Backend
+    X: Array
+    members: np.ndarray | None  # for each row, the member of the batch that it belongs to
+    request: Request
+
+
+class Fitted(NamedTuple):
+    values: Array  # (..., n, k)
+    distance: Array  # (..., n, 1) the leverage of a row with the sum of all weights
+    variance: Array  # (..., n, k) of the value, over the square of the residuals' spread
+
+
+def predict(
+    estimates: Estimates, model: Model, X: Array, members: np.ndarray | None = None
+) -> Array:
+    line = estimates._replace(**_UNUSED)
     if is_chunked(X):
-        if batch or X.ndim > 2:
-            raise ValueError("a Dask array is predicted by a single fit, without batch axes.")
-        return backend_of(X).map_chunks(partial(predict, estimates._replace(factor=None)), X)
+        require_single_fit(estimates, X, model)
+        return backend_of(X).map_chunks(partial(predict, line, model), X)
+    backend, X, members, request = prepare(estimates, model, X, members)
+    differentiated = request._replace(differentiated=True)
+    return backend.call_with_rule(
+        lambda arrays: backend.call(_predict, arrays, request),
+        lambda _: None,
+        lambda arrays, _: backend.call(_predict, arrays, differentiated),
+        (X, members, line),
+    )
+
+
+_NEEDED = ("coef", "shift", "value_at_shift", "basis_state", "design_coef")
+_UNUSED: dict[str, Array] = {name: None for name in Estimates._fields if name not in _NEEDED}
+
+
+def require_single_fit(estimates: Estimates, X: Array, model: Model) -> None:
+    _check_columns(X, model.n_inputs)
+    if estimates.shift.ndim > 1 or X.ndim > 2:
+        raise ValueError("a Dask array is predicted by a single fit, without batch axes.")
+
+
+def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | None) -> Call:
+    _check_columns(X, model.n_inputs)
+    batch, plan = list(estimates.shift.shape[:-1]), model.plan
     backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
     if batch and list(X.shape[:-2]) not in ([], batch):
         raise ValueError(
             f"X has batch axes {tuple(X.shape[:-2])}, but the fit has {tuple(batch)}. "
             "Pass rows for each member, or one 2-D X for all."
         )
-    arrays = (X, estimates.shift, estimates.coef, estimates.value_at_shift)
-    return _differentiable_call(backend, _fitted_values, arrays)
-
-
-@graph_break
-def predict_by_member(estimates: Estimates, X: Array, members: np.ndarray) -> Array:
-    """The fitted value of each row of X under the member that it names."""
-    backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
-    _check_columns(X, estimates.shift.shape[-1])
-    arrays = (X, members, estimates.shift, estimates.coef, estimates.value_at_shift)
-    return _differentiable_call(backend, _fitted_by_member, arrays)
+    precision = precision_of(backend, X)
+    if plan is not None and not runs_in_blocks(plan, backend):
+        X, plan = expand_whole(plan, backend.adopt(X)), None
+    return Call(backend, X, members, Request(precision, plan, model.has_intercept))
 
 
 def _check_columns(X: Array, columns: int) -> None:
@@ -55,50 +90,94 @@ def _check_columns(X: Array, columns: int) -> None:
         )
 
 
-def _differentiable_call(
-    backend: Backend, function: Callable[..., Array], arrays: tuple[Array, ...]
-) -> Array:
-    precision = precision_of(backend, arrays[0])
-    return backend.call_with_rule(
-        lambda arrays: backend.call(function, arrays, _Request(precision, differentiated=False)),
-        lambda _: None,
-        lambda arrays, _: backend.call(function, arrays, _Request(precision, differentiated=True)),
-        arrays,
-    )
-
-
-def _fitted_by_member(backend: Backend, arrays: tuple[Array, ...], request: _Request) -> Array:
-    X, members, *parts = arrays
-    X, coef = X[:, None] if X.ndim == 1 else X, parts[1]
-
-    def fit_block(block: Array, members: Array) -> Array:
-        own = (backend.take_rows(part, members[:, 0]) for part in parts)
-        fitted = _fitted_values(backend, (block[:, None, :], *own), request)
-        return fitted if coef.ndim == 2 else fitted[:, 0, :]
-
-    size = block_rows(backend, X, math.prod(coef.shape[1:]))
-    fitted = backend.map_rows(fit_block, (X, members[:, None]), size)
-    return fitted[:, 0] if coef.ndim == 2 else fitted
-
-
-def _fitted_values(backend: Backend, arrays: tuple[Array, ...], request: _Request) -> Array:
-    xp, (X, shift, coef, value) = backend.xp, arrays
-    X = X[:, None] if X.ndim == 1 else X
-    one_target = coef.ndim == shift.ndim
-    if one_target:
-        coef, value = coef[..., None], value[..., None]
-    wider = xp.result_type(backend.float_for(X.dtype), coef.dtype)
-    shift, value = (backend.cast(part[..., None, :], wider) for part in (shift, value))
-    coef = backend.cast(coef, wider)
-
-    def fit_block(block: Array) -> Array:
-        shifted = backend.subtract(block, shift)
-        if not request.differentiated:
-            return backend.matmul(shifted, coef) + value
-        # A row that holds NaN still predicts NaN, but leaves the coefficients' derivative alone.
-        fitted = backend.matmul(backend.finite(shifted), coef) + value
-        return xp.where(xp.all(xp.isfinite(shifted), axis=-1, keepdims=True), fitted, xp.nan)
-
-    fitted = backend.map_rows(fit_block, (X,), block_rows(backend, X, coef.shape[-1]))
+def _predict(backend: Backend, arrays: tuple[Array, Array, Estimates], request: Request) -> Array:
+    X, members, estimates = arrays
+    fitted = _map_rows(backend, X, members, estimates, None, request)
     fitted = backend.cast(fitted, request.precision.dtype(backend))
-    return fitted[..., 0] if one_target else fitted
+    return fitted[..., 0] if estimates.one_target else fitted
+
+
+def with_variance(
+    backend: Backend, X: Array, members: Array | None, estimates: Estimates, request: Request
+) -> Fitted:
+    """The variance is NaN for a row outside the span of a rank-deficient fit's own."""
+    evidence, whitener = estimates.evidence, estimates.whitener
+    assert evidence is not None
+    rank = estimates.rank[..., None, None] - int(request.has_intercept)
+    kept, freedom = kept_directions(backend, whitener, rank), estimates.df_residual(backend)
+    spread = _Spread(*evidence[:2], whitener, kept, freedom, evidence.meat)
+    table = _map_rows(backend, X, members, estimates, spread, request)
+    k = table.shape[-1] // 2
+    return Fitted(table[..., :k], table[..., k : k + 1], table[..., k + 1 :])
+
+
+class _Spread(NamedTuple):
+    remainder: Array
+    x_spread: Array
+    whitener: Array
+    kept: Array
+    freedom: Array
+    meat: Array | None
+
+
+def _map_rows(
+    backend: Backend,
+    X: Array,
+    members: Array | None,
+    estimates: Estimates,
+    spread: _Spread | None,
+    request: Request,
+) -> Array:
+    xp, X = backend.xp, X[:, None] if X.ndim == 1 else X
+    wider = xp.result_type(backend.float_for(X.dtype), estimates.coef.dtype)
+
+    def widened(array: Array) -> Array:
+        return array if array.dtype == xp.bool else backend.cast(array, wider)
+
+    parts = tree_map(widened, (estimates.line(), estimates.basis_state, spread))
+    p, k = parts[0][2].shape[-2:]
+    if members is None:
+        more = k + p - min(p, X.shape[-1]) + (0 if spread is None or spread.meat is None else p * k)
+        size = block_rows(backend, X, more)
+        return backend.map_rows(lambda X: _of_block(backend, X, *parts, request), (X,), size)
+
+    def of_own_members(X: Array, members: Array) -> Array:
+        own = tree_map(lambda part: backend.take_rows(part, members[:, 0]), parts)
+        return _of_block(backend, X[:, None, :], *own, request)[:, 0, :]
+
+    size = block_rows(backend, X, sum(math.prod(part.shape[1:]) for part in tree_leaves(parts)))
+    return backend.map_rows(of_own_members, (X, members[:, None]), size)
+
+
+def _of_block(
+    backend: Backend,
+    X: Array,
+    line: tuple[Array, Array, Array],
+    state: Array | None,
+    spread: _Spread | None,
+    request: Request,
+) -> Array:
+    xp, (shift, value, slopes), complete = backend.xp, line, None
+    if request.differentiated and backend.kind(X.dtype) == "float":
+        # A row that holds NaN still predicts NaN, but leaves the coefficients' derivative alone.
+        complete, X = xp.all(xp.isfinite(X), axis=-1, keepdims=True), backend.finite(X)
+    if request.plan is not None:
+        X = xp.broadcast_to(X, (*shift.shape[:-2], *X.shape[-2:])) if X.ndim < shift.ndim else X
+        X = Expansion(backend, request.plan, state, shift.dtype).columns(X)
+    shifted = backend.subtract(X, shift)
+    fitted = backend.matmul(shifted, slopes) + value
+    if spread is None:
+        return fitted if complete is None else xp.where(complete, fitted, xp.nan)
+
+    z = backend.matmul((shifted - spread.remainder) / spread.x_spread, spread.whitener)
+    estimable = True
+    if backend.possibly(~spread.kept):
+        estimable, z = is_estimable(xp, z, spread.kept, least=1.0), xp.where(spread.kept, z, 0.0)
+    distance = xp.vecdot(z, z)[..., None] + float(request.has_intercept)
+    if spread.meat is None:
+        variance = distance / spread.freedom + xp.zeros_like(fitted)
+    else:
+        z = xp.concat([xp.ones_like(distance), z], axis=-1)[..., None, :, :]
+        variance = xp.abs(xp.sum(backend.matmul(z, spread.meat) * z, axis=-1)).mT
+    variance = variance if estimable is True else xp.where(estimable, variance, xp.nan)
+    return xp.concat([fitted, distance, variance], axis=-1)

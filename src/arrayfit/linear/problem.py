@@ -1,49 +1,41 @@
 """The arguments of a fit, checked as far as shapes and types allow."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, backend_of, out_of_core
+from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of, out_of_core
 from arrayfit.core.inputs import numeric_array, shared_backend
-from arrayfit.core.precision import Precision, precision_of
+from arrayfit.core.precision import DOUBLE, Precision, precision_of
 from arrayfit.core.rows import Arrays
-from arrayfit.core.solution import Solver
+from arrayfit.design.tables import Column
+from arrayfit.linear.arguments import read_tables
+from arrayfit.linear.buckets import encode
 from arrayfit.linear.limits import (
     is_too_wide_to_load,
     require_few_enough_columns,
     require_in_memory,
 )
+from arrayfit.linear.model import Model
+from arrayfit.linear.options import Options, check_cov, check_missing, check_solver, solver_for_loss
 from arrayfit.linear.penalties import Ridge
+from arrayfit.linear.planning import (
+    expand_whole,
+    make_plan,
+    require_finite_functions,
+    runs_in_blocks,
+)
+from arrayfit.solvers import last_digits
 from arrayfit.solvers.gradient import GradientDescent, RowLoss
-
-SOLVERS = ("auto", "normal", "lstsq", "gradient")
-
-
-class Options(NamedTuple):
-    """Everything about a fit that is not an array."""
-
-    precision: Precision
-    intercept: bool
-    drop_missing: bool
-    solver: str | GradientDescent
-    loss: RowLoss | None
-    # Shapes cannot tell these once vmap has added its axes.
-    one_column: bool
-    one_target: bool
-    must_stream: bool = False  # wide and out of core, so that QR's factor would be X made dense
-
-    @property
-    def closed_form(self) -> bool:
-        return isinstance(self.solver, str)
 
 
 class Problem(NamedTuple):
     backend: Backend
     arrays: Arrays  # as the user shaped them, but for alpha: (..., 1, 1 or k)
     options: Options
-    names: tuple[str, ...] | None
+    model: Model
     labels: tuple[str, str]  # what the caller calls X and y
 
 
@@ -56,8 +48,11 @@ def pose(
     solver: str | GradientDescent = "auto",
     missing: str = "raise",
     names: Sequence[str] | None = None,
+    basis: Any = None,
     penalty: Ridge | None = None,
     loss: Callable[[Any, Any], Any] | None = None,
+    cov: str = "classical",
+    clusters: Any = None,
     labels: tuple[str, str] = ("X", "y"),
 ) -> Problem:
     check_missing(missing)
@@ -65,57 +60,79 @@ def pose(
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
     if penalty is not None and not isinstance(penalty, Ridge):
         raise TypeError(f"penalty must be af.Ridge(alpha) or None, not {penalty!r}.")
+    solver = check_solver(solver) if loss is None else solver_for_loss(loss, solver)
+    closed_form = isinstance(solver, str)
+    conflict = "penalty=" if penalty else "loss=" if loss else None
+    cov = check_cov(
+        cov, clusters is not None, conflict or (None if closed_form else "solver='gradient'")
+    )
 
     x_label, y_label = labels
-    solver = check_solver(solver) if loss is None else _solver_for_loss(loss, solver)
-    if not isinstance(solver, str):
-        require_in_memory("the gradient solver", **{x_label: X, y_label: y})
-    given = X
-    X, y = numeric_array(X, x_label), numeric_array(y, y_label)
+    given, y, weights, (clusters,), reader, target_names = read_tables(
+        X, y, weights, (clusters,), intercept=intercept
+    )
+    if not closed_form or cov == "cluster":
+        job = "cov='cluster'" if closed_form else "the gradient solver"
+        require_in_memory(job, **{x_label: given, y_label: y})
+    X, y = numeric_array(given, x_label), numeric_array(y, y_label)
     weights = None if weights is None else numeric_array(weights, "weights")
     alpha = None if penalty is None else numeric_array(penalty.alpha, "alpha")
-    backend = shared_backend({x_label: X, y_label: y, "weights": weights, "alpha": alpha})
-    columns = _check_shapes(X, y, weights, labels)
-    if isinstance(solver, str) and X.ndim > 1:
-        require_few_enough_columns(columns, X.shape[-2])
-    one_target = y.ndim < max(X.ndim, 2)
+    columns = inputs = _check_shapes(X, y, weights, labels)
+    clusters = None if clusters is None else _read_clusters(clusters, X)
+    others = {"weights": weights, "alpha": alpha, "clusters": clusters}
+    backend = shared_backend({x_label: X, y_label: y, **others})
+
+    names = _check_names(names, inputs) or (reader.names if reader else None)
+    penalty_name = None if penalty is None else type(penalty).__name__
+    model = Model(inputs, names, target_names, reader, None, bool(intercept), cov, penalty_name)
+    one_target, plan = y.ndim < max(X.ndim, 2), None
+    if basis is not None:
+        plan = make_plan(basis, X, model, penalty is not None)
+        model, columns = model._replace(plan=plan), plan.width
+        if not runs_in_blocks(plan, backend):
+            require_finite_functions(plan, X, weights)
+            X, plan = expand_whole(plan, X), None
+    rows = X.shape[-2] if X.ndim > 1 else X.shape[0]
+    if closed_form:
+        require_few_enough_columns(columns, None if plan else rows)
     targets, precision = () if one_target else (y.shape[-1],), precision_of(backend, X)
     if loss is not None:
         backend.before_starting_jax()
     if alpha is not None:
         alpha = _check_alpha(alpha, tuple(X.shape[:-2]), targets)
+    entries = math.prod(X.shape[:-2]) * rows * max((columns, *targets))
     options = Options(
         precision,
         bool(intercept),
-        missing == "drop",
-        solver,
-        None if loss is None else _check_loss(loss, targets, precision),
-        X.ndim == 1,
-        one_target,
-        out_of_core(given) is not None and is_too_wide_to_load(X),
+        drop_missing=missing == "drop",
+        solver=solver,
+        loss=None if loss is None else _check_loss(loss, targets, precision),
+        one_column=X.ndim == 1,
+        one_target=one_target,
+        must_stream=out_of_core(given) is not None and is_too_wide_to_load(X),
+        last_digits=precision is DOUBLE and entries <= last_digits.MOST_ENTRIES,
+        plan=plan,
+        cov=cov,
     )
     if options.must_stream and solver == "lstsq":
         require_in_memory("solver='lstsq', on wide data,", **{x_label: given})
-    arrays = Arrays(X, y, weights, alpha)
-    return Problem(backend, arrays, options, _check_names(names, columns), labels)
+    return Problem(backend, Arrays(X, y, weights, alpha, clusters), options, model, labels)
 
 
-def check_missing(missing: str) -> str:
-    if missing not in ("raise", "drop"):
-        raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
-    return missing
-
-
-def _solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
-    if not callable(loss):
-        raise TypeError(f"loss must be a function of (prediction, target), not {loss!r}.")
-    checked = check_solver(solver)
-    if checked != "auto" and isinstance(checked, str):
-        raise ValueError(
-            f"solver={checked!r} minimises squared error only, so it cannot take loss=. "
-            "Use solver='gradient'."
-        )
-    return GradientDescent() if isinstance(checked, str) else checked
+def _read_clusters(clusters: Any, X: Array) -> Array:
+    """Labels that sort on X's device, one for each row of each member."""
+    rows = tuple(X.shape[: max(X.ndim - 1, 1)])
+    if not isinstance(clusters, Column):
+        clusters = as_array(clusters, "clusters")
+    shape = tuple(clusters.values.shape if isinstance(clusters, Column) else clusters.shape)
+    if shape not in (rows, rows[-1:]):
+        raise ValueError(f"clusters has shape {shape}. Pass a label for each row: shape {rows}.")
+    backend = NUMPY if isinstance(clusters, Column) else backend_of(clusters)
+    if backend.is_concrete(clusters):
+        flat = clusters if isinstance(clusters, Column) else backend.to_host(clusters).ravel()
+        codes = encode(flat, math.prod(shape), "clusters")[1]
+        backend, clusters = NUMPY, codes.astype(np.int32).reshape(shape)
+    return backend.xp.broadcast_to(clusters, rows)
 
 
 def _check_loss(loss: Any, targets: tuple[int, ...], precision: Precision) -> RowLoss:
@@ -139,20 +156,6 @@ def _check_alpha(alpha: Array, batch: tuple[int, ...], targets: tuple[int, ...])
     own_batch = batch if shape == (*batch, *targets) else ()
     alpha = backend.xp.reshape(alpha, (*own_batch, 1, count))
     return backend.xp.broadcast_to(alpha, (*batch, 1, count))
-
-
-def check_solver(solver: Any) -> str | GradientDescent:
-    """A closed-form solver's name, or the gradient solver's settings."""
-    if isinstance(solver, GradientDescent):
-        return solver
-    if isinstance(solver, Solver):
-        solver = str(solver)
-    if not isinstance(solver, str) or solver not in SOLVERS:
-        raise ValueError(
-            f"unknown solver {solver!r}. Use one of {', '.join(map(repr, SOLVERS))}, "
-            "or af.GradientDescent(optimizer)."
-        )
-    return GradientDescent() if solver == "gradient" else solver
 
 
 def _check_shapes(X: Array, y: Array, weights: Array | None, labels: tuple[str, str]) -> int:

@@ -10,7 +10,8 @@ from arrayfit.backends import Array, backend_of
 from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
 from arrayfit.core.inputs import member
 from arrayfit.core.solution import Solver, Status
-from arrayfit.linear.estimation import Estimates
+from arrayfit.linear.estimates import Estimates
+from arrayfit.linear.planning import require_finite_functions
 from arrayfit.linear.problem import Problem
 
 _MOST_NAMES = 8
@@ -73,8 +74,11 @@ def raise_for_bad_values(problem: Problem, first_row: int = 0) -> None:
         cure = "Remove or fill it" + (
             ", or pass missing='drop' to leave such rows out." if problem.labels[0] == "X" else "."
         )
-    X, y, weights, _ = problem.arrays
-    require_valid_rows(dict(zip(problem.labels, (X, y), strict=True)), weights, cure, first_row)
+    (X, y, weights, *_), model, plan = problem.arrays, problem.model, problem.options.plan
+    names = model.given_names if plan is model.plan else model.names
+    arrays = dict(zip(problem.labels, (X, y), strict=True))
+    require_valid_rows(arrays, weights, cure, first_row, names)
+    require_finite_functions(plan, X, weights)
 
 
 def _explain(status: Status, problem: Problem, estimates: Estimates, index: tuple[int, ...]) -> str:
@@ -135,7 +139,8 @@ def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int, rows: int) -
         cure = "add rows or drop columns"
     else:
         columns = np.flatnonzero(aliased)
-        names = [repr(problem.names[j]) if problem.names else str(j) for j in columns[:_MOST_NAMES]]
+        known = problem.model.names if problem.model.given_names or problem.model.plan else None
+        names = [repr(known[j]) if known else str(j) for j in columns[:_MOST_NAMES]]
         listed = ", ".join(names)
         if len(columns) > _MOST_NAMES:
             listed += f" and {len(columns) - _MOST_NAMES} more"
@@ -146,6 +151,7 @@ def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int, rows: int) -
         else:
             cause += f"columns {listed} are constant or linearly dependent"
             cure = f"drop {parameters - rank} of those columns" if rank >= 0 else "drop them"
+    cure += ", or use a smaller basis" * (problem.model.plan is not None)
     return (
         f"{cause}. The fitted values are right, but other coefficients would give them too. "
         f"To identify the coefficients, {cure}."

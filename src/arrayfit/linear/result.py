@@ -12,14 +12,23 @@ from arrayfit.backends import (
     as_scalar,
     backend_of,
     graph_break,
+    is_chunked,
     pytree,
     share_pytrees,
 )
 from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Code, Solver, Status
-from arrayfit.linear.estimation import Estimates
+from arrayfit.design.tables import Table, is_table
+from arrayfit.inference.summary import FitSummary
+from arrayfit.linear import statistics
+from arrayfit.linear.arguments import read_inputs, read_numbers, read_scored
+from arrayfit.linear.estimates import Estimates
+from arrayfit.linear.estimation import complete_weights
+from arrayfit.linear.intervals import interval, obstacle_to_inference
+from arrayfit.linear.model import Model
 from arrayfit.linear.prediction import predict
+from arrayfit.linear.problem import pose
 
 
 @pytree
@@ -31,8 +40,7 @@ class Fit:
     """
 
     _estimates: Estimates
-    _names: tuple[str, ...] | None
-    _has_intercept: bool
+    _model: Model
 
     @property
     def coef(self) -> Array:
@@ -46,8 +54,8 @@ class Fit:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The columns' names: those given, or "x0", "x1" and so on."""
-        return self._names or tuple(f"x{j}" for j in range(self._estimates.shift.shape[-1]))
+        """The coefficients' names: from the columns' own, or from "x0", "x1" and so on."""
+        return self._model.names
 
     @property
     def n_obs(self) -> Array:
@@ -63,7 +71,7 @@ class Fit:
     @graph_break
     def condition(self) -> Array:
         """The condition number of the centred, unit-scaled columns; infinite below full rank."""
-        return as_scalar(condition_of(self._estimates, self._has_intercept))
+        return as_scalar(condition_of(self._estimates, self._model.has_intercept))
 
     @property
     def solver(self) -> Any:
@@ -90,17 +98,70 @@ class Fit:
         """The gradient solver's loss at the start and after each step; None for a closed form."""
         return self._estimates.history
 
+    @graph_break
     def predict(self, X: Any) -> Array:
-        """The fitted values for the rows of X."""
-        return predict(self._estimates, X)
+        """The fitted value of each row of X, or NaN where one of its inputs is missing."""
+        return predict(self._estimates, self._model, read_inputs(self._model, X))
 
     @graph_break
-    def score(self, X: Any, y: Any, weights: Any = None) -> metrics.Scores:
-        """MSE, RMSE, MAE and R² on these rows, one for each batch member and target."""
-        fitted = self.predict(X)
-        has_targets = self.coef.ndim > self._estimates.shift.ndim
-        axis = -2 if has_targets else -1
+    def interval(
+        self,
+        X: Any,
+        kind: str = "confidence",
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        groups: Any = None,
+    ) -> tuple[Array, Array]:
+        """The lower and upper limits for each row's mean, or with "prediction" for a new value.
+
+        A new value's variance is `sigma² / weight`, with a weight of 1 by default.
+        """
+        members, table = self._members(X, groups), Table(X) if is_table(X) else None
+        X, weights = read_inputs(self._model, X), read_numbers(weights, "weights", table)[0]
+        return interval(self._estimates, self._model, X, members, kind, level, weights)
+
+    @graph_break
+    def score(self, X: Any, y: Any = None, weights: Any = None) -> metrics.Scores:
+        """MSE, RMSE, MAE and R² on these rows, one for each batch member and target.
+
+        A fit that dropped incomplete rows leaves them out here too.
+        """
+        X, y, weights = self._scored_rows(X, y, weights)
+        fitted = predict(self._estimates, self._model, X)
+        axis = -1 if self._estimates.one_target else -2
         return checked_scores(metrics.evaluate_quietly(y, fitted, weights, axis), X, y, weights)
+
+    @graph_break
+    def summary(self) -> FitSummary:
+        """Standard errors, tests and measures of fit, as R's `summary.lm` gives them."""
+        return statistics.summarise(self._estimates, self._model, self._member_names)
+
+    @graph_break
+    def equation(self) -> str:
+        """The fitted equation, with a line for each batch member and target."""
+        return statistics.equation(self._estimates, self._model, self._member_names)
+
+    @property
+    def _has_intervals(self) -> bool:
+        return obstacle_to_inference(self._estimates, self._model) is None
+
+    @property
+    def _member_names(self) -> tuple[str, ...] | None:
+        return None
+
+    def _members(self, X: Any, groups: Any) -> np.ndarray | None:
+        """For each row, the member of the batch that it belongs to, if it has one."""
+        if groups is not None:
+            raise TypeError("groups= is for a fit from af.fit_groups.")
+        return None
+
+    def _scored_rows(self, X: Any, y: Any, weights: Any) -> tuple[Array, Any, Any]:
+        X, y, weights = read_scored(self._model, X, y, weights)
+        if self._estimates.n_dropped is None or is_chunked(X):
+            return X, y, weights
+        problem = pose(X, y, weights=weights, missing="drop")
+        return X, y, problem.backend.call(complete_weights, problem.arrays, problem.options)
 
     def __post_init__(self) -> None:
         share_pytrees()
@@ -135,15 +196,15 @@ def _decode(codes: Array, names: type[Code]) -> Any:
 def condition_of(estimates: Estimates, has_intercept: bool) -> Array:
     if estimates.condition is not None:
         return estimates.condition
-    arrays = (estimates.shift, estimates.rank, estimates.factor)
+    arrays = (estimates.shift, estimates.rank, estimates.whitener)
     return backend_of(estimates.coef).call_detached(_condition, arrays, has_intercept)
 
 
 def _condition(backend: Backend, arrays: tuple[Array, ...], has_intercept: bool) -> Array:
-    xp, (shift, rank, factor) = backend.xp, arrays
+    xp, (shift, rank, whitener) = backend.xp, arrays
     condition = backend.full(rank.shape, xp.inf, shift.dtype)
-    if factor is not None:
-        values = backend.singular_values(factor)
+    if whitener is not None:
+        values = backend.singular_values(whitener)
         full_rank = rank == shift.shape[-1] + has_intercept
         condition = xp.where(full_rank, values[..., 0] / values[..., -1], condition)
     else:  # a ridge gives wide data full rank, but its n × n side does not tell the condition

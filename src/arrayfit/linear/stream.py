@@ -1,6 +1,5 @@
 """The rows that an accumulator has seen, as a value that is never changed in place."""
 
-from functools import partial, reduce
 from operator import and_
 from typing import NamedTuple
 
@@ -10,17 +9,16 @@ from arrayfit.core.home import Home, on_host
 from arrayfit.core.pooling import MergeTree
 from arrayfit.core.precision import Precision, widest
 from arrayfit.core.rows import Arrays, block_rows
-from arrayfit.core.summary import Summary, merge_summaries, target_slabs
+from arrayfit.core.summary import target_slabs
+from arrayfit.design.expansion import Plan
 from arrayfit.linear.estimation import as_matrices
-from arrayfit.linear.problem import Options
-from arrayfit.solvers.summarising import summarise
+from arrayfit.linear.options import Options
+from arrayfit.linear.parts import Part, joined, merge_parts, summarise_part
 
 # Smaller batches wait for company, since a summary has a fixed cost of order p³.
 _FEWEST_ROWS_PER_COLUMN = 2
 _FEWEST_ROWS = 512
 _FEWEST_ENTRIES = 2**18
-
-Summaries = tuple[Summary, ...]  # one for each slab of targets
 
 
 class Stream(NamedTuple):
@@ -28,10 +26,16 @@ class Stream(NamedTuple):
     columns: int
     targets: tuple[int, ...]  # () for a vector y
     stored: Precision  # the coarsest of the batches', which decides the rank
+    plan: Plan | None
+    n_dropped: int = 0
     n_obs: int = 0  # of the rows in the tree
-    tree: MergeTree[Summaries] = MergeTree()
+    tree: MergeTree[Part] = MergeTree()
     waiting: tuple[Arrays, ...] = ()  # copies of small batches, all of the same dtypes
     waiting_rows: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.columns if self.plan is None else self.plan.width
 
     def with_batch(self, arrays: Arrays, options: Options) -> tuple["Stream", bool]:
         """The stream with these rows too, and whether they could be summarised.
@@ -40,14 +44,17 @@ class Stream(NamedTuple):
         """
         rows = arrays.X.shape[0]
         if not self._is_enough(rows):
-            copies, safe = self.home.call(_copy_and_check, arrays, options)
+            copies, safe, dropped = self.home.call(_copy_and_check, arrays, options)
             if on_host(safe):
-                return self._with_waiting(copies, rows), True
-        summary, *checks = self.home.call(_summarise_batch, arrays, options)
-        count, valid = on_host(tuple(checks))
-        return self.with_summary(summary, int(count)), bool(valid.all())
+                return self._with_waiting(copies, rows).with_dropped(on_host(dropped)), True
+        summary, checks = self.home.call(_summarise_batch, arrays, options)
+        count, valid, dropped = on_host(checks)
+        return self.with_summary(summary, int(count)).with_dropped(dropped), bool(valid.all())
 
-    def with_summary(self, summary: Summaries | None, count: int) -> "Stream":
+    def with_dropped(self, count: Array | None) -> "Stream":
+        return self._replace(n_dropped=self.n_dropped + int(count)) if count else self
+
+    def with_summary(self, summary: Part | None, count: int) -> "Stream":
         if summary is None or count == 0:
             return self
         return self._replace(n_obs=self.n_obs + count, tree=self.tree.added(summary, self._merge))
@@ -57,13 +64,13 @@ class Stream(NamedTuple):
         if not self.waiting:
             return self
         batches = self.waiting
-        if len(target_slabs(self.columns, sum(self.targets) or 1)) == 1:
+        if len(target_slabs(self.width, sum(self.targets) or 1)) == 1:
             with self.home.backend.keeping_float64(True):  # here, not compiled for each count
-                batches = (_joined(backend_of(batches[0].X), batches),)
-        summary, count, _ = self.home.call(summarise_slabs, batches, self.stored)
+                batches = (joined(backend_of(batches[0].X), batches),)
+        summary, count, _ = self.home.call(summarise_part, batches, (self.stored, self.plan))
         return self._replace(waiting=(), waiting_rows=0).with_summary(summary, int(on_host(count)))
 
-    def total(self) -> tuple[Summaries | None, int]:
+    def total(self) -> tuple[Part | None, int]:
         """The summary of all rows, if any have a weight, and their number."""
         flushed = self.flushed()
         return flushed.tree.total(self._merge) if flushed.n_obs else None, flushed.n_obs
@@ -71,10 +78,10 @@ class Stream(NamedTuple):
     def condensed(self) -> "Stream":
         """As one summary on the host: no rows, and no array that unpickling might narrow."""
         summary, count = self.total()
-        return Stream(*self[:4]).with_summary(on_host(summary), count)
+        return Stream(*self[:6]).with_summary(on_host(summary), count)
 
-    def _merge(self, first: Summaries, second: Summaries) -> Summaries:
-        return self.home.call(merge_slabs, (first, second))
+    def _merge(self, first: Part, second: Part) -> Part:
+        return self.home.call(merge_parts, (first, second), self.plan)
 
     def _with_waiting(self, copies: Arrays, rows: int) -> "Stream":
         if self.waiting and _kinds(self.waiting[0]) != _kinds(copies):
@@ -83,8 +90,8 @@ class Stream(NamedTuple):
         return self.flushed() if self._is_enough(self.waiting_rows) else self
 
     def _is_enough(self, rows: int) -> bool:
-        entries = rows * (self.columns + sum(self.targets))
-        tall = rows >= _FEWEST_ROWS_PER_COLUMN * self.columns
+        entries = rows * (self.width + sum(self.targets))
+        tall = rows >= _FEWEST_ROWS_PER_COLUMN * self.width
         return tall and (rows >= _FEWEST_ROWS or entries >= _FEWEST_ENTRIES)
 
 
@@ -94,42 +101,23 @@ def _kinds(arrays: Arrays) -> list[tuple[type, str]]:
 
 def _summarise_batch(
     backend: Backend, arrays: Arrays, options: Options
-) -> tuple[Summaries, Array, Array]:
-    return summarise_slabs(backend, (as_matrices(backend, arrays, options),), options.precision)
+) -> tuple[Part, tuple[Array, ...]]:
+    matrices, dropped = as_matrices(backend, arrays, options)
+    part, count, valid = summarise_part(backend, (matrices,), (options.precision, options.plan))
+    return part, (count, valid, dropped)
 
 
-def summarise_slabs(
-    backend: Backend, batches: tuple[Arrays, ...], stored: Precision
-) -> tuple[Summaries, Array, Array]:
-    """As `summarise`, of all the batches' rows."""
-
-    def of_slab(slab: slice) -> tuple[Summary, Array, Array]:
-        cut = tuple(batch._replace(Y=batch.Y[..., slab]) for batch in batches)
-        return summarise(backend, _joined(backend, cut), stored)
-
-    slabs = target_slabs(batches[0].X.shape[-1], batches[0].Y.shape[-1])
-    summaries, counts, valid = zip(*map(of_slab, slabs), strict=True)
-    return summaries, counts[0], reduce(and_, valid)
-
-
-def merge_slabs(backend: Backend, pair: tuple[Summaries, Summaries], _: None = None) -> Summaries:
-    return tuple(map(partial(merge_summaries, backend), *pair))
-
-
-def _joined(backend: Backend, batches: tuple[Arrays, ...]) -> Arrays:
-    if len(batches) == 1:
-        return batches[0]
-    return tree_map(lambda *parts: backend.xp.concat(parts), *batches)
-
-
-def _copy_and_check(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array]:
+def _copy_and_check(
+    backend: Backend, arrays: Arrays, options: Options
+) -> tuple[Arrays, Array, Array | None]:
     """A copy, since the caller may reuse its buffer, and whether it will surely summarise."""
     xp, largest = backend.xp, widest(backend).huge / 4
 
     def copy(array: Array) -> Array:
         return backend.map_rows(backend.copy, (array,), array.shape[0])
 
-    copies = tree_map(copy, as_matrices(backend, arrays, options))
+    matrices, dropped = as_matrices(backend, arrays, options)
+    copies = tree_map(copy, matrices)
 
     def is_safe(*block: Array) -> Array:
         X, Y, weights = tree_map(lambda array: backend.cast(array, backend.wide), block)
@@ -139,4 +127,4 @@ def _copy_and_check(backend: Backend, arrays: Arrays, options: Options) -> tuple
         return everywhere(xp, safe)[0, 0]
 
     size = block_rows(backend, copies.X, copies.Y.shape[-1])
-    return copies, backend.reduce_rows(is_safe, and_, copies[:3], size)
+    return copies, backend.reduce_rows(is_safe, and_, copies[:3], size), dropped

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, as_array, backend_of
+from arrayfit.design.tables import is_frame, take_rows
 
 
 def split(
@@ -17,11 +18,11 @@ def split(
     `test_size` is a share of the rows or, as an integer, their number. Every member of a batch
     gives up the same rows.
     """
-    X, y = as_array(X, "X"), as_array(y, "y")
+    X, y = (v if is_frame(v) else as_array(v, name) for name, v in (("X", X), ("y", y)))
     if math.isnan(sum(X.shape) + sum(y.shape)):
         raise ValueError("split must know the number of rows. Call .compute_chunk_sizes() first.")
-    axis = max(X.ndim - 2, 0)
-    if X.ndim == 0 or tuple(y.shape[: axis + 1]) != tuple(X.shape[: axis + 1]):
+    axis = max(len(X.shape) - 2, 0)
+    if not X.shape or tuple(y.shape[: axis + 1]) != tuple(X.shape[: axis + 1]):
         raise ValueError(
             f"X has shape {tuple(X.shape)} but y has shape {tuple(y.shape)}. "
             "They need the same rows."
@@ -40,6 +41,8 @@ def split(
     order = np.random.RandomState(seed).permutation(n)
 
     def take(array: Array, rows: np.ndarray) -> Array:
+        if is_frame(array):
+            return take_rows(array, rows)
         backend = backend_of(array)
         if axis == 0:
             return backend.take_rows(array, rows if backend.chunked else backend.from_host(rows))

@@ -87,16 +87,16 @@ def solve(
     shape = moments.weight.shape
     if whitening is None:
         rank = backend.full(shape, -1, backend.integer)
-        aliased, factor = (moments.norm[..., : rows.p] == 0) | rows.is_wide, None
+        aliased, whitener = (moments.norm[..., : rows.p] == 0) | rows.is_wide, None
     else:
-        _, _, rank, aliased, factor = whitening
+        _, _, rank, aliased, whitener = whitening
     solution = Solution(
         tree_map(lambda part: backend.cast(part, backend.wide), line),
         backend.cast(status, backend.integer),
         backend.full(shape, int(Solver.GRADIENT), backend.integer),
         rank,
         aliased,
-        factor,
+        whitener,
         None,
         backend.cast(n_iter, backend.integer),
         history,

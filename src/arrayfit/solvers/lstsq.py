@@ -19,12 +19,12 @@ class Factorisation(NamedTuple):
     pseudo: PseudoInverse  # with the coefficients and the whitener for every target's alpha
     inverse: Inverse
     accurate: Array  # (..., 1, 1) false if the alphas lie too far apart for one factor
-    unit_factor: Array | None  # triangular, of the unit-scaled columns; None for wide data
+    unit_whitener: Array | None  # as `Solution.whitener`
 
 
 def solve(rows: Rows, moments: Moments) -> Solution:
     backend = rows.backend
-    pseudo, inverse, accurate, unit_factor = factorise(rows, moments)
+    pseudo, inverse, accurate, unit_whitener = factorise(rows, moments)
     line = through_means(moments, pseudo.coef)
     # Repeated values bias the rounding of a long QR, which one correction removes. The SVD
     # that serves several alphas can be rougher.
@@ -36,31 +36,34 @@ def solve(rows: Rows, moments: Moments) -> Solution:
         solver=backend.full(accurate.shape, int(Solver.LSTSQ), backend.integer),
         rank=pseudo.rank,
         aliased=pseudo.aliased,
-        factor=unit_factor,
+        whitener=unit_whitener,
         residual=residual,
     )
 
 
 def factorise(rows: Rows, moments: Moments) -> Factorisation:
     factor = factor_rows(rows)
-    if rows.is_wide:
-        pseudo, unit_factor = _invert_wide(rows, moments, factor), None
-    else:
-        pseudo, unit_factor = _invert_tall(rows, moments, factor)
+    pseudo, unit_whitener = (
+        (_invert_wide if rows.is_wide else _invert_tall)(rows, moments, factor),
+        None,
+    )
+    if pseudo.null is not None:
+        norm = nonzero(rows.backend.xp, moments.norm[..., : rows.p])
+        unit_whitener = (pseudo.whitener + pseudo.null) * norm.mT
     inverse, rotation, error = spread_over_alphas(rows, pseudo.whitener)
     if rotation is not None:
         cowhitener = pseudo.cowhitener @ rotation
         coef = inverse.whitener @ (inverse.gain * (cowhitener.mT @ pseudo.coef))
         pseudo = pseudo._replace(coef=coef, whitener=inverse.whitener, cowhitener=cowhitener)
     accurate = moments.valid & (error < rows.precision.floor**0.25)
-    return Factorisation(pseudo, inverse, accurate, unit_factor)
+    return Factorisation(pseudo, inverse, accurate, unit_whitener)
 
 
 def _by_svd(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
     return minimum_norm(rows, moments, *decompose(rows, moments, factor))
 
 
-def _invert_tall(rows: Rows, moments: Moments, factor: Factor) -> tuple[PseudoInverse, Array]:
+def _invert_tall(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
     """The SVD is paid for only where the triangular factor cannot prove full rank."""
     backend, xp = rows.backend, rows.backend.xp
     norm = nonzero(xp, moments.norm[..., : rows.p])
@@ -71,7 +74,7 @@ def _invert_tall(rows: Rows, moments: Moments, factor: Factor) -> tuple[PseudoIn
     coef = backend.solve_triangular(unit_factor, factor.projected) / norm.mT
     pseudo = _of_full_rank(rows, coef, whitener / norm.mT, factor.R.mT)
     doubtful = moments.valid & ~full_rank
-    return backend.when(doubtful, lambda: _by_svd(rows, moments, factor), pseudo), unit_factor
+    return backend.when(doubtful, lambda: _by_svd(rows, moments, factor), pseudo)
 
 
 def _invert_wide(rows: Rows, moments: Moments, factor: Factor) -> PseudoInverse:
@@ -110,4 +113,5 @@ def _of_full_rank(rows: Rows, coef: Array, whitener: Array, cowhitener: Array) -
         freedom=1 / frame_scales(rows)[0].mT,
         rank=backend.full((*batch, 1, 1), rows.p, backend.integer),
         aliased=backend.full((*batch, 1, rows.p), False, backend.xp.bool),
+        null=None if rows.is_wide else backend.xp.zeros_like(whitener),
     )

@@ -101,13 +101,30 @@ def sharpened(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
     return backend.cholesky(second) @ gram.R
 
 
-def solve(rows: Rows, moments: Moments, gram: InverseGram | None = None) -> Solution:
-    """The solution for tall data, or REFUSED where this route cannot meet the contract."""
+def solve(rows: Rows, moments: Moments, *, for_inference: bool) -> Solution:
+    """The solution for tall data, or REFUSED where this route cannot meet the contract.
+
+    Correction repairs the coefficients but not the factor, on which standard errors rest.
+    """
+    backend, roughest = rows.backend, rows.precision.inference / rows.precision.eps
+    assert moments.gram is not None
+    gram = invert_gram(rows, moments.gram[..., : rows.p])
+    solution = solve_with(rows, moments, gram)
+    if not (for_inference and backend.possibly(gram.size > roughest)):
+        return solution
+    whitener = backend.when(
+        (solution.status == 0) & (weakness(rows, gram) > roughest),
+        lambda: backend.invert_triangular(sharpened(rows, moments, gram)),
+        gram.whitener,
+    )
+    return solution._replace(whitener=whitener)
+
+
+def solve_with(rows: Rows, moments: Moments, gram: InverseGram) -> Solution:
     backend, xp, p = rows.backend, rows.backend.xp, rows.p
     eps, floor = rows.precision.eps, rows.precision.floor
     assert moments.gram is not None
     x_norm, y_norm = moments.norm[..., :p].mT, moments.norm[..., p:]
-    gram = gram or invert_gram(rows, moments.gram[..., :p])
 
     inverse, _, error = spread_over_alphas(rows, gram.whitener / x_norm)
     rate, hopeful = gram.rate, has_full_rank(rows, moments, gram)
@@ -139,6 +156,6 @@ def solve(rows: Rows, moments: Moments, gram: InverseGram | None = None) -> Solu
         solver=backend.full(settled.shape, int(Solver.NORMAL), backend.integer),
         rank=backend.full(settled.shape, p, backend.integer),
         aliased=backend.full(x_norm.mT.shape, False, xp.bool),
-        factor=gram.R,
+        whitener=gram.whitener,
         residual=residual,
     )

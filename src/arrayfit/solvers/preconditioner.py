@@ -22,7 +22,7 @@ class Whitening(NamedTuple):
     slack: Array  # (..., 1, 1) the fitted values' error is at most this times the whitened gradient
     rank: Array
     aliased: Array
-    factor: Array | None
+    unit_whitener: Array | None
 
 
 def prepare(
@@ -40,9 +40,9 @@ def _whiten(rows: Rows, moments: Moments) -> Whitening:
     one = xp.ones_like(moments.weight)
 
     def from_all_rows() -> Whitening:
-        pseudo, inverse, _, factor = lstsq.factorise(rows, moments)
+        pseudo, inverse, _, unit_whitener = lstsq.factorise(rows, moments)
         inverse = inverse._replace(whitener=inverse.whitener * norm.mT)
-        return Whitening(inverse, one, pseudo.rank, pseudo.aliased, factor)
+        return Whitening(inverse, one, pseudo.rank, pseudo.aliased, unit_whitener)
 
     if rows.is_wide:
         return from_all_rows()
@@ -58,7 +58,7 @@ def _whiten(rows: Rows, moments: Moments) -> Whitening:
         slack,
         rank=backend.full(one.shape, p, backend.integer),
         aliased=backend.full(norm.shape, False, xp.bool),
-        factor=gram.R,
+        unit_whitener=gram.whitener,
     )
     # A sample can be far off in scale, as when it misses an outlier or most of the weight.
     spread_ratio = seen.norm[..., :p] * slack / nonzero(xp, norm)

@@ -7,18 +7,18 @@ from arrayfit.core.moments import Moments, measure
 from arrayfit.core.pooling import Centre
 from arrayfit.core.precision import Precision, widest
 from arrayfit.core.rank import rounded_offset
-from arrayfit.core.rows import Arrays, Rows, count_rows
+from arrayfit.core.rows import Arrays, Expansion, Rows, count_rows, sum_log_weights
 from arrayfit.core.summary import Summary
 from arrayfit.solvers import normal
 
 
 def summarise(
-    backend: Backend, matrices: Arrays, stored: Precision
+    backend: Backend, matrices: Arrays, stored: Precision, expansion: Expansion | None = None
 ) -> tuple[Summary, Array, Array]:
     """The summary, computed in the widest float; the rows with a weight; whether it is valid."""
     xp, working = backend.xp, widest(backend)
     working = working._replace(floor=stored.floor if working == stored else stored.eps / 16)
-    rows = open_rows(backend, matrices, working, intercept=True)
+    rows = open_rows(backend, matrices, working, True, expansion=expansion)
     rows, moments = measure(rows, gram=not rows.is_wide)
 
     def by_qr() -> tuple[Array, Factor]:
@@ -40,8 +40,8 @@ def summarise(
         root = root * xp.sqrt(backend.cast(rows.weights.largest, backend.wide))
     shift = xp.concat([backend.cast(part, backend.wide) for part in rows.frame[:2]], axis=-1)
     centre = Centre(root, shift, mean / xp.concat([x_scale, y_scale], axis=-1))
-    offset = rounded_offset(backend, rows.frame.x_shift, rows.X.dtype, stored)
-    return Summary(centre, factor, offset), count_rows(rows), moments.valid
+    offset = rounded_offset(rows, stored)
+    return Summary(centre, factor, offset, sum_log_weights(rows)), count_rows(rows), moments.valid
 
 
 def _by_gram(rows: Rows, moments: Moments, stored: Precision) -> tuple[Factor, Array]:
@@ -53,7 +53,7 @@ def _by_gram(rows: Rows, moments: Moments, stored: Precision) -> tuple[Factor, A
     backend, xp = rows.backend, rows.backend.xp
     assert moments.gram is not None
     gram = normal.invert_gram(rows, moments.gram[..., : rows.p])
-    solution = normal.solve(rows, moments, gram)
+    solution = normal.solve_with(rows, moments, gram)
     solved = solution.status == 0
     weakness = normal.weakness(rows, gram)
     # Errors relative to the residual's norm: in the slopes with this R, and as the contract allows.

@@ -73,7 +73,7 @@ def solve(rows: Rows, moments: Moments) -> Solution:
         solver=backend.full(settled.shape, int(Solver.NORMAL), backend.integer),
         rank=xp.where(least_alpha > 0, p, count - int(rows.intercept)),
         aliased=backend.full(units.shape, True, xp.bool),
-        factor=None,
+        whitener=None,
         residual=column_norms(xp, alpha * dual) * y_norm,
     )
 

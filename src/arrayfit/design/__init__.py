@@ -1,0 +1,1 @@
+"""Tables, formulas and bases into columns. Nothing here knows a fit."""

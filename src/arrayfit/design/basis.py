@@ -1,0 +1,55 @@
+"""What a basis supplies, and what the built-in ones share."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+from arrayfit.backends import Array, Backend, DType
+from arrayfit.core.rows import block_rows
+
+
+class Basis:
+    """Turns q input columns into the columns of a design, a block of rows at a time."""
+
+    def width(self, inputs: int) -> int:
+        raise NotImplementedError
+
+    def names(self, inputs: Sequence[str]) -> list[str]:
+        raise NotImplementedError
+
+    def settle(self, backend: Backend, x: Array, weights: Array | None, dtype: DType) -> Array:
+        """The state, (..., m, q): what the basis learns of the rows that count. Or None."""
+        return None
+
+    def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
+        raise NotImplementedError
+
+    @property
+    def rounding(self) -> float:
+        """The columns' absolute error in eps, where that is not relative to their values."""
+        return 0.0
+
+
+def extent(backend: Backend, x: Array, weights: Array | None, dtype: DType) -> tuple[Array, Array]:
+    """The lowest and highest value of each column among the rows that count, as rows."""
+    xp = backend.xp
+
+    def of_block(x: Array, weights: Array | None) -> tuple[Array, ...]:
+        x = backend.cast(x, dtype)
+        ends = []
+        for pick, neutral in ((xp.min, xp.inf), (xp.max, -xp.inf)):
+            own = x if weights is None else xp.where(backend.cast(weights, xp.bool), x, neutral)
+            # Column by column, since a reduction across short rows is slow.
+            each = [pick(own[..., j : j + 1], axis=-2, keepdims=True) for j in range(x.shape[-1])]
+            ends.append(xp.concat(each, axis=-1))
+        return tuple(ends)
+
+    def merge(first: Any, second: Any) -> Any:
+        return xp.minimum(first[0], second[0]), xp.maximum(first[1], second[1])
+
+    return backend.reduce_rows(of_block, merge, (x, weights), block_rows(backend, x))
+
+
+def require_count(value: Any, name: str, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")

@@ -1,0 +1,245 @@
+"""A table's columns as a matrix: numbers as they are, and a dummy for each level but the first."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from arrayfit.design.tables import Column, Table
+
+_MOST_DUMMIES = 20_000
+_FEW_LEVELS = 20
+
+
+class Reader(Protocol):
+    """How a fit turns a table into X."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of X's columns."""
+
+    @property
+    def inputs(self) -> tuple["Variable", ...]:
+        """The table's columns that it reads."""
+
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """The columns of X that belong together."""
+
+    @property
+    def dummies(self) -> tuple[int, ...]:
+        """The columns of X that a basis leaves alone."""
+
+    def read(self, table: Table, ignored: np.ndarray | None = None) -> np.ndarray:
+        """A row of X for each of the table's, with NaN where a value is missing.
+
+        An unseen level is an error, except in a row that is `ignored` or incomplete.
+        """
+
+
+class Design(NamedTuple):
+    """A table that has been read. It can stand for X."""
+
+    X: Any
+    reader: Reader | None
+    targets: tuple[str, ...] | None = None
+
+
+class Variable(NamedTuple):
+    name: str
+    is_date: bool = False
+    levels: tuple[Any, ...] | None = None
+    has_baseline: bool = True  # whether the first level has no dummy
+
+    @property
+    def names(self) -> list[str]:
+        if self.levels is None:
+            return [self.name]
+        mark = "T." * self.has_baseline  # as formulaic marks a contrast with the baseline
+        return [f"{self.name}[{mark}{level}]" for level in self.levels[self.has_baseline :]]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    inputs: tuple[Variable, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for variable in self.inputs for name in variable.names)
+
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        columns = iter(range(len(self.names)))
+        return {each.name: tuple(next(columns) for _ in each.names) for each in self.inputs}
+
+    @property
+    def dummies(self) -> tuple[int, ...]:
+        terms = self.terms
+        return tuple(j for each in self.inputs if each.levels for j in terms[each.name])
+
+    def read(self, table: Table, ignored: np.ndarray | None = None) -> np.ndarray:
+        if all(each.levels is None and not each.is_date for each in self.inputs):
+            matrix = table.floats([each.name for each in self.inputs])
+            if matrix is not None:
+                return matrix
+        return self.matrix([table[each.name] for each in self.inputs], ignored)
+
+    def matrix(self, columns: list[Column], ignored: np.ndarray | None) -> np.ndarray:
+        rows = count_rows(dict(zip((each.name for each in self.inputs), columns, strict=True)))
+        for variable, column in zip(self.inputs, columns, strict=True):
+            require_kind(variable, column)
+        dtype = self._dtype(columns)
+        X = np.zeros((rows, len(self.names)), dtype, order="F")
+        for variable, column, own in zip(self.inputs, columns, self.terms.values(), strict=True):
+            if variable.levels is None:
+                X[:, own[0]] = np.nan if column.has_levels else column.values
+                continue
+            codes = level_codes(variable, column, lambda: _ignored(columns, ignored))
+            (marked,) = np.nonzero(codes >= variable.has_baseline)
+            if own:
+                X[marked, codes[marked] + (own[0] - variable.has_baseline)] = 1
+            X[codes < 0, own[0] if own else 0] = np.nan
+        return X
+
+    def _dtype(self, columns: list[Column]) -> Any:
+        """Float32 stays so, and so do integers alone, which a fit shifts before they round."""
+        pairs = list(zip(self.inputs, columns, strict=True))
+        numbers = {each.name: column.values for each, column in pairs if each.levels is None}
+        dtypes = {values.dtype for values in numbers.values()}
+        if np.dtype("f4") in dtypes and dtypes <= {np.dtype("f4"), np.dtype(bool)}:
+            return np.float32
+        if dtypes == {np.dtype("i8")} and len(numbers) == len(pairs):
+            return np.int64
+        for name, values in numbers.items():
+            if values.dtype.kind in "iu" and values.itemsize == 8 and len(values):
+                low, high = int(values.min()), int(values.max())
+                if max(-low, high) > 2**53 and 0 < high - low < 2**-28 * max(-low, high):
+                    raise ValueError(
+                        f"column {name!r} holds long integers so close together that floats "
+                        f"would blur them. Subtract {low} from it."
+                    )
+        return np.float64
+
+
+def count_rows(columns: Mapping[str, Column]) -> int:
+    lengths = {len(column.values): name for name, column in columns.items()}
+    if len(lengths) != 1:
+        found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise ValueError(f"the table needs columns with equal numbers of rows: {found or 'none'}.")
+    return next(iter(lengths))
+
+
+def _ignored(columns: list[Column], ignored: np.ndarray | None) -> np.ndarray:
+    incomplete = np.any([column.missing for column in columns], axis=0)
+    if ignored is None or ignored.shape != incomplete.shape:  # the fit names a wrong shape
+        return incomplete
+    return incomplete | ignored
+
+
+def require_kind(variable: Variable, column: Column) -> None:
+    wanted = "date" if variable.is_date else "number"
+    if variable.levels is None and column.kind != wanted and not column.missing.all():
+        raise TypeError(
+            f"column {variable.name!r} held {wanted}s in the fit, but is of kind {column.kind!r} "
+            "here. Convert it."
+        )
+
+
+def level_codes(variable: Variable, column: Column, ignored: Callable[[], Any]) -> np.ndarray:
+    """Each row's position among the variable's levels, or -1."""
+    column = as_levels(column)
+    position = {level: i for i, level in enumerate(variable.levels or ())}
+    codes = np.array([*(position.get(level, -2) for level in column.levels), -1])[column.values]
+    if (codes == -2).any():
+        for row in np.flatnonzero((codes == -2) & ~ignored())[:1]:
+            known = ", ".join(map(repr, list(position)[:_FEW_LEVELS]))
+            raise ValueError(
+                f"column {variable.name!r} has the level {column.levels[column.values[row]]!r} at "
+                f"row {row}, which the fit has not seen. It knows {known}. To give an Accumulator "
+                "all levels beforehand, pass levels=."
+            )
+    return np.maximum(codes, -1)
+
+
+def as_levels(column: Column) -> Column:
+    if column.has_levels:
+        return column
+    distinct = np.unique(column.values[~column.missing])
+    codes = np.where(column.missing, -1, np.searchsorted(distinct, column.values))
+    return Column("category", codes, tuple(distinct.tolist()))
+
+
+def learn_design(
+    table: Table,
+    names: list[str],
+    intercept: bool,
+    ignored: Callable[[], np.ndarray],
+    levels: Mapping[str, Sequence[Any]] | None = None,
+) -> Design:
+    """The table's matrix, with the levels that occur in the rows that count.
+
+    Given `levels`, as a stream does, a categorical column keeps all that it declares.
+    """
+    if not names:
+        raise ValueError("the table has no column to predict from.")
+    table.require(levels or ())
+    if not levels and (matrix := table.floats(names)) is not None:
+        return Design(matrix, Encoding(tuple(map(Variable, names))))
+    columns = {name: table[name] for name in names}
+    count_rows(columns)
+    left_out = None
+    variables: list[Variable] = []
+    for name, column in columns.items():
+        own = None
+        if levels and name in levels:
+            own = tuple(np.asarray(levels[name], object).tolist())
+        elif column.kind == "category" and levels is not None:
+            own = column.levels
+        elif column.has_levels:
+            if left_out is None:
+                left_out = _ignored(list(columns.values()), ignored())
+            own = used_levels(name, column, left_out)
+        # Without an intercept, the first categorical column stands in for it.
+        has_baseline = own is None or intercept or any(each.levels for each in variables)
+        variables.append(Variable(name, column.kind == "date", own, has_baseline))
+    encoding = Encoding(tuple(variables))
+    if len(encoding.dummies) > _MOST_DUMMIES:
+        worst = max(variables, key=lambda each: len(each.names))
+        raise ValueError(
+            f"column {worst.name!r} has {len(worst.names):,} levels, and a table may make at most "
+            f"{_MOST_DUMMIES:,} dummies. Leave it out, or use af.fit_groups."
+        )
+    if not encoding.names:
+        raise ValueError(f"column {names[0]!r} has one level, which leaves nothing to fit with.")
+    return Design(encoding.matrix(list(columns.values()), left_out), encoding)
+
+
+def used_levels(name: str, column: Column, left_out: np.ndarray) -> tuple[Any, ...]:
+    """The levels in the rows that count. Text that only looks like categories is refused."""
+    counts = np.bincount(column.values[~left_out], minlength=len(column.levels))
+    levels = tuple(level for level, count in zip(column.levels, counts, strict=True) if count)
+    if column.kind == "category":
+        return levels
+    cure = "To fit a dummy for each value, give the column a categorical dtype."
+    words = [level for level in levels if not _is_number(level)]
+    if words and len(levels) > 5 * len(words):
+        row = np.flatnonzero(column.values == column.levels.index(words[0]))[0]
+        raise ValueError(
+            f"column {name!r} holds numbers as text, and {words[0]!r} at row {row}. Convert it to "
+            f"numbers, with NaN for what is missing. {cure}"
+        )
+    if len(levels) > max(_FEW_LEVELS, counts.sum() / 2):
+        raise ValueError(
+            f"column {name!r} has {len(levels):,} different texts in {counts.sum():,} rows, as "
+            f"names or IDs do. Leave it out, or convert it to numbers or dates. {cure}"
+        )
+    return levels
+
+
+def _is_number(text: Any) -> bool:
+    try:
+        float(text)
+    except (TypeError, ValueError):
+        return False
+    return True

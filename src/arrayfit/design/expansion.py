@@ -1,0 +1,99 @@
+"""A basis applied to some of X's columns, with the others, such as dummies, passed through."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import Array, Backend, DType, tree_map
+from arrayfit.core.double import Double, exactly, joined
+from arrayfit.design.basis import Basis
+from arrayfit.design.polynomial import Number, Polynomial
+
+
+class Plan(NamedTuple):
+    """The part of an expansion that is not an array. Passed columns come last in the design."""
+
+    basis: Basis
+    inputs: int
+    passed: tuple[int, ...] = ()
+
+    @property
+    def expanded(self) -> list[int]:
+        return sorted(set(range(self.inputs)) - set(self.passed))
+
+    @property
+    def width(self) -> int:
+        return self.basis.width(self.inputs - len(self.passed)) + len(self.passed)
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether the user sees other coefficients than those of the design's columns."""
+        return isinstance(self.basis, Polynomial) and self.basis.form != "powers"
+
+    def names(self, inputs: Sequence[str]) -> tuple[str, ...]:
+        own = self.basis.names([inputs[j] for j in self.expanded])
+        return (*own, *(inputs[j] for j in self.passed))
+
+    def arguments(self, backend: Backend, X: Array) -> Array:
+        """The columns that the basis takes."""
+        return _pick(backend, X, self.expanded) if self.passed else X
+
+    def settle(
+        self, backend: Backend, X: Array, weights: Array | None, dtype: DType
+    ) -> "Expansion":
+        state = self.basis.settle(backend, self.arguments(backend, X), weights, dtype)
+        return Expansion(backend, self, state, dtype)
+
+
+class Expansion(NamedTuple):
+    backend: Backend
+    plan: Plan
+    state: Array | None
+    dtype: DType
+
+    @property
+    def width(self) -> int:
+        return self.plan.width
+
+    @property
+    def rewrites(self) -> bool:
+        return self.plan.rewrites
+
+    @property
+    def rounding(self) -> float:
+        return self.plan.basis.rounding
+
+    def columns(self, X: Array) -> Array:
+        backend, plan = self.backend, self.plan
+        own = plan.basis.columns(backend, plan.arguments(backend, X), self.state, self.dtype)
+        if not plan.passed:
+            return own
+        passed = backend.cast(_pick(backend, X, plan.passed), self.dtype)
+        return backend.xp.concat([own, passed], axis=-1)
+
+    def exact(self, X: Array) -> Double:
+        backend, plan = self.backend, self.plan
+        if not isinstance(plan.basis, Polynomial):
+            return exactly(backend, self.columns(X))
+        own = plan.basis.exact_columns(backend, plan.arguments(backend, X), self.state)
+        passed = [exactly(backend, _pick(backend, X, plan.passed))] if plan.passed else []
+        return joined(backend.xp, [own, *passed], axis=-1)
+
+    def reported(self, numbers: Number) -> Number:
+        """From the constant above the design's coefficients to those that the user sees."""
+        return self.rewritten(numbers, None) if self.rewrites else numbers
+
+    def rewritten(self, numbers: Number, into: Array | None) -> Number:
+        """As `Polynomial.rewrite`."""
+        basis, own = self.plan.basis, 1 + self.width - len(self.plan.passed)
+        assert isinstance(basis, Polynomial)
+        terms = tree_map(lambda a: a[..., :own, :], numbers)
+        terms = basis.rewrite(self.backend, terms, self.state, into)
+        if not self.plan.passed:
+            return terms
+        return joined(self.backend.xp, [terms, tree_map(lambda a: a[..., own:, :], numbers)], -2)
+
+
+def _pick(backend: Backend, X: Array, columns: Sequence[int]) -> Array:
+    return backend.xp.take(X, backend.from_host(np.array(columns, np.int32)), axis=X.ndim - 1)

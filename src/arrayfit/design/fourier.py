@@ -1,0 +1,51 @@
+"""Sines and cosines of a known period."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+from arrayfit.backends import Array, Backend, DType
+from arrayfit.design.basis import Basis, require_count
+
+
+@dataclass(frozen=True)
+class Fourier(Basis):
+    """`sin(2π j x / period)` and then its cosine, for j from 1 to `terms` and each column of X."""
+
+    terms: int
+    period: float
+
+    def __post_init__(self) -> None:
+        require_count(self.terms, "terms")
+        if not (isinstance(self.period, Real) and 0 < self.period < math.inf):
+            raise ValueError(f"period must be a positive number, not {self.period!r}.")
+
+    def width(self, inputs: int) -> int:
+        return 2 * self.terms * inputs
+
+    def names(self, inputs: Sequence[str]) -> list[str]:
+        return [
+            f"{wave}({2 * j}*pi*{name}/{self.period:.15g})"
+            for j in range(1, self.terms + 1)
+            for wave in ("sin", "cos")
+            for name in inputs
+        ]
+
+    @property
+    def rounding(self) -> float:
+        return 8.0 * self.terms
+
+    def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
+        xp, period = backend.xp, float(self.period)
+        # A remainder is exact, so a timestamp's phase keeps its digits.
+        high, low = backend.split(x.mT, backend.wide)
+        phase = xp.remainder(high, period)
+        phase = phase if low is None else xp.remainder(phase + low, period)
+        angle = backend.cast(phase * (2 * math.pi / period), dtype)
+        sine, cosine = waves = [xp.sin(angle), xp.cos(angle)]
+        for _ in range(self.terms - 1):
+            last_sine, last_cosine = waves[-2:]
+            waves.append(last_sine * cosine + last_cosine * sine)
+            waves.append(last_cosine * cosine - last_sine * sine)
+        return xp.concat(waves, axis=-2).mT

@@ -1,0 +1,202 @@
+"""The columns of any dataframe as NumPy arrays, through narwhals."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from itertools import pairwise
+from numbers import Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+Kind = Literal["number", "date", "text", "category"]
+
+_DAY = np.timedelta64(1, "D")
+
+
+class Column(NamedTuple):
+    """Numbers with NaN where one is missing, or positions among the levels with -1 there."""
+
+    kind: Kind
+    values: np.ndarray
+    levels: tuple[Any, ...] = ()
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("text", "category")
+
+    @property
+    def missing(self) -> np.ndarray:
+        return self.values < 0 if self.has_levels else np.isnan(self.values)
+
+
+def is_table(value: Any) -> bool:
+    # Of the class, since asking a lazy frame for its columns is costly.
+    return hasattr(type(value), "columns") or isinstance(value, Mapping)
+
+
+def is_series(value: Any) -> bool:
+    if not hasattr(value, "to_numpy") or is_table(value):
+        return False
+    from narwhals.dependencies import is_into_series
+
+    return is_into_series(value)
+
+
+def is_frame(value: Any) -> bool:
+    """Whether it is a dataframe or a series that knows its shape."""
+    return (is_table(value) or is_series(value)) and hasattr(value, "shape")
+
+
+def take_rows(frame: Any, rows: np.ndarray) -> Any:
+    import narwhals as nw
+
+    return nw.from_native(frame, eager_only=True, allow_series=True)[rows].to_native()
+
+
+class Table:
+    """A dataframe, a series, or a mapping from names to columns. Columns are read on demand."""
+
+    def __init__(self, data: Any) -> None:
+        import narwhals as nw
+
+        self._frame: Any = None
+        self._source = data
+        if is_series(data):
+            name = getattr(data, "name", None)
+            self._source = {"x0" if name in (None, "") else name: data}
+        elif not isinstance(data, Mapping):
+            self._source = self._frame = nw.from_native(data, pass_through=True)
+            if not isinstance(self._frame, nw.DataFrame):
+                raise TypeError(
+                    f"a {type(data).__name__} is not a table in memory. Pass a pandas, Polars or "
+                    "Arrow table, or a dict of columns. Collect a lazy frame first."
+                )
+        self._keys = {str(key): key for key in getattr(self._frame, "columns", self._source)}
+        self.names = list(self._keys)
+
+    def __getitem__(self, name: str) -> Column:
+        return read_column(self.native(name), name)
+
+    @property
+    def rows(self) -> int:
+        return len(self[self.names[0]].values if self._frame is None else self._frame)
+
+    def native(self, name: str) -> Any:
+        """The column as its own library holds it."""
+        self.require([name])
+        key = self._keys[name]
+        return self._source[key] if self._frame is None else self._frame.get_column(key).to_native()
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._keys:
+                raise ValueError(f"the table has no column {name!r}. {suggest(name, self.names)}")
+
+    def floats(self, names: list[str]) -> np.ndarray | None:
+        """The columns as one matrix, often without a copy, if they all hold one type of float."""
+        self.require(names)
+        if self._frame is None:
+            return None
+        frame = self._frame if names == self.names else self._frame[:, self._positions(names)]
+        dtypes = set(frame.schema.values())
+        if len(dtypes) > 1 or not dtypes.pop().is_float():
+            return None
+        matrix = (
+            np.asarray(frame.to_native()) if frame.implementation.is_pandas() else frame.to_numpy()
+        )
+        return matrix if matrix.dtype.kind == "f" else None
+
+    def _positions(self, names: list[str]) -> list[int]:
+        position = {name: j for j, name in enumerate(self.names)}
+        return [position[name] for name in names]
+
+
+def suggest(name: str, names: list[str]) -> str:
+    folded = {other.strip().casefold(): other for other in names}
+    for nearest in difflib.get_close_matches(name.strip().casefold(), folded, n=1):
+        return f"Did you mean {folded[nearest]!r}?"
+    return f"Its columns are {', '.join(map(repr, names[:20]))}{' …' * (len(names) > 20)}."
+
+
+def read_column(data: Any, name: str) -> Column:
+    """Dates count in days since 1970 began in UTC, and durations in days."""
+    import narwhals as nw
+
+    if isinstance(data, Column):
+        return data
+    series = nw.from_native(data, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        return _from_numpy(np.atleast_1d(np.asarray(data, getattr(data, "dtype", object))), name)
+    dtype: Any = series.dtype
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        return _with_levels(series)
+    if dtype == nw.Datetime and dtype.time_zone is not None:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    elif dtype == nw.Date:
+        series = series.cast(nw.Datetime("ms"))
+    elif dtype == nw.Decimal or (dtype == nw.Boolean and series.null_count()):
+        series = series.cast(nw.Float64)
+    elif dtype == nw.Object:
+        return _from_numpy(np.where(series.is_null().to_numpy(), np.nan, series.to_numpy()), name)
+    return _from_numpy(series.to_numpy(), name)
+
+
+def _with_levels(series: Any) -> Column:
+    """Declared categories keep their order, and text is sorted."""
+    import narwhals as nw
+
+    kind: Kind = "text" if series.dtype == nw.String else "category"
+    if series.implementation.is_pandas():  # narwhals would join, at ten times the cost
+        categorical = series.to_native().astype("category").cat
+        return Column(
+            kind, categorical.codes.to_numpy(np.intp), tuple(categorical.categories.tolist())
+        )
+    text = series.cast(nw.String)
+    declared = series.dtype == nw.Enum
+    levels = (
+        list(series.dtype.categories) if declared else sorted(text.drop_nulls().unique().to_list())
+    )
+    codes = text.replace_strict(levels, list(range(len(levels))), default=-1, return_dtype=nw.Int32)
+    return Column(kind, codes.fill_null(-1).to_numpy(), tuple(levels))
+
+
+def _from_numpy(values: np.ndarray, name: str) -> Column:
+    if values.ndim != 1:
+        raise ValueError(f"column {name!r} has shape {values.shape}. It needs one value a row.")
+    if values.dtype.kind in "biuf":
+        return Column("number", values)
+    if values.dtype.kind == "M":
+        return Column("date", (values - np.datetime64(0, "D")) / _DAY)
+    if values.dtype.kind == "m":
+        return Column("number", values / _DAY)
+    cells = values.tolist()
+    present = [cell for cell in cells if cell is not None and cell == cell]
+    if all(isinstance(cell, Real | Decimal | np.bool_) for cell in present):
+        numbers = np.array([np.nan if cell is None else cell for cell in cells])
+        return Column("number", numbers.astype(float) if numbers.dtype == object else numbers)
+    if all(hasattr(cell, "toordinal") or isinstance(cell, np.datetime64) for cell in present):
+        return _from_numpy(np.array([c if c == c else None for c in cells], "M8[us]"), name)
+    for cell in present:
+        if not isinstance(cell, str):
+            raise TypeError(
+                f"column {name!r} holds {cell!r} among its values. A column holds numbers, dates "
+                "or text, and only one of them."
+            )
+    position = {level: i for i, level in enumerate(sorted(set(present)))}
+    return Column("text", np.array([position.get(cell, -1) for cell in cells]), tuple(position))
+
+
+def require_same_order(**arguments: Any) -> None:
+    """Rows are matched by position, which is a mistake if pandas labels say otherwise."""
+    indexes: dict[str, Any] = {
+        name: index
+        for name, value in arguments.items()
+        if hasattr(index := getattr(value, "index", None), "equals")
+    }
+    for (first, own), (second, other) in pairwise(indexes.items()):
+        if len(own) == len(other) and not own.equals(other) and own.isin(other).all():
+            raise ValueError(
+                f"{second} has the row labels of {first} in another order. Align it with "
+                f".loc[{first}.index], or pass .to_numpy() to match rows by position."
+            )

@@ -1,0 +1,28 @@
+"""A covariance in factored form, which cannot lose its definiteness or overflow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arrayfit.core.arithmetic import nonzero, row_norms
+
+
+class Covariance(NamedTuple):
+    """For each target, `scale² · root @ meat @ rootᵀ`. No meat stands for the identity."""
+
+    root: np.ndarray  # (..., P, m), with NaN in the row of a parameter that is not identified
+    scale: np.ndarray  # (..., 1, k)
+    meat: np.ndarray | None = None  # (..., k, m, m)
+
+    def stderr(self) -> np.ndarray:
+        """(..., P, k)"""
+        size = row_norms(np, self.root)
+        if self.meat is None:
+            return size * self.scale
+        unit = (self.root / nonzero(np, size))[..., None, :, :]
+        return size * self.scale * np.sqrt(np.abs(np.sum(unit @ self.meat * unit, axis=-1))).mT
+
+    def matrix(self) -> np.ndarray:
+        """(..., k, P, P)"""
+        root = self.root[..., None, :, :] * self.scale.mT[..., None]
+        return (root if self.meat is None else root @ self.meat) @ root.mT

@@ -1,0 +1,177 @@
+"""From tables and series to the arrays of a fit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import Array, backend_of
+from arrayfit.core.bad_values import require_usable_weights
+from arrayfit.core.inputs import numeric_array, shared_backend
+from arrayfit.design.encoding import Design, Reader, learn_design
+from arrayfit.design.tables import (
+    Table,
+    is_series,
+    is_table,
+    read_column,
+    require_same_order,
+)
+from arrayfit.linear.model import Model
+
+
+class Arguments(NamedTuple):
+    X: Any
+    y: Any
+    weights: Any
+    labels: tuple[Any, ...]  # of clusters, groups or folds: each as given, or a Column
+    reader: Reader | None = None
+    targets: tuple[str, ...] | None = None
+
+
+def read_tables(
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    labels: tuple[Any, ...] = (None,),
+    *,
+    intercept: bool = True,
+    reader: Reader | None = None,
+    levels: Mapping[str, Sequence[Any]] | None = None,
+) -> Arguments:
+    """Arrays in place of tables and series. Beside a table, the others may name its columns."""
+    if (
+        type(X) is type(y) is np.ndarray
+        and weights is None
+        and len(labels) == 1
+        and labels[0] is None
+    ):
+        return Arguments(X, y, None, labels, reader)
+    require_same_order(X=X, y=y, weights=weights, labels=labels[0])
+    table = Table(X) if is_table(X) or is_series(X) else None
+    named = [name for value in (y, weights, *labels) for name in column_names(value)]
+    (y, targets), (weights, _) = (
+        read_numbers(y, "y", table),
+        read_numbers(weights, "weights", table),
+    )
+    labels = tuple(read_labels(each, table) for each in labels)
+    if table is not None and reader is not None:
+        X = Design(reader.read(_renamed(X, table, reader), _left_out(y, weights)), reader)
+    elif table is not None:
+        names = [name for name in table.names if name not in named]
+        X = learn_design(table, names, intercept, lambda: _left_out(y, weights), levels)
+    if isinstance(X, Design):
+        return Arguments(X.X, y, weights, labels, X.reader, X.targets or targets)
+    return Arguments(X, y, weights, labels, reader, targets)
+
+
+def read_together(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Any, ...]:
+    """X, y, the weights, and the labels with the clusters, all read from one table at once."""
+    weights, clusters, intercept = (
+        options.get("weights"),
+        options.get("clusters"),
+        options.get("intercept", True),
+    )
+    read = read_tables(X, y, weights, (labels, clusters), intercept=intercept)
+    return Design(read.X, read.reader, read.targets), *read[1:4]
+
+
+def column_names(value: Any) -> list[str]:
+    """The columns that an argument names, if it is a name or a list of them."""
+    return [value] if isinstance(value, str) else list(value) if isinstance(value, Names) else []
+
+
+class Names(tuple[str, ...]):
+    """Several column names, as against a text label for each row."""
+
+
+def read_numbers(
+    value: Any, argument: str, table: Table | None
+) -> tuple[Any, tuple[str, ...] | None]:
+    """An argument such as y, and its names if it has any."""
+    if isinstance(value, str) and table is None:
+        raise TypeError(f"{argument}={value!r} names a column, but X is not a table.")
+    if table is not None and (names := column_names(value)):
+        source, is_vector = table, isinstance(value, str)
+    elif is_table(value) or is_series(value):
+        source, is_vector = Table(value), is_series(value)
+        names = source.names
+    else:
+        return value, None
+    matrix = None if is_vector else source.floats(names)
+    if matrix is None:
+        columns = [source[name] for name in names]
+        for name, column in zip(names, columns, strict=True):
+            if column.has_levels:
+                raise TypeError(
+                    f"{argument} ({name!r}) holds text or categories, such as "
+                    f"{column.levels[:3]}. Convert it to numbers."
+                )
+        matrix = columns[0].values if is_vector else np.stack([c.values for c in columns], axis=1)
+    unnamed = is_series(value) and getattr(value, "name", None) in (None, "")
+    return matrix, None if unnamed else tuple(names)
+
+
+def read_labels(labels: Any, table: Table | None) -> Any:
+    if isinstance(labels, str):
+        if table is None:
+            raise TypeError(f"{labels!r} names a column, but X is not a table.")
+        labels = table.native(labels)
+    if is_series(labels) and (column := read_column(labels, "labels")).has_levels:
+        return column
+    return labels
+
+
+def _left_out(y: Any, weights: Any) -> np.ndarray:
+    """The rows that will not count. Other faults of y and the weights are named later."""
+    y = np.atleast_1d(np.asarray(numeric_array(y, "y"), float))
+    left_out = np.isnan(y).reshape(len(y), -1).any(axis=1) if y.size else np.zeros(len(y), bool)
+    if weights is not None and np.shape(weights) == left_out.shape:
+        left_out |= ~(np.asarray(numeric_array(weights, "weights"), float) > 0)
+    return left_out
+
+
+def _renamed(X: Any, table: Table, reader: Reader) -> Table:
+    """A series is the one input, whatever its name."""
+    only = [variable.name for variable in reader.inputs]
+    return Table({only[0]: X}) if is_series(X) and len(only) == 1 and only != table.names else table
+
+
+def read_inputs(model: Model, X: Any) -> Array:
+    """X for a prediction. A table's columns are matched by name, if the fit knows any."""
+    if type(X) is np.ndarray or not (is_table(X) or is_series(X)):
+        return numeric_array(X, "X")
+    table = Table(X)
+    if model.reader is not None:
+        return model.reader.read(_renamed(X, table, model.reader))
+    names = table.names if is_series(X) else model.given_names or table.names
+    return read_numbers(Names(names), "X", table)[0]
+
+
+def read_row_weights(weights: Any, X: Array) -> Array | None:
+    """Weights for rows that are predicted: one for each, or one for all."""
+    if weights is None:
+        return None
+    weights = numeric_array(read_numbers(weights, "weights", None)[0], "weights")
+    rows = tuple(X.shape[: max(X.ndim - 1, 1)])
+    if tuple(weights.shape) not in ((), rows, rows[-1:]):
+        raise ValueError(f"weights has shape {tuple(weights.shape)}, but X needs shape {rows}.")
+    shared_backend({"X": X, "weights": weights}, numpy_may_lead=True)
+    weights = weights[None] if weights.ndim == 0 else weights
+    if backend_of(weights).is_concrete(weights):
+        require_usable_weights(weights, nan_cure=None)
+    return weights
+
+
+def read_scored(model: Model, X: Any, y: Any, weights: Any) -> tuple[Array, Any, Any]:
+    """Rows with their targets. A table may hold those itself, under the names that they had."""
+    table = Table(X) if is_table(X) else None
+    require_same_order(X=X, y=y, weights=weights)
+    if y is None:
+        if table is None or model.targets is None:
+            raise TypeError("y is missing. Pass it, or a table that holds the fit's named target.")
+        response = getattr(model.reader, "response", None)
+        y = response(table) if response else Names(model.targets)
+    elif is_table(y) and model.targets and set(model.targets) <= set(Table(y).names):
+        y = read_numbers(Names(model.targets), "y", Table(y))[0]
+    y, weights = read_numbers(y, "y", table)[0], read_numbers(weights, "weights", table)[0]
+    return read_inputs(model, X), y, weights

@@ -1,0 +1,86 @@
+"""Confidence and prediction intervals, in the rows' own library."""
+
+from functools import partial
+from typing import Any
+
+from arrayfit.backends import Array, Backend, backend_of, is_chunked
+from arrayfit.core.precision import precision_of
+from arrayfit.inference.distributions import check_interval, t_quantile
+from arrayfit.linear.arguments import read_row_weights
+from arrayfit.linear.estimates import Estimates
+from arrayfit.linear.model import Model
+from arrayfit.linear.prediction import Request, prepare, require_single_fit, with_variance
+
+
+def obstacle_to_inference(estimates: Estimates, model: Model) -> str | None:
+    if estimates.evidence is None:
+        return (
+            "needs the factor of all rows, which the gradient solver does not form. Fit with "
+            "solver='auto', and without a loss of your own."
+        )
+    if model.penalty is not None:
+        return "would mislead, since a penalty biases the fit. Fit without penalty=."
+    return "needs more rows than the fit has parameters." if estimates.whitener is None else None
+
+
+def require_inference(estimates: Estimates, model: Model, wanted: str) -> None:
+    if obstacle := obstacle_to_inference(estimates, model):
+        raise ValueError(f"{wanted} {obstacle}")
+
+
+def interval(
+    estimates: Estimates,
+    model: Model,
+    X: Array,
+    members: Any,
+    kind: str,
+    level: float,
+    weights: Any,
+) -> tuple[Array, Array]:
+    check_interval(kind, level)
+    require_inference(estimates, model, "an interval")
+    if is_chunked(X):
+        require_single_fit(estimates, X, model)
+        if weights is not None:
+            raise ValueError("an interval for a Dask array cannot take weights=.")
+        of_chunk = partial(_one_end, estimates, model, kind, level)
+        lower, upper = (backend_of(X).map_chunks(partial(of_chunk, end), X) for end in (0, 1))
+        return lower, upper
+    backend, X, members, request = prepare(estimates, model, X, members)
+    arrays = X, members, estimates, read_row_weights(weights, X)
+    eps = precision_of(backend_of(estimates.coef), estimates.coef).eps
+    return backend.call_detached(_interval, arrays, (request, kind, float(level), eps))
+
+
+def _one_end(
+    estimates: Estimates, model: Model, kind: str, level: float, end: int, X: Array
+) -> Array:
+    return interval(estimates, model, X, None, kind, level, None)[end]
+
+
+def _interval(
+    backend: Backend, arrays: tuple[Any, ...], static: tuple[Request, str, float, float]
+) -> tuple[Array, Array]:
+    xp, (X, members, estimates, weights), (request, kind, level, eps) = backend.xp, arrays, static
+    fitted, _, variance = with_variance(backend, X, members, estimates, request)
+
+    def for_rows(array: Array) -> Array:
+        array = backend.cast(array, fitted.dtype)
+        return array if members is None else backend.take_rows(array[:, 0, :], members)
+
+    freedom, evidence = estimates.df_residual(backend), estimates.evidence
+    spread = xp.sqrt(variance)
+    if kind == "prediction":
+        own = for_rows(evidence.root_weight) / xp.sqrt(for_rows(freedom))
+        if weights is not None:
+            own = own / xp.sqrt(backend.cast(weights[..., None], fitted.dtype))
+        spread = xp.hypot(spread, own)
+    if evidence.n_clusters is not None:
+        freedom = evidence.n_clusters - 1
+    quantile = for_rows(backend.on_host(partial(t_quantile, level), freedom))
+    half = quantile * for_rows(estimates.noise(backend, eps)) * spread
+    dtype, targets = request.precision.dtype(backend), 0 if estimates.one_target else slice(None)
+    lower, upper = (
+        backend.cast(end[..., targets], dtype) for end in (fitted - half, fitted + half)
+    )
+    return lower, upper

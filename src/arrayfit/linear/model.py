@@ -1,0 +1,27 @@
+"""The part of a fit that is not an array."""
+
+from typing import NamedTuple
+
+from arrayfit.design.encoding import Reader
+from arrayfit.design.expansion import Plan
+
+
+class Model(NamedTuple):
+    n_inputs: int  # X's columns, before any basis
+    given_names: tuple[str, ...] | None = None
+    targets: tuple[str, ...] | None = None
+    reader: Reader | None = None
+    plan: Plan | None = None
+    has_intercept: bool = True
+    cov: str = "classical"
+    penalty: str | None = None  # its name
+    notes: tuple[str, ...] = ()  # for the summary
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.given_names or tuple(f"x{j}" for j in range(self.n_inputs))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the coefficients."""
+        return self.inputs if self.plan is None else self.plan.names(self.inputs)

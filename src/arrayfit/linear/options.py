@@ -1,0 +1,86 @@
+"""The options of a fit that are not arrays, and their checks."""
+
+from typing import Any, NamedTuple
+
+from arrayfit.core import sandwich
+from arrayfit.core.precision import Precision
+from arrayfit.core.solution import Solver
+from arrayfit.design.expansion import Plan
+from arrayfit.solvers.gradient import GradientDescent, RowLoss
+
+SOLVERS = ("auto", "normal", "lstsq", "gradient")
+
+
+class Options(NamedTuple):
+    """What the code of a fit depends on, beside the shapes."""
+
+    precision: Precision
+    intercept: bool
+    drop_missing: bool
+    solver: str | GradientDescent
+    loss: RowLoss | None
+    # Shapes cannot tell these once vmap has added its axes.
+    one_column: bool
+    one_target: bool
+    must_stream: bool  # wide and out of core, so that QR's factor would be X made dense
+    last_digits: bool  # whether the fit is small enough to be given them
+    plan: Plan | None
+    cov: str
+
+    @property
+    def closed_form(self) -> bool:
+        return isinstance(self.solver, str)
+
+
+def check_missing(missing: str) -> str:
+    if missing not in ("raise", "drop"):
+        raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
+    return missing
+
+
+def check_solver(solver: Any) -> str | GradientDescent:
+    """A closed-form solver's name, or the gradient solver's settings."""
+    if isinstance(solver, GradientDescent):
+        return solver
+    if isinstance(solver, Solver):
+        solver = str(solver)
+    if not isinstance(solver, str) or solver not in SOLVERS:
+        raise ValueError(
+            f"unknown solver {solver!r}. Use one of {', '.join(map(repr, SOLVERS))}, "
+            "or af.GradientDescent(optimizer)."
+        )
+    return GradientDescent() if solver == "gradient" else solver
+
+
+def solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
+    if not callable(loss):
+        raise TypeError(f"loss must be a function of (prediction, target), not {loss!r}.")
+    checked = check_solver(solver)
+    if checked != "auto" and isinstance(checked, str):
+        raise ValueError(
+            f"solver={checked!r} minimises squared error only, so it cannot take loss=. "
+            "Use solver='gradient'."
+        )
+    return GradientDescent() if isinstance(checked, str) else checked
+
+
+def check_cov(cov: Any, has_clusters: bool, conflict: str | None) -> str:
+    """The kind of covariance. `conflict` names an option that rules out all but the classical."""
+    if cov == "classical" and not has_clusters:
+        return "classical"
+    kinds = {kind.lower(): kind for kind in sandwich.KINDS}
+    if not isinstance(cov, str) or cov.lower() not in kinds:
+        raise ValueError(f"unknown cov {cov!r}. Use one of {', '.join(map(repr, sandwich.KINDS))}.")
+    kind = "cluster" if cov == "classical" else kinds[cov.lower()]
+    if (kind == "cluster") != has_clusters:
+        raise ValueError(
+            f"clusters= cannot be combined with cov={kind!r}. Use cov='cluster'."
+            if has_clusters
+            else "cov='cluster' needs clusters=, the label of each row."
+        )
+    if conflict and kind != "classical":
+        raise ValueError(
+            f"cov={kind!r} cannot be combined with {conflict}: those standard errors are for "
+            "plain least squares, in closed form."
+        )
+    return kind

@@ -1,0 +1,61 @@
+"""The summary of some of a stream's rows, with the basis in which they were summarised."""
+
+from functools import partial, reduce
+from operator import and_
+from typing import Any, NamedTuple
+
+from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.core.precision import Precision
+from arrayfit.core.rows import Arrays
+from arrayfit.core.summary import Summary, merge_summaries, recombined, target_slabs
+from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.polynomial import Polynomial, widened
+from arrayfit.solvers.summarising import summarise
+
+
+class Part(NamedTuple):
+    summaries: tuple[Summary, ...]  # one for each slab of targets
+    basis_state: Array | None
+
+
+def summarise_part(
+    backend: Backend, batches: tuple[Arrays, ...], static: tuple[Precision, Plan | None]
+) -> tuple[Part, Array, Array]:
+    """As `summarise`, of all the batches' rows."""
+    (stored, plan), expansion = static, None
+    X, weights = joined(backend, tuple((batch.X, batch.weights) for batch in batches))
+    if plan is not None:
+        expansion = plan.settle(backend, X, weights, stored.dtype(backend))
+        expansion = expansion._replace(dtype=backend.wide)
+
+    def of_slab(slab: slice) -> tuple[Summary, Array, Array]:
+        Y = joined(backend, tuple(batch.Y[..., slab] for batch in batches))
+        return summarise(backend, Arrays(X, Y, weights, None), stored, expansion)
+
+    slabs = target_slabs(plan.width if plan else X.shape[-1], batches[0].Y.shape[-1])
+    summaries, counts, valid = zip(*map(of_slab, slabs), strict=True)
+    return Part(summaries, expansion and expansion.state), counts[0], reduce(and_, valid)
+
+
+def merge_parts(backend: Backend, pair: tuple[Part, Part], plan: Plan | None) -> Part:
+    """Each part of a polynomial has its own range, and moves stably into a wider one."""
+    first, second = pair
+    if plan is not None and isinstance(plan.basis, Polynomial):
+        state = widened(backend, first.basis_state, second.basis_state)
+        first, second = (in_basis(backend, part, plan, state) for part in pair)
+    merged = map(partial(merge_summaries, backend), first.summaries, second.summaries)
+    return Part(tuple(merged), first.basis_state)
+
+
+def in_basis(backend: Backend, part: Part, plan: Plan, state: Array) -> Part:
+    """A polynomial's part, for the columns of another form or range."""
+    expansion = Expansion(backend, plan, state, backend.wide)
+    matrix = expansion.rewritten(backend.eye(1 + plan.width, backend.wide), part.basis_state)
+    summaries = (recombined(backend, s, matrix[:, 1:], expansion.rounding) for s in part.summaries)
+    return Part(tuple(summaries), state)
+
+
+def joined(backend: Backend, batches: tuple[Any, ...]) -> Any:
+    if len(batches) == 1:
+        return batches[0]
+    return tree_map(lambda *parts: backend.xp.concat(parts), *batches)

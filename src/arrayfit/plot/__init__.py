@@ -1,0 +1,7 @@
+"""Plots on matplotlib. Each takes the axes to draw on, or makes its own, and returns them."""
+
+from arrayfit.plot.curves import fit, surface
+from arrayfit.plot.errors import diagnostics, predicted, residuals
+from arrayfit.plot.progress import convergence
+
+__all__ = ["convergence", "diagnostics", "fit", "predicted", "residuals", "surface"]

@@ -1,0 +1,87 @@
+"""Fits over their data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from arrayfit.inference.distributions import check_interval
+from arrayfit.plot import data
+from arrayfit.plot.drawing import (
+    DATA_COLOUR,
+    MOST_POINTS,
+    Axes,
+    axes_or_new,
+    complete,
+    label,
+    legend,
+    literal,
+    points,
+)
+
+_CURVE_POINTS = 500
+_SURFACE_POINTS = 40
+
+
+def fit(
+    fits: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    band: str | None = "confidence",
+    level: float = 0.95,
+    xlim: tuple[float, float] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One fit to a single predictor, or a list or `{label: fit}` of them, over the data.
+
+    Args:
+        band: "confidence", "prediction" or None. A fit without standard errors has none.
+        xlim: how far the curves reach, as for a forecast. By default, as far as the data.
+    """
+    check_interval(band or "confidence", level)
+    if not isinstance(fits, Mapping):
+        listed = fits if isinstance(fits, list | tuple) else [fits]
+        fits = {f"fit {i}" if len(listed) > 1 else "fit": f for i, f in enumerate(listed, 1)}
+    model = next(iter(fits.values()))._model
+    (variable,), (column,) = data.predictors(model, x, 1)
+    column, values = complete(column, data.target(model, x, y)[0])
+    low, high = xlim or (column.min(), column.max())
+    grid = np.linspace(low, high, _CURVE_POINTS)
+
+    ax = axes_or_new(ax)
+    points(ax, column, values)
+    lines = []
+    for each in fits.values():
+        rows = data.as_rows(each._model, grid)
+        lines += ax.plot(grid, data.one_column(each.predict(rows)), linewidth=1.8)
+        if band and each._has_intervals:
+            lower, upper = map(data.one_column, each.interval(rows, band, level))
+            ax.fill_between(grid, lower, upper, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
+    if variable.is_date:
+        ax.xaxis_date()  # matplotlib counts days from 1970 too
+    if list(fits) != ["fit"]:
+        legend(ax, lines, list(map(str, fits)))
+    label(ax, variable.name, data.target_name(model))
+    return ax
+
+
+def surface(fit: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """A fit to two predictors, in three dimensions, with a sample of the data."""
+    variables, columns = data.predictors(fit._model, X, 2)
+    first, second, values = complete(*columns, data.target(fit._model, X, y)[0])
+    grid = np.meshgrid(*(np.linspace(c.min(), c.max(), _SURFACE_POINTS) for c in (first, second)))
+    heights = data.one_column(
+        fit.predict(data.as_rows(fit._model, *(axis.ravel() for axis in grid)))
+    )
+
+    ax = axes_or_new(ax, projection="3d")
+    if ax.name != "3d":
+        raise ValueError("a surface needs axes made with projection='3d'.")
+    ax.plot_surface(*grid, heights.reshape(grid[0].shape), cmap="viridis", alpha=0.65, linewidth=0)
+    shown = np.random.default_rng(0).choice(len(values), min(len(values), MOST_POINTS // 4), False)
+    ax.scatter(first[shown], second[shown], values[shown], s=6, color=DATA_COLOUR)
+    label(ax, *(each.name for each in variables))
+    ax.set_zlabel(literal(data.target_name(fit._model)))
+    ax.set_box_aspect(None, zoom=0.88)
+    return ax

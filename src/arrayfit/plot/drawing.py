@@ -1,0 +1,84 @@
+"""What all plots share."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayfit.backends import backend_of
+from arrayfit.core.inputs import numeric_array
+from arrayfit.inference.tables import printable
+
+MOST_POINTS = 5000
+DATA_COLOUR = "0.35"
+_BINS = 160, 120
+_BLOCK = 2**18
+
+Axes = Any
+
+
+def axes_or_new(ax: Axes | None, **options: Any) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.figure(layout="constrained").add_subplot(**options)
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    array = numeric_array(array, "the data")
+    backend = backend_of(array)
+    return np.asarray(backend.to_host(backend.detach(array)), float)
+
+
+def literal(text: str) -> str:
+    """matplotlib would set what stands between dollar signs as mathematics."""
+    return printable(text).replace("$", r"\$")
+
+
+def label(ax: Axes, x: str, y: str, title: str | None = None) -> None:
+    ax.set(xlabel=literal(x), ylabel=literal(y))
+    if title:
+        ax.set_title(title)
+
+
+def legend(ax: Axes, handles: list[Any], labels: list[str]) -> None:
+    """Set afterwards, since a label that starts with an underscore would be left out."""
+    shown = ax.legend(handles, ["-"] * len(handles), framealpha=0.85)
+    for text, content in zip(shown.get_texts(), labels, strict=True):
+        text.set_text(literal(content))
+
+
+def complete(*columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    kept = np.logical_and.reduce([np.isfinite(column) for column in columns])
+    if not kept.any():
+        raise ValueError("there is nothing to plot: no row has all its values.")
+    return columns if kept.all() else tuple(column[kept] for column in columns)
+
+
+def points(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """A scatter plot, or for many rows their density on a log scale, where one row still shows."""
+    x, y = complete(x, y)
+    if len(x) <= MOST_POINTS:
+        size, alpha = (18, 0.8) if len(x) < 300 else (7, 0.45)
+        ax.scatter(x, y, s=size, color=DATA_COLOUR, alpha=alpha, linewidths=0)
+        return
+    from matplotlib.colors import LinearSegmentedColormap, LogNorm
+
+    edges = [_edges(values, count) for values, count in zip((x, y), _BINS, strict=True)]
+    counts = np.zeros(_BINS[0] * _BINS[1], int)
+    for start in range(0, len(x), _BLOCK):
+        column, row = (
+            ((values[start : start + _BLOCK] - own[0]) / (own[1] - own[0])).astype(np.intp)
+            for values, own in zip((x, y), edges, strict=True)
+        )
+        counts += np.bincount(row * _BINS[0] + column, minlength=len(counts))
+    greys = LinearSegmentedColormap.from_list("density", ["0.78", "0.15"])
+    density = np.ma.masked_equal(counts.reshape(_BINS[::-1]), 0)
+    norm = LogNorm(1, max(counts.max(), 2))
+    ax.pcolormesh(*edges, density, cmap=greys, norm=norm, rasterized=True, zorder=0.5)
+
+
+def _edges(values: np.ndarray, count: int) -> np.ndarray:
+    low, high = values.min(), values.max()
+    margin = max((high - low) / 50, 1e-12 * abs(low)) or 0.5
+    return np.linspace(low - margin, high + margin, count + 1)

@@ -1,0 +1,35 @@
+"""How solvers approach the solution."""
+
+import numpy as np
+
+from arrayfit.comparison import Comparison
+from arrayfit.plot.drawing import Axes, axes_or_new, label, legend, to_numpy
+
+_MOST_STEPS_DRAWN = 2000
+
+
+def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """Each gradient solver's loss at each step, against the closed form's."""
+    rows = [row for row in comparison.rows if row.fit and row.fit.history is not None]
+    if not rows:
+        raise ValueError("the comparison has no gradient solver. Pass one in solvers=.")
+    ax, lines, labels = axes_or_new(ax), [], []
+    several_backends = len({row.backend for row in rows}) > 1
+    histories = [to_numpy(row.fit.history) for row in rows if row.fit]
+    for row, losses in zip(rows, histories, strict=True):
+        steps = np.unique(np.geomspace(1, len(losses), _MOST_STEPS_DRAWN).round().astype(int)) - 1
+        lines += ax.plot(steps, losses[steps], marker="o", markevery=[-1], markersize=4)
+        outcome = f" ({row.status.replace('_', ' ')})" if row.note else ""
+        labels.append(row.solver + f" on {row.backend}" * several_backends + outcome)
+    lines.append(ax.axhline(comparison.lowest_loss, color="black", linestyle="--", linewidth=1))
+    ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+    ax.set_xlim(left=0)
+    # A run that diverges would flatten all the others.
+    highest = max(losses[0] for losses in histories)
+    lowest = max(comparison.lowest_loss, highest * 1e-16)
+    if 0 < lowest <= highest < np.inf:
+        ax.set_ylim(lowest / 1.5, highest * 4)
+        ax.set_yscale("log")
+    legend(ax, lines, [*labels, "closed form"])
+    label(ax, "step", "loss")
+    return ax
