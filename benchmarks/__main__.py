@@ -19,6 +19,7 @@ SECTIONS = {
     "stream": "large",
     "probes": "large",
     "chunks": "large",
+    "inference": "statistics",
 }
 
 

@@ -1,13 +1,16 @@
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import jax
 import pytest
-from libraries import CPU, GPU
+from libraries import CPU, GPU, QUICKLY
 
 # The GPU tests share one device among libraries and workers.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ["MPLBACKEND"] = "agg"
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={v}".lower() for k, v in QUICKLY.items()))
 
 REFERENCE = Path(
     os.environ.get("ARRAYFIT_REFERENCE", Path(__file__).parents[2] / "shared" / "reference")
@@ -34,6 +37,19 @@ def lib(request, monkeypatch):
 def eager(request, monkeypatch):
     """The libraries in which a fit can raise and warn."""
     yield from _enter(request, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """Compiled as for users, since fused arithmetic rounds differently."""
+    monkeypatch.setattr("libraries.optimised", True)
 
 
 @pytest.fixture(scope="module", autouse=True)

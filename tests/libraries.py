@@ -22,9 +22,23 @@ def host(array):
     return np.asarray(array.get() if hasattr(array, "get") else array)
 
 
+# Most of the suite's time would go to optimising programs that run once.
+QUICKLY = {"xla_backend_optimization_level": 0}
+AS_FOR_USERS = {"xla_backend_optimization_level": 3}
+if jax.__version_info__[:2] == (0, 10):  # an unknown flag would abort the process
+    QUICKLY["xla_cpu_use_fusion_emitters"], AS_FOR_USERS["xla_cpu_use_fusion_emitters"] = (
+        False,
+        True,
+    )
+optimised = False
+
+
 @cache
-def _jitted(function, options):
-    return jax.jit(lambda args, named: function(*args, **named, **dict(options)))
+def _jitted(function, options, optimised):
+    return jax.jit(
+        lambda args, named: function(*args, **named, **dict(options)),
+        compiler_options=AS_FOR_USERS if optimised else None,
+    )
 
 
 @dataclass(frozen=True)
@@ -84,7 +98,7 @@ class Library:
         static = {k: v for k, v in options.items() if k not in named}
         args = tuple(map(self.array, args))
         if self.traced:
-            return _jitted(function, tuple(static.items()))(args, named)
+            return _jitted(function, tuple(static.items()), optimised)(args, named)
         return function(*args, **named, **static)
 
     def fit(self, X, y, **options):

@@ -27,7 +27,7 @@ def in_layout(X, seed):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("solver", ["auto", "lstsq"])
-def test_meets_the_qr_bound_on_hard_problems(lib, dtype, solver):
+def test_meets_the_qr_bound_on_hard_problems(lib, optimised, dtype, solver):
     lib.require(dtype)
     routes = set()
     for seed in range(60):

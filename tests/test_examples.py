@@ -35,8 +35,25 @@ def test_a_network_learns_through_its_last_layer(library):
 
 
 def test_comparing_optimizers():
-    rows = run("compare_optimizers")["comparison"].rows
-    assert [row.status for row in rows] == ["ok", "ok", "ok", "diverged"]
+    example = run("compare_optimizers")
+    statuses = {row.solver: row.status for row in example["comparison"].rows}
+    assert statuses["SGD, raw"] == "diverged"
+    for name in ("SGD", "Adam", "L-BFGS"):
+        assert example["test_r2"][f"{name}, scaled"] == pytest.approx(
+            example["test_r2"]["closed form"]
+        )
+    *runs, closed_form = example["ax"].lines
+    assert len(runs) == 6
+    assert runs[0].get_ydata()[-1] == pytest.approx(closed_form.get_ydata()[0])
+
+
+def test_forecast():
+    example = run("forecast")
+    assert example["lower"] < 120 + 4.5 * 35 < example["upper"] < example["lower"] + 35
+
+
+def test_the_true_basis_ranks_first():
+    assert run("compare_bases")["ranking"][0] == "x sin x and log x"
 
 
 def code_of(page):

@@ -143,8 +143,7 @@ def test_standard_errors_keep_their_digits(lib, cases, dtype, condition, noise, 
     rng = np.random.default_rng(0)
     X = (conditioned(rng, 120, 4, condition) + 3).astype(dtype)
     y = (X @ [1, 2, -1, -2] + noise * rng.normal(size=120)).astype(dtype)
-    weights = np.ones(120, dtype)
-    fit = lib.call(fit_with_rows, X, y, weights)[0] if dtype == lib.widest else lib.fit(X, y)
+    fit = lib.fit(X, y)
     np.testing.assert_allclose(fit.summary().stderr, cases._exact(X, y)[1], rtol=rtol)
 
 
@@ -291,3 +290,13 @@ plain, ridge = af.fit(X, y), af.fit(X, y, penalty=af.Ridge(1.0))
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("level", [0.5, 0.95, 1 - 1e-9])
+@pytest.mark.parametrize("rows", [3, 258, 259, 100_000])
+def test_interval_quantiles(level, rows):
+    x, y = ordinary(n=rows, p=1)
+    fit = af.fit(x, y)
+    np.testing.assert_allclose(
+        np.ravel(fit.interval([0], level=level)), fit.summary().conf_int(level)[0], 1e-11
+    )

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from libraries import AS_FOR_USERS
 from oracle import exact_fit
 from paths import PATHS, exact_derivatives
 from problems import hard, ordinary
@@ -96,7 +97,8 @@ def test_a_fit_of_constants_inside_a_trace():
 
 def test_auto_keeps_its_accuracy_under_vmap(x64, small_blocks):
     problems = [hard(seed, "float64", n=25, p=3) for seed in range(31)]
-    run = jax.jit(jax.vmap(lambda X, y, weights: af.fit(X, y, weights=weights)))
+    each = jax.vmap(lambda X, y, weights: af.fit(X, y, weights=weights))
+    run = jax.jit(each, compiler_options=AS_FOR_USERS)
     fit = run(*map(np.stack, zip(*problems, strict=True)))
     assert set(map(str, fit.solver)) == {"normal", "lstsq"}
     for problem, coef in zip(problems, np.asarray(fit.coef), strict=True):

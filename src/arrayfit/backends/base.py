@@ -172,10 +172,6 @@ class Backend:
         """The array, such that every use of it sees the same floats."""
         return array
 
-    def on_host(self, function: Callable[[np.ndarray], np.ndarray], array: Array) -> Array:
-        """An element-wise NumPy function of a small array, in that array's dtype."""
-        return self.cast(self.from_host(np.asarray(function(self.to_host(array)))), array.dtype)
-
     def detach(self, array: Array) -> Array:
         return array
 

@@ -163,12 +163,6 @@ class JaxBackend(Backend):
         # A barrier is gone by then, but a selection is not.
         return jnp.where(jnp.isnan(array), jnp.nan, array)
 
-    def on_host(self, function: Callable[[np.ndarray], np.ndarray], array: Array) -> Array:
-        def run(values: Array) -> np.ndarray:
-            return np.asarray(function(np.asarray(values)), values.dtype)
-
-        return jax.pure_callback(run, array, array, vmap_method="expand_dims")
-
     def detach(self, array: Array) -> Array:
         return array if self.is_concrete(array) else lax.stop_gradient(array)
 

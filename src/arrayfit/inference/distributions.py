@@ -1,9 +1,14 @@
 """Student's t and Fisher's F. SciPy's special functions load on first use."""
 
+from functools import lru_cache, reduce
 from numbers import Real
 from typing import Any
 
 import numpy as np
+
+from arrayfit.backends import Array, Backend
+
+_TABULATED = 256
 
 
 def t_quantile(level: float, freedom: np.ndarray) -> np.ndarray:
@@ -11,6 +16,23 @@ def t_quantile(level: float, freedom: np.ndarray) -> np.ndarray:
     from scipy.special import stdtrit
 
     return -stdtrit(np.asarray(freedom, float), (1 - level) / 2)
+
+
+def t_quantile_on_device(backend: Backend, level: float, freedom: Array) -> Array:
+    """The same for whole degrees of freedom that may be traced, which SciPy cannot take."""
+    xp, (table, series) = backend.xp, _tabulated(level)
+    index = backend.cast(xp.clip(backend.finite(freedom), 0, _TABULATED), backend.integer)
+    few = backend.take_rows(backend.cast(backend.from_host(table), freedom.dtype), index)
+    many = reduce(lambda total, term: total * (_TABULATED / freedom) + term, series)
+    return xp.where(freedom > _TABULATED, many, few)
+
+
+@lru_cache(16)
+def _tabulated(level: float) -> tuple[np.ndarray, list[float]]:
+    """The quantiles from no degrees of freedom up, and beyond them a polynomial in the inverse."""
+    inverse = (1 + np.cos(np.linspace(0, np.pi, 12)[:-1])) / 2
+    series = np.polyfit(inverse, t_quantile(level, _TABULATED / inverse), 8)
+    return t_quantile(level, np.arange(_TABULATED + 1.0)), series.tolist()
 
 
 def t_p_value(t: np.ndarray, freedom: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Joining the derivative rule to a fit's numbers, which it never changes."""
 
 from functools import partial
-from operator import add
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, Tree, tree_map
@@ -57,14 +56,14 @@ def attach(
     """The same estimates, now with derivatives in the arrays."""
     estimates, anchor = anchored
     call = backend.call if options.loss is None else backend.call_in_jax
-    intercept, value, coef, design_coef = call(
+    intercept, value, coef, *design = call(
         _changes, (arrays._replace(clusters=None), anchor), options
     )
     return estimates._replace(
         intercept=estimates.intercept + intercept,
         value_at_shift=estimates.value_at_shift + value,
         coef=estimates.coef + coef,
-        design_coef=tree_map(add, estimates.design_coef, design_coef),
+        design_coef=estimates.design_coef + design[0] if design else None,
     )
 
 
@@ -101,7 +100,7 @@ def _changes(backend: Backend, parts: tuple[Arrays, Anchor], options: Options) -
     targets = 0 if options.one_target else slice(None)
     intercept = level - backend.matmul(frame.x_shift, coef)
     if plan is None or not plan.rewrites:
-        return intercept[..., 0, targets], level[..., 0, targets], coef[..., targets], None
+        return intercept[..., 0, targets], level[..., 0, targets], coef[..., targets]
     numbers = backend.cast(backend.xp.concat([intercept, coef], axis=-2), backend.wide)
     powers = backend.cast(Expansion(backend, plan, basis_state, dtype).reported(numbers), dtype)
     return (

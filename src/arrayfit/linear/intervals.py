@@ -5,7 +5,7 @@ from typing import Any
 
 from arrayfit.backends import Array, Backend, backend_of, is_chunked
 from arrayfit.core.precision import precision_of
-from arrayfit.inference.distributions import check_interval, t_quantile
+from arrayfit.inference.distributions import check_interval, t_quantile_on_device
 from arrayfit.linear.arguments import read_row_weights
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.model import Model
@@ -77,7 +77,7 @@ def _interval(
         spread = xp.hypot(spread, own)
     if evidence.n_clusters is not None:
         freedom = evidence.n_clusters - 1
-    quantile = for_rows(backend.on_host(partial(t_quantile, level), freedom))
+    quantile = for_rows(t_quantile_on_device(backend, level, freedom))
     half = quantile * for_rows(estimates.noise(backend, eps)) * spread
     dtype, targets = request.precision.dtype(backend), 0 if estimates.one_target else slice(None)
     lower, upper = (

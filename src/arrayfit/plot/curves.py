@@ -59,7 +59,10 @@ def fit(
             lower, upper = map(data.one_column, each.interval(rows, band, level))
             ax.fill_between(grid, lower, upper, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
     if variable.is_date:
+        from matplotlib.dates import ConciseDateFormatter
+
         ax.xaxis_date()  # matplotlib counts days from 1970 too
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     if list(fits) != ["fit"]:
         legend(ax, lines, list(map(str, fits)))
     label(ax, variable.name, data.target_name(model))
