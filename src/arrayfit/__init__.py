@@ -14,24 +14,33 @@ from arrayfit.linear.fitting import fit, lstsq
 from arrayfit.linear.formula import fit_formula
 from arrayfit.linear.groups import GroupedFit, fit_groups
 from arrayfit.linear.nested import anova
-from arrayfit.linear.penalties import Ridge
+from arrayfit.linear.penalties import ElasticNet, Lasso, Ridge
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
 from arrayfit.linear.result import Fit
 from arrayfit.metrics import Scores
+from arrayfit.selection.cross_validation import CrossValidation, GridWarning, fit_cv
 from arrayfit.selection.split import split
+from arrayfit.selection.stepwise import Stepwise, stepwise
 from arrayfit.solvers.gradient import GradientDescent
+from arrayfit.solvers.robust import Bisquare, Huber
 
 __all__ = [
     "Accumulator",
     "Anova",
+    "Bisquare",
     "Comparison",
     "ConvergenceWarning",
+    "CrossValidation",
     "Diagnostics",
+    "ElasticNet",
     "Fit",
     "FitSummary",
     "Fourier",
     "GradientDescent",
+    "GridWarning",
     "GroupedFit",
+    "Huber",
+    "Lasso",
     "Polynomial",
     "RankWarning",
     "Ridge",
@@ -39,14 +48,17 @@ __all__ = [
     "Solver",
     "Spline",
     "Status",
+    "Stepwise",
     "anova",
     "compare",
     "diagnostics",
     "fit",
+    "fit_cv",
     "fit_formula",
     "fit_groups",
     "lstsq",
     "metrics",
     "plot",
     "split",
+    "stepwise",
 ]

@@ -26,6 +26,7 @@ from arrayfit.linear.arguments import read_together
 from arrayfit.linear.fitting import fit
 from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.options import check_solver
+from arrayfit.linear.penalties import Ridge
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
 from arrayfit.linear.result import Fit
 from arrayfit.solvers.gradient import GradientDescent
@@ -154,6 +155,15 @@ class _Judge:
         X, self._y = host["X"], host["y"]
         X = X.astype(np.float64, copy=False) if NUMPY.kind(X.dtype) == "float" else X
         # Bad input raises here, once, and a rank deficiency warns once.
+        if (
+            not isinstance(options.get("penalty"), Ridge | None)
+            or options.get("positive")
+            or options.get("loss")
+        ):
+            raise ValueError(
+                "compare measures least squares and af.Ridge, which every solver fits. It cannot "
+                "take loss=, positive= or another penalty."
+            )
         self.reference = fit(
             design._replace(X=X), self._y, weights=host.get("weights"), solver="lstsq", **options
         )

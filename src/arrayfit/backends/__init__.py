@@ -14,6 +14,7 @@ from arrayfit.backends.dynamo import graph_break
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.pytrees import pytree, share_pytrees
 from arrayfit.backends.sparse import SPARSE, SparseRows
+from arrayfit.backends.threads import borrow_blas_threads
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 __all__ = [
@@ -26,10 +27,12 @@ __all__ = [
     "as_array",
     "as_scalar",
     "backend_of",
+    "borrow_blas_threads",
     "default_backend",
     "graph_break",
     "installed_libraries",
     "is_chunked",
+    "is_foreign",
     "out_of_core",
     "pytree",
     "share_pytrees",
@@ -72,7 +75,7 @@ def as_array(value: Any, name: str) -> Array:
         return SparseRows(value) if value.ndim == 2 else value.toarray()
     if hasattr(value, "toarray") or hasattr(value, "todense"):
         raise TypeError(f"{name} is sparse, but not SciPy's. Convert it, or make it dense.")
-    if compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic):
+    if is_foreign(value):
         return value
     try:
         return np.asarray(value)
@@ -86,6 +89,11 @@ def as_array(value: Any, name: str) -> Array:
 
 def _is_scipy_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether it is an array of a library other than NumPy."""
+    return not isinstance(value, np.ndarray | np.generic) and compat.is_array_api_obj(value)
 
 
 def is_chunked(value: Any) -> bool:

@@ -3,6 +3,7 @@
 A library's own backend overrides only what it does faster, or what tracing forbids.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
@@ -185,6 +186,10 @@ class Backend:
         """False only if `flag` is known to be false everywhere."""
         return not self.is_concrete(flag) or bool(self.xp.any(flag))
 
+    def at_most(self, counts: Array, bound: int) -> int:
+        """A size that holds every count: the largest of them, if it can be read."""
+        return min(int(self.xp.max(counts)), bound) if self.is_concrete(counts) else bound
+
     def select(self, flag: Array, new: Tree, old: Tree) -> Tree:
         return tree_map(lambda a, b: self.xp.where(flag, a, b), new, old)
 
@@ -252,6 +257,14 @@ class Backend:
         """For each member, the columns that its row of indices names."""
         index = self.xp.broadcast_to(index, (*matrix.shape[:-1], index.shape[-1]))
         return self.xp.take_along_axis(matrix, index, axis=-1)
+
+    def take_own_rows(self, matrix: Array, index: Array) -> Array:
+        """For each member, the rows that its indices name: (..., n, m) by (..., a, b)."""
+        xp, (*batch, rows, columns) = self.xp, matrix.shape
+        first = xp.arange(math.prod(batch), dtype=index.dtype, device=self.device) * rows
+        flat = xp.reshape(index + xp.reshape(first, (*batch, 1, 1)), (-1,))
+        taken = xp.take(xp.reshape(matrix, (-1, columns)), flat, axis=0)
+        return xp.reshape(taken, (*index.shape, columns))
 
     def split(self, values: Array, dtype: DType) -> tuple[Array, Array | None]:
         """The values as floats and, for integers too long for `dtype`, the bits set aside."""
@@ -342,6 +355,12 @@ class Backend:
         singular = xp.any(xp.linalg.diagonal(upper) == 0, axis=-1)[..., None, None]
         safe = xp.where(singular, self.eye(upper.shape[-1], upper.dtype), upper)
         return xp.where(singular, xp.nan, xp.linalg.solve(safe, rhs))
+
+    def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
+        """The solution of `upperᵀ upper x = rhs`."""
+        flip = self.xp.flip  # reversing both axes turns a lower triangle into an upper one
+        half = self.solve_triangular(flip(upper.mT, axis=(-2, -1)), flip(rhs, axis=-2))
+        return self.solve_triangular(upper, flip(half, axis=-2))
 
     def invert_triangular(self, upper: Array) -> Array:
         identity = self.xp.broadcast_to(self.eye(upper.shape[-1], upper.dtype), upper.shape)

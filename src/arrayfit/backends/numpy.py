@@ -30,6 +30,9 @@ _TILE = 64
 # Up to this many columns, BLAS's kernel for small matrices is fastest, on short runs of rows.
 _NARROW_GRAM = 32
 _RUN = 512
+# From here on, a call to the right LAPACK routine for each member beats NumPy's batched ones.
+_FEWEST_LOOPED_COLUMNS = 24
+_FEW_MEMBERS = 16
 # A part of a batch is this many blocks, since each costs a whole fit's Python overhead.
 _PART_BLOCKS = 2
 
@@ -185,6 +188,8 @@ class NumpyBackend(Backend):
 
     def cholesky(self, gram: Array) -> Array:
         if gram.ndim > 2:
+            if gram.shape[-1] >= _FEWEST_LOOPED_COLUMNS or gram[..., 0, 0].size <= _FEW_MEMBERS:
+                return _each(self.cholesky, gram)
             if gram.shape[-1] <= tiny.LARGEST:
                 return _along_batch(tiny.cholesky, gram)
             return super().cholesky(gram)
@@ -201,13 +206,24 @@ class NumpyBackend(Backend):
         if upper.ndim > 2:
             if upper.shape[-1] <= tiny.LARGEST:
                 return _along_batch(tiny.solve_triangular, upper, rhs)
-            return super().solve_triangular(upper, rhs)
+            if upper.shape[-1] < _FEWEST_LOOPED_COLUMNS:
+                return super().solve_triangular(upper, rhs)
+            return _each(self.solve_triangular, upper, rhs)
         solution, failed = lapack.dtrtrs(upper, rhs)
         return np.full_like(rhs, np.nan) if failed else solution
 
+    def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
+        if upper.ndim == 2:
+            return lapack.dpotrs(upper.T, rhs, lower=True)[0]
+        if upper.shape[-1] < _FEWEST_LOOPED_COLUMNS and upper[..., 0, 0].size > _FEW_MEMBERS:
+            return super().solve_cholesky(upper, rhs)
+        return _each(self.solve_cholesky, upper, rhs)
+
     def invert_triangular(self, upper: Array) -> Array:
         if upper.ndim > 2:
-            return super().invert_triangular(upper)
+            if upper.shape[-1] < _FEWEST_LOOPED_COLUMNS:
+                return super().invert_triangular(upper)
+            return _each(self.invert_triangular, upper)
         lower, failed = lapack.dtrtri(upper.T, lower=True)
         return np.full_like(upper, np.nan) if failed else lower.T
 
@@ -228,6 +244,14 @@ def _gram_by_general_product(matrix: Array) -> Array:
     gram[..., -1, :-1] = gram[..., :-1, -1]
     gram[..., -1, -1] = np.vecdot(matrix[..., -1], matrix[..., -1])
     return gram
+
+
+def _each(function: Callable[..., Array], *matrices: Array) -> Array:
+    """For one member at a time. The result is shaped like the last argument."""
+    result = np.empty(matrices[-1].shape)
+    for member in np.ndindex(result.shape[:-2]):
+        result[member] = function(*(matrix[member] for matrix in matrices))
+    return result
 
 
 def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:

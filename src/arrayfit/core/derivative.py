@@ -12,12 +12,12 @@ singular values do no harm, and nothing is larger than X.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.refinement import Line
-from arrayfit.core.ridge import Inverse, penalty_gradient
+from arrayfit.core.ridge import penalty_gradient
 from arrayfit.core.rows import Rows
 
 
@@ -35,7 +35,7 @@ class Local(NamedTuple):
 
     weight: Array  # (..., 1, 1)
     mean: Array  # (..., 1, p)
-    inverse: Inverse
+    inverse: Any  # an Inverse, or what another solver's own Newton step takes
     row_space: RowSpace | None
 
 

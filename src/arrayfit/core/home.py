@@ -67,7 +67,7 @@ def detached(arrays: Tree, owner: str) -> Tree:
         if not backend.is_concrete(array):
             raise TypeError(
                 f"{owner} keeps its sums between calls, so it cannot run under jit, vmap or "
-                "another transformation. Return the batch from that function, and update outside."
+                "another transformation. Return the rows from that function, and call it outside."
             )
         return backend.host_view(array)
 

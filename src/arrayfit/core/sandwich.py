@@ -26,18 +26,23 @@ def is_whole_leverage(leverage: Array, eps: float) -> Array:
     return 1 - leverage < eps**0.625
 
 
-def meat(
-    rows: Rows, moments: Moments, solution: Solution, kind: str, clusters: Array | None
-) -> tuple[Array, Array | None]:
-    """The meat, (..., k, p + 1, p + 1), and the number of clusters, (..., 1, 1)."""
-    backend, xp, p = rows.backend, rows.backend.xp, rows.p
-    whitener = solution.whitener
+def orthonormaliser(rows: Rows, moments: Moments, solution: Solution) -> Array:
+    """The matrix that takes a block's `[constant | X]` to Z."""
+    backend, xp, p, whitener = rows.backend, rows.backend.xp, rows.p, solution.whitener
     assert whitener is not None
     whitener = xp.where(kept_directions(backend, whitener, solution.rank), whitener, 0.0)
     whitener = whitener / nonzero(xp, moments.norm[..., :p].mT)
     top = [float(rows.intercept) / xp.sqrt(moments.weight), -moments.mean[..., :p] @ whitener]
     below = xp.concat([xp.zeros_like(whitener[..., :1]), whitener], axis=-1)
-    whiten = rows.narrow(xp.concat([xp.concat(top, axis=-1), below], axis=-2))
+    return xp.concat([xp.concat(top, axis=-1), below], axis=-2)
+
+
+def meat(
+    rows: Rows, moments: Moments, solution: Solution, kind: str, clusters: Array | None
+) -> tuple[Array, Array | None]:
+    """The meat, (..., k, p + 1, p + 1), and the number of clusters, (..., 1, 1)."""
+    backend, xp, p = rows.backend, rows.backend.xp, rows.p
+    whiten = rows.narrow(orthonormaliser(rows, moments, solution))
     residuals_of, unit = residuals(rows, solution.line), rows.narrow(solution.residual)
 
     def factors(block: Block) -> tuple[Array, Array]:
@@ -101,12 +106,10 @@ def _ends_of_runs(backend: Backend, labels: Array) -> Array:
     xp, n = backend.xp, labels.shape[-2]
     is_end = labels != xp.concat([labels[..., 1:, :], labels[..., -1:, :]], axis=-2)
     ends = xp.sort(xp.where(is_end, xp.arange(n, device=backend.device)[:, None], n - 1), axis=-2)
-    if not backend.is_concrete(labels):
-        return ends
-    return ends[..., : int(xp.max(xp.count_nonzero(is_end, axis=-2))) + 1, :]
+    return ends[..., : backend.at_most(xp.count_nonzero(is_end, axis=-2) + 1, n), :]
 
 
 def _take_rows(backend: Backend, array: Array, index: Array) -> Array:
     if array.ndim == 2:
         return backend.take_rows(array, index[:, 0])
-    return backend.take_columns(array.mT, index.mT).mT
+    return backend.take_own_rows(array, index)[..., 0, :]

@@ -33,7 +33,7 @@ class Status(Code):
 
     OK = 0
     RANK_DEFICIENT = 1  # the fitted values are right; some coefficients are not identified
-    STOPPED_EARLY = 2  # the gradient solver ran out of steps or stopped making progress
+    STOPPED_EARLY = 2  # an iteration ran out of steps or stopped making progress
     DIVERGED = 3
     REFUSED = 4  # `normal` could not meet the accuracy contract
     INVALID_INPUT = 5
@@ -46,6 +46,7 @@ class Solver(Code):
     NORMAL = 0
     LSTSQ = 1
     GRADIENT = 2
+    ACTIVE_SET = 3
 
 
 class Solution(NamedTuple):

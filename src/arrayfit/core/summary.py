@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import safe_column_norms
 from arrayfit.core.factor import Factor, merge_factors
 from arrayfit.core.pooling import Centre, pool
 from arrayfit.core.precision import Precision, widest
@@ -16,7 +17,8 @@ class Summary(NamedTuple):
     """In the user's units and the widest float.
 
     The factor is that of the centred columns, over the root of the total weight, so its entries
-    are no larger than the data's. It has fewer than p rows until the data has more.
+    are no larger than the data's. Until the data has more than p rows it has fewer, and is
+    not triangular.
     """
 
     centre: Centre  # of [X | Y]
@@ -38,9 +40,14 @@ def merge_summaries(backend: Backend, first: Summary, second: Summary) -> Summar
         *(Factor(*(share * a for a in s.factor)) for share, s in zip(shares, pair, strict=True)),
         Factor(gap[..., :p], gap[..., p:], xp.zeros_like(gap[..., p:])),
     ]
-    height = min(sum(factor.R.shape[-2] for factor in factors), p)
     offset = xp.hypot(shares[0] * first.offset, shares[1] * second.offset)
-    factor = merge_factors(backend, *factors, height=height)
+    if sum(factor.R.shape[-2] for factor in factors) < p:  # QR would leave as many rows
+        R, projected, residuals = (
+            xp.concat(parts, axis=-2) for parts in zip(*factors, strict=True)
+        )
+        factor = Factor(R, projected, safe_column_norms(xp, residuals))
+    else:
+        factor = merge_factors(backend, *factors, height=p)
     return Summary(centre, factor, offset, first.log_weights + second.log_weights)
 
 
@@ -56,6 +63,20 @@ def recombined(backend: Backend, summary: Summary, matrix: Array, rounding: floa
     )
     factor = summary.factor._replace(R=summary.factor.R @ mixture)
     return Summary(centre, factor, xp.abs(x_shift) + rounding, summary.log_weights)
+
+
+def with_columns(backend: Backend, summary: Summary, columns: Array) -> Summary:
+    """The summary of some of X's columns."""
+    xp, p = backend.xp, summary.offset.shape[-1]
+
+    def pick(matrix: Array) -> Array:
+        return xp.concat([xp.take(matrix, columns, axis=1), matrix[:, p:]], axis=-1)
+
+    root_weight, *means = summary.centre
+    factor = summary.factor._replace(R=pick(summary.factor.R))
+    return Summary(
+        Centre(root_weight, *map(pick, means)), factor, pick(summary.offset), summary.log_weights
+    )
 
 
 def as_rows(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.core.rows import block_rows
 
@@ -53,3 +55,7 @@ def extent(backend: Backend, x: Array, weights: Array | None, dtype: DType) -> t
 def require_count(value: Any, name: str, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def pick_columns(backend: Backend, X: Array, columns: Sequence[int]) -> Array:
+    return backend.xp.take(X, backend.from_host(np.array(columns, np.int32)), axis=X.ndim - 1)

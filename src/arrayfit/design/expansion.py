@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from arrayfit.backends import Array, Backend, DType, tree_map
 from arrayfit.core.double import Double, exactly, joined
-from arrayfit.design.basis import Basis
+from arrayfit.design.basis import Basis, pick_columns
 from arrayfit.design.polynomial import Number, Polynomial
 
 
@@ -37,7 +35,7 @@ class Plan(NamedTuple):
 
     def arguments(self, backend: Backend, X: Array) -> Array:
         """The columns that the basis takes."""
-        return _pick(backend, X, self.expanded) if self.passed else X
+        return pick_columns(backend, X, self.expanded) if self.passed else X
 
     def settle(
         self, backend: Backend, X: Array, weights: Array | None, dtype: DType
@@ -69,7 +67,7 @@ class Expansion(NamedTuple):
         own = plan.basis.columns(backend, plan.arguments(backend, X), self.state, self.dtype)
         if not plan.passed:
             return own
-        passed = backend.cast(_pick(backend, X, plan.passed), self.dtype)
+        passed = backend.cast(pick_columns(backend, X, plan.passed), self.dtype)
         return backend.xp.concat([own, passed], axis=-1)
 
     def exact(self, X: Array) -> Double:
@@ -77,7 +75,7 @@ class Expansion(NamedTuple):
         if not isinstance(plan.basis, Polynomial):
             return exactly(backend, self.columns(X))
         own = plan.basis.exact_columns(backend, plan.arguments(backend, X), self.state)
-        passed = [exactly(backend, _pick(backend, X, plan.passed))] if plan.passed else []
+        passed = [exactly(backend, pick_columns(backend, X, plan.passed))] if plan.passed else []
         return joined(backend.xp, [own, *passed], axis=-1)
 
     def reported(self, numbers: Number) -> Number:
@@ -93,7 +91,3 @@ class Expansion(NamedTuple):
         if not self.plan.passed:
             return terms
         return joined(self.backend.xp, [terms, tree_map(lambda a: a[..., own:, :], numbers)], -2)
-
-
-def _pick(backend: Backend, X: Array, columns: Sequence[int]) -> Array:
-    return backend.xp.take(X, backend.from_host(np.array(columns, np.int32)), axis=X.ndim - 1)

@@ -4,28 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
-from arrayfit.backends import NUMPY, Array, Backend, graph_break
-from arrayfit.core.home import detached, home_of
+from arrayfit.backends import Array, graph_break
+from arrayfit.core.home import home_of
 from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.core.precision import Precision
 from arrayfit.design.encoding import Design
-from arrayfit.design.functions import Functions
-from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
 from arrayfit.design.tables import Table, is_table
 from arrayfit.linear.arguments import read_tables
-from arrayfit.linear.from_summary import estimate_from_summary
 from arrayfit.linear.limits import require_few_enough_columns
 from arrayfit.linear.model import Model
 from arrayfit.linear.options import check_missing
-from arrayfit.linear.penalties import Ridge
-from arrayfit.linear.planning import expand_whole, polynomial_for, require_finite_functions
-from arrayfit.linear.problem import Problem, pose
-from arrayfit.linear.reporting import explain_overflow, raise_for_bad_values, report
+from arrayfit.linear.penalties import Penalty
+from arrayfit.linear.problem import pose
 from arrayfit.linear.result import Fit
 from arrayfit.linear.stream import Stream
+from arrayfit.linear.stream_fit import (
+    NO_ROWS,
+    Gathered,
+    fit_gathered,
+    with_functions_applied,
+    with_rows,
+)
 
 
 class Accumulator:
@@ -45,14 +45,8 @@ class Accumulator:
         levels: Mapping[str, Sequence[Any]] | None = None,
         missing: str = "raise",
     ) -> None:
-        if isinstance(basis, Spline):
-            if not basis.has_positions:
-                raise ValueError(
-                    "a streamed fit cannot place knots at quantiles of rows that it has not seen. "
-                    "Pass their positions: af.Spline([...])."
-                )
-            basis = replace(basis, fixed_ends=True)
-        self._basis, self._levels, self._missing = basis, dict(levels or {}), check_missing(missing)
+        self._basis, self._levels = streamable(basis), dict(levels or {})
+        self._missing = check_missing(missing)
         self._model: Model | None = None
         self._stream: Stream | None = None
 
@@ -94,20 +88,26 @@ class Accumulator:
                 raise ValueError("the other accumulator has no basis, but this one has.")
             self._basis, self._model, self._stream = other._basis, other._model, theirs
             return self
-        model = _shared_model(self._model, other._model, "the other accumulator")
-        source, shape = "the other accumulator", (theirs.columns, theirs.targets)
-        stream = _ready_for(self._stream, shape, theirs.stored, source)
-        stream = stream._replace(home=stream.home.joined(*theirs.home, source))
-        self._stream = stream.with_summary(*theirs.total()).with_dropped(theirs.n_dropped)
-        self._model = model
+        model = self._require_like(other)
+        self._stream, self._model = self._stream.with_stream(theirs), model
         return self
+
+    def _require_like(self, other: "Accumulator") -> Model:
+        """The model of both, once their rows are known to suit each other."""
+        source, own, theirs = "the other accumulator", self._gathered(), other._gathered()
+        model = _shared_model(own.model, theirs.model, source)
+        _ready_for(
+            own.stream, (theirs.stream.columns, theirs.stream.targets), theirs.stream.stored, source
+        )
+        return model
 
     @graph_break
     def fit(
         self,
         *,
         intercept: bool = True,
-        penalty: Ridge | None = None,
+        penalty: Penalty | None = None,
+        positive: bool = False,
         solver: str = "auto",
         names: Sequence[str] | None = None,
         **others: Any,
@@ -116,32 +116,15 @@ class Accumulator:
         for name in others:
             raise TypeError(
                 f"a streamed fit cannot take {name}=: it keeps a summary, not the rows. It takes "
-                "intercept, penalty, solver and names, and weights with each batch."
+                "intercept, penalty, positive, solver and names, and weights with each batch."
             )
-        stream = self._stream
-        summary, count = (None, 0) if stream is None else stream.total()
-        if stream is None or summary is None or self._model is None:
-            raise ValueError("there are no rows to fit: none with a weight and no missing value.")
-        home, options = stream.home, {"intercept": intercept, "penalty": penalty, "solver": solver}
-        problem = pose_streamed(
-            self._model.n_inputs, stream.targets, home.backend, names=names, **options
-        )
-        model = _with_options(self._model, problem.model)
-        settings = problem.options._replace(
-            precision=home.precision, plan=stream.plan and model.plan
-        )
-        arrays = summary, detached(problem.arrays.alpha, "an Accumulator")
-        estimates = home.call(estimate_from_summary, arrays, (settings, stream.stored))
-        countable = count + stream.n_dropped < 2 ** (home.backend.bits(home.backend.integer) - 1)
-        n_obs, dropped = (
-            np.array(n, int if countable else float) for n in (count, stream.n_dropped)
-        )
-        drops = self._missing == "drop" or stream.n_dropped
-        estimates = home.answer(
-            estimates._replace(n_obs=n_obs, n_dropped=dropped if drops else None)
-        )
-        report(problem._replace(options=settings, model=model), estimates)
-        return Fit(estimates, model)
+        options = dict(intercept=intercept, penalty=penalty, positive=positive, solver=solver)
+        return fit_gathered(self._gathered(), warn_of_rank=True, names=names, **options)
+
+    def _gathered(self) -> Gathered:
+        if self._stream is None or self._model is None:
+            raise ValueError(NO_ROWS)
+        return Gathered(self._stream, self._model, self._missing == "drop")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_stream": self._stream and self._stream.condensed()}
@@ -155,11 +138,10 @@ class Accumulator:
     def _add(self, design: Design, y: Array, weights: Array | None, first_row: int = 0) -> None:
         if design.X.shape[:1] == y.shape[:1] == (0,):
             return
-        problem = _with_functions_applied(
+        problem = with_functions_applied(
             pose(design, y, weights=weights, missing=self._missing, basis=self._basis)
         )
-        arrays, precision = detached(problem.arrays, "an Accumulator"), problem.options.precision
-        (X, y, *_), model = problem.arrays, problem.model
+        (X, y, *_), model, precision = problem.arrays, problem.model, problem.options.precision
         shape = X.shape[1] if X.ndim > 1 else 1, tuple(y.shape[1:])
         if self._stream is None or self._model is None:
             stream = Stream(home_of(X, precision), *shape, precision, problem.options.plan)
@@ -168,24 +150,19 @@ class Accumulator:
             stream = _ready_for(self._stream, shape, precision, "this batch")
             stream = stream._replace(home=stream.home.joined(X, precision, "this batch"))
             model = _shared_model(self._model, model, "this batch")
-        longer, valid = stream.with_batch(arrays, problem.options)
-        if not valid:
-            raise_for_bad_values(problem, first_row)
-            if longer.n_obs > stream.n_obs:
-                raise ValueError(explain_overflow(problem))
-        self._stream, self._model = longer, model
+        self._stream, self._model = with_rows(stream, problem, first_row), model
 
 
-def _with_functions_applied(problem: Problem) -> Problem:
-    """A batch is its own block, and rows that wait may be joined by another library's."""
-    plan, (X, _, weights, *_) = problem.options.plan, problem.arrays
-    if plan is None or not isinstance(plan.basis, Functions):
-        return problem
-    require_finite_functions(plan, X, weights)
-    return problem._replace(
-        arrays=problem.arrays._replace(X=expand_whole(plan, X)),
-        options=problem.options._replace(plan=None, one_column=False),
-    )
+def streamable(basis: Any) -> Any:
+    """The basis in a form whose columns are the same for any rows."""
+    if not isinstance(basis, Spline):
+        return basis
+    if not basis.has_positions:
+        raise ValueError(
+            "a fit from batches or folds cannot place knots at quantiles of all rows. "
+            "Pass their positions: af.Spline([...])."
+        )
+    return replace(basis, fixed_ends=True)
 
 
 def _shared_model(own: Model, other: Model, source: str) -> Model:
@@ -202,36 +179,6 @@ def _shared_model(own: Model, other: Model, source: str) -> Model:
     if bases[0] != bases[1]:
         raise ValueError(f"{source} has another basis.")
     return own if own.reader or not other.reader else other
-
-
-def _with_options(seen: Model, asked: Model) -> Model:
-    """The model of the batches, with the options of a fit."""
-    if not asked.has_intercept and seen.reader is not None and seen.reader.dummies:
-        raise ValueError(
-            "a streamed fit with categorical columns cannot take intercept=False, since the "
-            "intercept stands for their first levels."
-        )
-    plan = seen.plan
-    if plan is not None and isinstance(plan.basis, Polynomial):
-        basis = polynomial_for(plan.basis, asked.has_intercept, asked.penalty is not None)
-        plan = plan._replace(basis=basis)
-    names = asked.given_names or seen.given_names
-    return asked._replace(given_names=names, targets=seen.targets, reader=seen.reader, plan=plan)
-
-
-def pose_streamed(
-    columns: int, targets: tuple[int, ...], backend: Backend = NUMPY, **options: Any
-) -> Problem:
-    """The options, checked against a stand-in for the rows."""
-    stand_in = (backend.from_host(np.zeros(shape)) for shape in ((1, columns), (1, *targets)))
-    problem = pose(*stand_in, **options)
-    require_few_enough_columns(columns)
-    if not problem.options.closed_form:
-        raise ValueError(
-            "the gradient solver, which loss= needs too, reads the rows at every step. Batches "
-            "and Dask arrays are read once. Use solver='auto', or load the rows into memory."
-        )
-    return problem
 
 
 def _merged(first: Accumulator, second: Accumulator) -> Accumulator:

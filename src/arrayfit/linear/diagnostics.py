@@ -10,7 +10,7 @@ from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.core.precision import precision_of
 from arrayfit.core.sandwich import is_whole_leverage
 from arrayfit.linear.arguments import read_row_weights, read_scored
-from arrayfit.linear.intervals import require_inference
+from arrayfit.linear.intervals import require_least_squares
 from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.prediction import Request, prepare, with_variance
 from arrayfit.linear.result import Fit
@@ -34,7 +34,7 @@ def diagnostics(
 ) -> Diagnostics:
     """Leverage, studentised residuals and Cook's distance, for the rows and weights of the fit."""
     estimates, model = fit._estimates, fit._model
-    require_inference(estimates, model, "af.diagnostics")
+    require_least_squares(estimates, model, "af.diagnostics")
     members = fit._members(X, groups)
     X, y, weights = read_scored(model, X, y, weights)
     if is_chunked(X):

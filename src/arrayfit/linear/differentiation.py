@@ -4,15 +4,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, Tree, tree_map
-from arrayfit.core.derivative import Live, Local, State, newton_step, with_dual
+from arrayfit.core.derivative import Live, Local, State
 from arrayfit.core.frames import open_rows
 from arrayfit.core.rows import Arrays, Frame, Rows
 from arrayfit.core.solution import Status
 from arrayfit.design.expansion import Expansion
 from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.estimation import as_matrices, estimates_of, solve
+from arrayfit.linear.estimation import as_matrices
 from arrayfit.linear.options import Options
-from arrayfit.solvers.linearisation import linearise
+from arrayfit.linear.routes import follow_route, newton_step
 
 
 class Anchor(NamedTuple):
@@ -29,17 +29,10 @@ def estimate_and_anchor(
     backend: Backend, arrays: Arrays, options: Options
 ) -> tuple[Estimates, Anchor]:
     matrices, dropped = as_matrices(backend, arrays, options)
-    solved = solve(backend, matrices, options)
-    rows, moments, solution, _ = solved
-    # The gradient solver only approaches the solution whose derivative is wanted.
-    local, line = linearise(rows, moments, solution.line if options.closed_form else None)
-    if options.loss is None:
-        state = with_dual(Live(rows, local), line)
-    else:
-        state = State(tree_map(rows.narrow, solution.line), None)
-    estimates = estimates_of(solved, matrices.clusters, options)._replace(n_dropped=dropped)
-    parts, failed = (rows.frame, local, state, estimates.basis_state), None
-    if rows.X.ndim > 2 and backend.possibly(lost := estimates.status >= int(Status.REFUSED)):
+    estimates, point = follow_route(backend, matrices, options)
+    estimates = estimates._replace(n_dropped=dropped)
+    parts, failed = (*point(), estimates.basis_state), None
+    if matrices.X.ndim > 2 and backend.possibly(lost := estimates.status >= int(Status.REFUSED)):
         # A NaN there would reach the other members through whatever they share, such as alpha.
         failed = lost[..., None, None]
         parts = _neutral_where(backend, failed, parts)
@@ -83,7 +76,7 @@ def _changes(backend: Backend, parts: tuple[Arrays, Anchor], options: Options) -
         return open_rows(backend, matrices, options.precision, options.intercept, frame)
 
     def step(state: State, data: tuple[Local, tuple[Any, ...]]) -> State:
-        return newton_step(Live(rows_of(*data[1]), data[0]), state)
+        return newton_step(options)(Live(rows_of(*data[1]), data[0]), state)
 
     if options.loss is None:
         line = backend.implicit(step, state, (local, (arrays, frame, failed, basis_state))).line

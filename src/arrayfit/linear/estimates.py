@@ -41,6 +41,8 @@ class Estimates(NamedTuple):
     basis_state: Array | None = None  # (..., m, inputs)
     design_coef: Array | None = None  # (..., p, k) where `coef` belongs to other columns
     condition: Array | None = None  # (...) where whiteners could not be kept
+    scale: Array | None = None  # (...) of a robust fit
+    robust_weights: Array | None = None  # (..., n)
 
     @property
     def one_target(self) -> bool:
@@ -83,7 +85,13 @@ def join_targets(backend: Backend, parts: list[Estimates]) -> Estimates:
         return dict(zip(names, arrays, strict=True))
 
     def worse(first: Estimates, second: Estimates) -> Estimates:
-        return backend.select(second.status > first.status, second, first)
+        flag = second.status > first.status
+
+        def pick(new: Array, old: Array) -> Array:
+            own = backend.xp.reshape(flag, (*flag.shape, *[1] * (new.ndim - flag.ndim)))
+            return backend.xp.where(own, new, old)
+
+        return tree_map(pick, second, first)
 
     blank = dict.fromkeys((*_PER_TARGET, "evidence"))
     shared = reduce(worse, (part._replace(**blank) for part in parts))

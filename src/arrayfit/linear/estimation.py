@@ -31,16 +31,6 @@ class Solved(NamedTuple):
     expansion: Expansion | None
 
 
-def estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
-    def estimate_members(members: Arrays) -> Estimates:
-        return estimates_of(solve(backend, members, options), members.clusters, options)
-
-    matrices, dropped = as_matrices(backend, arrays, options)
-    if options.closed_form:
-        return backend.map_members(estimate_members, matrices)._replace(n_dropped=dropped)
-    return estimate_members(matrices)._replace(n_dropped=dropped)
-
-
 def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array | None]:
     """The arrays in the core's shapes, with a zero weight for each dropped row; their number."""
     X, Y, weights, alpha, clusters = arrays
@@ -77,20 +67,26 @@ def solve(backend: Backend, matrices: Arrays, options: Options) -> Solved:
     rows = open_rows(backend, matrices, precision, intercept, expansion=expansion)
     solver, plain = "normal" if options.must_stream else solver, rows.alpha is None
     rows, moments, solution = closed_form.solve(rows, solver, for_inference=plain)
-    if options.last_digits and plain and not rows.is_wide and backend.is_concrete(rows.X):
+    if (
+        options.last_digits
+        and plain
+        and not options.robust
+        and not rows.is_wide
+        and backend.is_concrete(rows.X)
+    ):
         solution = last_digits.polish(rows, moments, solution)
     return Solved(rows, moments, solution, expansion)
 
 
 def estimates_of(solved: Solved, clusters: Array | None, options: Options) -> Estimates:
-    rows, moments, solution, _ = solved
+    rows, moments, solution, expansion = solved
     evidence = None
     if solution.residual is not None:
         evidence = evidence_of(rows, moments, solution.residual)
         if options.cov != "classical" and solution.whitener is not None:
             meat, count = sandwich.meat(rows, moments, solution, options.cov, clusters)
             evidence = evidence._replace(meat=meat, n_clusters=count)
-    return in_users_units(solved, evidence, options)
+    return in_users_units(rows, moments.valid, solution, expansion, evidence, options)
 
 
 def evidence_of(rows: Rows, moments: Moments, residual: Array) -> Evidence:
@@ -107,8 +103,14 @@ def evidence_of(rows: Rows, moments: Moments, residual: Array) -> Evidence:
     return Evidence(remainder, x_spread, y_spread, residual, root, sum_log_weights(rows))
 
 
-def in_users_units(solved: Solved, evidence: Evidence | None, options: Options) -> Estimates:
-    rows, moments, solution, expansion = solved
+def in_users_units(
+    rows: Rows,
+    valid: Array,
+    solution: Solution,
+    expansion: Expansion | None,
+    evidence: Evidence | None,
+    options: Options,
+) -> Estimates:
     backend, xp, (level, coef) = rows.backend, rows.backend.xp, solution.line
     shift, y_shift, scale = rows.frame
     if scale is not None:
@@ -120,9 +122,9 @@ def in_users_units(solved: Solved, evidence: Evidence | None, options: Options) 
     numbers = rows.narrow(wide_numbers)
 
     status, rank = solution.status, solution.rank
-    usable = moments.valid & everywhere(xp, xp.isfinite(numbers))
+    usable = valid & everywhere(xp, xp.isfinite(numbers))
     if backend.possibly(~usable | (status != 0) | (rank != rows.p)):
-        status = _judge(rows, solution, moments.valid, usable)
+        status = _judge(rows, solution, valid, usable)
         failed = status >= int(Status.REFUSED)
         numbers, wide_numbers = (xp.where(failed, xp.nan, a) for a in (numbers, wide_numbers))
         rank = xp.where(failed | (rank < 0), -1, rank + int(rows.intercept))

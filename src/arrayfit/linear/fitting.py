@@ -8,15 +8,18 @@ from typing import Any
 from arrayfit.backends import Array, backend_of, graph_break, is_chunked
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
-from arrayfit.linear.accumulator import Accumulator, pose_streamed
+from arrayfit.linear.accumulator import Accumulator
 from arrayfit.linear.differentiation import Anchor, attach, estimate_and_anchor
 from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.estimation import estimate
-from arrayfit.linear.penalties import Ridge
+from arrayfit.linear.limits import require_few_enough_columns
+from arrayfit.linear.penalties import Penalty
 from arrayfit.linear.problem import Problem, pose
 from arrayfit.linear.reporting import RankWarning, report
 from arrayfit.linear.result import Fit
+from arrayfit.linear.routes import estimate
+from arrayfit.linear.stream_fit import pose_streamed
 from arrayfit.solvers.gradient import GradientDescent
+from arrayfit.solvers.robust import RobustLoss
 
 
 @graph_break
@@ -30,8 +33,9 @@ def fit(
     missing: str = "raise",
     names: Sequence[str] | None = None,
     basis: Any = None,
-    penalty: Ridge | None = None,
-    loss: Callable[[Any, Any], Any] | None = None,
+    penalty: Penalty | None = None,
+    positive: bool = False,
+    loss: RobustLoss | Callable[[Any, Any], Any] | None = None,
     cov: str = "classical",
     clusters: Any = None,
 ) -> Fit:
@@ -48,13 +52,16 @@ def fit(
         missing: "raise" on a NaN, or "drop" each row that holds one.
         names: the columns' names, for `Fit.names` and for messages.
         basis: `Polynomial`, `Fourier`, `Spline`, or a list or dict of functions of X.
-        penalty: `Ridge(alpha)`.
-        loss: a JAX function of one row's `(prediction, target)`, in place of the squared error.
-            It needs the gradient solver, which "auto" then means.
+        penalty: `Ridge`, `Lasso` or `ElasticNet`.
+        positive: whether to keep `coef` at zero or above.
+        loss: in place of the squared error, `Huber()` or `Bisquare()`. Or a JAX function of one
+            row's `(prediction, target)`, for the gradient solver, which "auto" then means.
         cov: for standard errors: "classical", "HC0" to "HC3", or "cluster".
         clusters: (..., n), the label of each row's cluster.
     """
-    options: dict[str, Any] = dict(intercept=intercept, solver=solver, names=names, penalty=penalty)
+    options: dict[str, Any] = dict(
+        intercept=intercept, solver=solver, names=names, penalty=penalty, positive=positive
+    )
     if is_chunked(X):
         if cov != "classical" or clusters is not None:
             raise ValueError(
@@ -62,6 +69,7 @@ def fit(
             )
         y = numeric_array(y, "y")  # the options are checked before the source is computed
         pose_streamed(X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options)
+        require_few_enough_columns(X.shape[-1] if X.ndim > 1 else 1)
         return Accumulator(basis, missing=missing).update(X, y, weights).fit(**options)
     options |= dict(missing=missing, basis=basis, loss=loss, cov=cov, clusters=clusters)
     return fit_problem(pose(X, y, weights=weights, **options))

@@ -1,19 +1,21 @@
 """The numbers of a fit, from a summary in place of the rows."""
 
+from typing import NamedTuple
+
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import nonzero, safe_column_norms
+from arrayfit.core.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.precision import Precision
 from arrayfit.core.refinement import Line
 from arrayfit.core.rows import Frame
+from arrayfit.core.solution import Solution, Solver, Status
 from arrayfit.core.summary import Summary, as_rows, target_slabs
 from arrayfit.design.expansion import Expansion
-from arrayfit.design.polynomial import Polynomial
 from arrayfit.linear.estimates import Estimates, Evidence, join_targets
-from arrayfit.linear.estimation import Solved, in_users_units
+from arrayfit.linear.estimation import in_users_units
 from arrayfit.linear.options import Options
-from arrayfit.linear.parts import Part, in_basis
-from arrayfit.solvers import closed_form
+from arrayfit.linear.parts import Part
+from arrayfit.solvers import closed_form, penalised
 
 
 def estimate_from_summary(
@@ -23,8 +25,6 @@ def estimate_from_summary(
     dtype = options.precision.dtype(backend)
     if (plan := options.plan) is not None:
         state = part.basis_state
-        if isinstance(plan.basis, Polynomial) and plan.basis.form != "chebyshev":
-            part = in_basis(backend, part, plan, state)
         expansion = Expansion(
             backend, plan, None if state is None else backend.cast(state, dtype), dtype
         )
@@ -39,6 +39,12 @@ def estimate_from_summary(
     return parts[0] if len(parts) == 1 else join_targets(backend, parts)
 
 
+class _Slopes(NamedTuple):
+    solution: Solution  # in the user's units
+    valid: Array
+    x_spread: Array
+
+
 def _of_slab(
     backend: Backend,
     summary: Summary,
@@ -48,32 +54,73 @@ def _of_slab(
     options: Options,
     stored: Precision,
 ) -> Estimates:
-    xp = backend.xp
-    assert isinstance(options.solver, str)
-    rows = as_rows(backend, summary, stored, options.intercept, alpha)
-    rows, moments, solution = closed_form.solve(rows, options.solver, for_inference=alpha is None)
+    xp, (root_weight, shift, remainder) = backend.xp, summary.centre
+    rows = as_rows(backend, summary, stored, options.intercept, None)
+    has_zeros = options.shrinkage is not None and options.shrinkage.has_zeros
+    solve = _by_active_set if has_zeros else _by_closed_form
+    solution, valid, x_spread = solve(backend, summary, alpha, options, stored)
 
     # Put the slopes through the means, in the frame that the rows themselves would have had.
-    p, (root_weight, shift, remainder) = rows.p, summary.centre
-    rows = rows._replace(precision=options.precision, intercept=options.intercept)
-    x_scale, y_scale = frame_scales(rows)
-    x_mean = xp.zeros_like(x_scale)
+    p, coef = rows.p, solution.line.coef
+    x_mean, frame = (
+        xp.zeros_like(x_spread),
+        Frame(xp.zeros_like(x_shift), xp.zeros_like(shift[..., p:])),
+    )
     if options.intercept:
         x_mean = (shift[..., :p] - backend.cast(x_shift, backend.wide)) + remainder[..., :p]
-        coef = solution.line.coef
-        line = Line(remainder[..., p:] * y_scale - (x_mean * x_scale) @ coef, coef)
-        frame, solution = Frame(x_shift, shift[..., p:]), solution._replace(line=line)
-    else:
-        frame = Frame(rows.narrow(rows.frame.x_shift), xp.zeros_like(shift[..., p:]))
-    rows = rows._replace(frame=frame._replace(scale=rows.frame.scale))
-
-    left = summary.factor.residual
-    evidence = Evidence(
-        x_mean,
-        x_spread=nonzero(xp, moments.norm[..., :p]) / x_scale,
-        y_spread=xp.hypot(safe_column_norms(xp, rows.Y), left),
-        residual=xp.hypot(solution.residual / y_scale, left),
-        root_weight=root_weight,
-        log_weights=summary.log_weights,
+        frame = Frame(x_shift, shift[..., p:])
+        solution = solution._replace(line=Line(remainder[..., p:] - x_mean @ coef, coef))
+    y_spread, residual = (
+        xp.hypot(explained, summary.factor.residual)
+        for explained in (safe_column_norms(xp, rows.Y), solution.residual)
     )
-    return in_users_units(Solved(rows, moments, solution, expansion), evidence, options)
+    evidence = Evidence(x_mean, x_spread, y_spread, residual, root_weight, summary.log_weights)
+    rows = rows._replace(
+        precision=options.precision, intercept=options.intercept, frame=frame, alpha=alpha
+    )
+    return in_users_units(rows, valid, solution, expansion, evidence, options)
+
+
+def _by_closed_form(
+    backend: Backend, summary: Summary, alpha: Array | None, options: Options, stored: Precision
+) -> _Slopes:
+    xp, rows = backend.xp, as_rows(backend, summary, stored, options.intercept, alpha)
+    unit = xp.ones_like(summary.offset)
+    if options.shrinkage is not None:  # a standardised ridge
+        spread = penalised.deviations(backend, summary, stored)
+        unit = nonzero(xp, spread)
+        X = xp.where(spread == 0, 0.0, rows.X) if options.intercept else rows.X
+        rows = rows._replace(X=X / unit, offset=rows.offset / unit)
+    assert isinstance(options.solver, str)
+    rows, moments, solution = closed_form.solve(rows, options.solver, for_inference=alpha is None)
+    x_scale, y_scale = frame_scales(rows)
+    line = Line(solution.line.level, solution.line.coef * (x_scale / unit).mT / y_scale)
+    solution = solution._replace(line=line, residual=solution.residual / y_scale)
+    return _Slopes(
+        solution, moments.valid, nonzero(xp, moments.norm[..., : rows.p]) * unit / x_scale
+    )
+
+
+def _by_active_set(
+    backend: Backend, summary: Summary, alpha: Array | None, options: Options, stored: Precision
+) -> _Slopes:
+    xp, shrinkage = backend.xp, options.shrinkage
+    assert shrinkage is not None
+    scaled = penalised.scale(backend, summary, stored, options.intercept, shrinkage.standardize)
+    problem = scaled.problem(backend, shrinkage, alpha)
+    x, steps, converged = penalised.minimise(backend, problem, shrinkage.positive)
+    residual = row_norms(xp, scaled.targets - backend.matmul(x, scaled.columns)) * scaled.y_norm
+    valid = everywhere(xp, xp.isfinite(residual + scaled.root_weight))
+    valid = valid & everywhere(xp, xp.isfinite(scaled.x_norm))
+    valid = valid if alpha is None else valid & everywhere(xp, xp.isfinite(alpha) & (alpha >= 0))
+    solution = Solution(
+        Line(xp.zeros_like(residual.mT), scaled.coef(x)),
+        status=backend.cast(~converged, backend.integer) * int(Status.STOPPED_EARLY),
+        solver=backend.full(valid.shape, int(Solver.ACTIVE_SET), backend.integer),
+        rank=backend.full(valid.shape, -1, backend.integer),
+        aliased=xp.zeros_like(scaled.x_norm, dtype=xp.bool),
+        whitener=None,
+        residual=residual.mT,
+        n_iter=backend.cast(steps, backend.integer),
+    )
+    return _Slopes(solution, valid, scaled.x_norm)

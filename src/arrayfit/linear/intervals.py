@@ -19,13 +19,21 @@ def obstacle_to_inference(estimates: Estimates, model: Model) -> str | None:
             "solver='auto', and without a loss of your own."
         )
     if model.penalty is not None:
-        return "would mislead, since a penalty biases the fit. Fit without penalty=."
+        return "would mislead, since a penalty or a constraint biases the fit. Fit without it."
     return "needs more rows than the fit has parameters." if estimates.whitener is None else None
 
 
 def require_inference(estimates: Estimates, model: Model, wanted: str) -> None:
     if obstacle := obstacle_to_inference(estimates, model):
         raise ValueError(f"{wanted} {obstacle}")
+
+
+def require_least_squares(estimates: Estimates, model: Model, wanted: str) -> None:
+    require_inference(estimates, model, wanted)
+    if model.robust_loss:
+        raise ValueError(
+            f"{wanted} is for least squares, not a robust fit. See fit.robust_weights."
+        )
 
 
 def interval(

@@ -14,7 +14,8 @@ class Model(NamedTuple):
     plan: Plan | None = None
     has_intercept: bool = True
     cov: str = "classical"
-    penalty: str | None = None  # its name
+    penalty: str | None = None  # its name, or that of a constraint
+    robust_loss: str | None = None
     notes: tuple[str, ...] = ()  # for the summary
 
     @property

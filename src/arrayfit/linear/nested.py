@@ -7,7 +7,7 @@ import numpy as np
 from arrayfit.backends import NUMPY, graph_break
 from arrayfit.inference.anova import Anova, compare_nested
 from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.intervals import require_inference
+from arrayfit.linear.intervals import require_least_squares
 from arrayfit.linear.result import Fit
 from arrayfit.linear.statistics import read_on_host
 
@@ -20,7 +20,7 @@ def anova(*fits: Fit) -> Anova:
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise TypeError("anova takes two or more fits: af.anova(small, large).")
     for fit in fits:
-        require_inference(fit._estimates, fit._model, "anova")
+        require_least_squares(fit._estimates, fit._model, "anova")
         if fit._model.cov != "classical":
             raise ValueError(
                 f"anova assumes equal variances, so it cannot take cov={fit._model.cov!r}."

@@ -6,7 +6,10 @@ from arrayfit.core import sandwich
 from arrayfit.core.precision import Precision
 from arrayfit.core.solution import Solver
 from arrayfit.design.expansion import Plan
+from arrayfit.linear.penalties import shrinkage_of
 from arrayfit.solvers.gradient import GradientDescent, RowLoss
+from arrayfit.solvers.penalised import Shrinkage
+from arrayfit.solvers.robust import RobustLoss
 
 SOLVERS = ("auto", "normal", "lstsq", "gradient")
 
@@ -26,10 +29,51 @@ class Options(NamedTuple):
     last_digits: bool  # whether the fit is small enough to be given them
     plan: Plan | None
     cov: str
+    shrinkage: Shrinkage | None
+    robust: RobustLoss | None
 
     @property
     def closed_form(self) -> bool:
         return isinstance(self.solver, str)
+
+
+class Method(NamedTuple):
+    solver: str | GradientDescent
+    shrinkage: Shrinkage | None
+    robust: RobustLoss | None
+    cov: str
+    names: tuple[str | None, str | None]  # of the penalty and of the robust loss
+
+
+def choose_method(
+    solver: Any, penalty: Any, positive: Any, loss: Any, cov: Any, has_clusters: bool
+) -> Method:
+    """How to fit, once the options are known to go together."""
+    shrinkage, robust = (
+        shrinkage_of(penalty, positive),
+        loss if isinstance(loss, RobustLoss) else None,
+    )
+    solver = check_solver(solver) if loss is None or robust else _solver_for_loss(loss, solver)
+    penalty_name = type(penalty).__name__ if penalty else "Non-negative" if positive else None
+    shrunk_by = "positive=True" if positive else "penalty=" if penalty else None
+    if shrinkage and not positive:
+        shrunk_by = f"penalty={penalty_name}" + " with standardize=True" * (not shrinkage.has_zeros)
+    stepped_by = None if isinstance(solver, str) else "loss=" if loss else "solver='gradient'"
+    if robust and (other := shrunk_by or (stepped_by and "solver='gradient'")):
+        raise ValueError(
+            f"loss={robust} reweights a plain closed form, so it cannot be combined with {other}."
+        )
+    if shrinkage and (stepped_by or (shrinkage.has_zeros and solver != "auto")):
+        raise ValueError(
+            f"{shrunk_by} has its own solver, for squared error, so it cannot be combined with "
+            f"{stepped_by or f'solver={solver!r}'}."
+        )
+    cov = _check_cov(
+        cov, has_clusters, shrunk_by or stepped_by or (f"loss={robust}" if robust else None)
+    )
+    return Method(
+        solver, shrinkage, robust, cov, (penalty_name, type(robust).__name__ if robust else None)
+    )
 
 
 def check_missing(missing: str) -> str:
@@ -52,9 +96,12 @@ def check_solver(solver: Any) -> str | GradientDescent:
     return GradientDescent() if solver == "gradient" else solver
 
 
-def solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
-    if not callable(loss):
-        raise TypeError(f"loss must be a function of (prediction, target), not {loss!r}.")
+def _solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
+    if not callable(loss) or isinstance(loss, type):
+        raise TypeError(
+            f"loss must be af.Huber(), af.Bisquare() or a function of (prediction, target), "
+            f"not {loss!r}."
+        )
     checked = check_solver(solver)
     if checked != "auto" and isinstance(checked, str):
         raise ValueError(
@@ -64,7 +111,7 @@ def solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
     return GradientDescent() if isinstance(checked, str) else checked
 
 
-def check_cov(cov: Any, has_clusters: bool, conflict: str | None) -> str:
+def _check_cov(cov: Any, has_clusters: bool, conflict: str | None) -> str:
     """The kind of covariance. `conflict` names an option that rules out all but the classical."""
     if cov == "classical" and not has_clusters:
         return "classical"

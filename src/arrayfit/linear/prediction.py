@@ -13,6 +13,7 @@ from arrayfit.core.rank import is_estimable
 from arrayfit.core.rows import block_rows
 from arrayfit.core.sandwich import kept_directions
 from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.selection import Selection
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.model import Model
 from arrayfit.linear.planning import expand_whole, runs_in_blocks
@@ -62,14 +63,13 @@ _UNUSED: dict[str, Array] = {name: None for name in Estimates._fields if name no
 
 
 def require_single_fit(estimates: Estimates, X: Array, model: Model) -> None:
-    _check_columns(X, model.n_inputs)
+    _plan_for(X, model)
     if estimates.shift.ndim > 1 or X.ndim > 2:
         raise ValueError("a Dask array is predicted by a single fit, without batch axes.")
 
 
 def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | None) -> Call:
-    _check_columns(X, model.n_inputs)
-    batch, plan = list(estimates.shift.shape[:-1]), model.plan
+    batch, plan = list(estimates.shift.shape[:-1]), _plan_for(X, model)
     backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
     if batch and list(X.shape[:-2]) not in ([], batch):
         raise ValueError(
@@ -82,12 +82,17 @@ def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | 
     return Call(backend, X, members, Request(precision, plan, model.has_intercept))
 
 
-def _check_columns(X: Array, columns: int) -> None:
-    if X.ndim == 0 or (X.shape[-1] if X.ndim > 1 else 1) != columns:
+def _plan_for(X: Array, model: Model) -> Plan | None:
+    """The plan that expands X, once that is known to have the right columns."""
+    columns, plan, given = model.n_inputs, model.plan, X.shape[-1] if X.ndim > 1 else X.ndim
+    if plan and isinstance(plan.basis, Selection) and given == plan.width != columns:
+        return None
+    if X.ndim == 0 or given != columns:
         raise ValueError(
             f"X has shape {tuple(X.shape)}, but the fit has {columns} columns. "
             f"X needs shape (rows, {columns}); a single row is (1, {columns})."
         )
+    return plan
 
 
 def _predict(backend: Backend, arrays: tuple[Array, Array, Estimates], request: Request) -> Array:

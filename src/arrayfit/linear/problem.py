@@ -19,8 +19,8 @@ from arrayfit.linear.limits import (
     require_in_memory,
 )
 from arrayfit.linear.model import Model
-from arrayfit.linear.options import Options, check_cov, check_missing, check_solver, solver_for_loss
-from arrayfit.linear.penalties import Ridge
+from arrayfit.linear.options import Options, check_missing, choose_method
+from arrayfit.linear.penalties import Penalty, check_alpha
 from arrayfit.linear.planning import (
     expand_whole,
     make_plan,
@@ -29,6 +29,7 @@ from arrayfit.linear.planning import (
 )
 from arrayfit.solvers import last_digits
 from arrayfit.solvers.gradient import GradientDescent, RowLoss
+from arrayfit.solvers.robust import RobustLoss
 
 
 class Problem(NamedTuple):
@@ -49,8 +50,9 @@ def pose(
     missing: str = "raise",
     names: Sequence[str] | None = None,
     basis: Any = None,
-    penalty: Ridge | None = None,
-    loss: Callable[[Any, Any], Any] | None = None,
+    penalty: Penalty | None = None,
+    positive: bool = False,
+    loss: RobustLoss | Callable[[Any, Any], Any] | None = None,
     cov: str = "classical",
     clusters: Any = None,
     labels: tuple[str, str] = ("X", "y"),
@@ -58,14 +60,9 @@ def pose(
     check_missing(missing)
     if intercept not in (True, False):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
-    if penalty is not None and not isinstance(penalty, Ridge):
-        raise TypeError(f"penalty must be af.Ridge(alpha) or None, not {penalty!r}.")
-    solver = check_solver(solver) if loss is None else solver_for_loss(loss, solver)
-    closed_form = isinstance(solver, str)
-    conflict = "penalty=" if penalty else "loss=" if loss else None
-    cov = check_cov(
-        cov, clusters is not None, conflict or (None if closed_form else "solver='gradient'")
-    )
+    method = choose_method(solver, penalty, positive, loss, cov, clusters is not None)
+    solver, cov, closed_form = method.solver, method.cov, isinstance(method.solver, str)
+    loss = None if method.robust else loss
 
     x_label, y_label = labels
     given, y, weights, (clusters,), reader, target_names = read_tables(
@@ -83,11 +80,10 @@ def pose(
     backend = shared_backend({x_label: X, y_label: y, **others})
 
     names = _check_names(names, inputs) or (reader.names if reader else None)
-    penalty_name = None if penalty is None else type(penalty).__name__
-    model = Model(inputs, names, target_names, reader, None, bool(intercept), cov, penalty_name)
+    model = Model(inputs, names, target_names, reader, None, bool(intercept), cov, *method.names)
     one_target, plan = y.ndim < max(X.ndim, 2), None
     if basis is not None:
-        plan = make_plan(basis, X, model, penalty is not None)
+        plan = make_plan(basis, X, model, model.penalty is not None)
         model, columns = model._replace(plan=plan), plan.width
         if not runs_in_blocks(plan, backend):
             require_finite_functions(plan, X, weights)
@@ -99,7 +95,7 @@ def pose(
     if loss is not None:
         backend.before_starting_jax()
     if alpha is not None:
-        alpha = _check_alpha(alpha, tuple(X.shape[:-2]), targets)
+        alpha = check_alpha(alpha, tuple(X.shape[:-2]), targets)
     entries = math.prod(X.shape[:-2]) * rows * max((columns, *targets))
     options = Options(
         precision,
@@ -113,9 +109,17 @@ def pose(
         last_digits=precision is DOUBLE and entries <= last_digits.MOST_ENTRIES,
         plan=plan,
         cov=cov,
+        shrinkage=method.shrinkage,
+        robust=method.robust,
     )
-    if options.must_stream and solver == "lstsq":
-        require_in_memory("solver='lstsq', on wide data,", **{x_label: given})
+    if options.must_stream and (solver == "lstsq" or method.shrinkage):
+        job = f"a {model.penalty} fit" if method.shrinkage else "solver='lstsq'"
+        require_in_memory(f"{job}, on wide data,", **{x_label: given})
+    if method.robust and (max(targets, default=1) > 1 or rows <= columns):
+        raise ValueError(
+            f"loss={method.robust} needs one target, since each has its own weights, and more "
+            "rows than columns. Fit several targets apart, or as a batch."
+        )
     return Problem(backend, Arrays(X, y, weights, alpha, clusters), options, model, labels)
 
 
@@ -139,23 +143,6 @@ def _check_loss(loss: Any, targets: tuple[int, ...], precision: Precision) -> Ro
     from arrayfit.solvers.descent.losses import checked_loss  # loads JAX
 
     return checked_loss(loss, targets, precision)
-
-
-def _check_alpha(alpha: Array, batch: tuple[int, ...], targets: tuple[int, ...]) -> Array:
-    backend, shape = backend_of(alpha), tuple(alpha.shape)
-    if shape not in ((), (1,), targets, (*batch, *targets)):
-        raise ValueError(
-            f"alpha has shape {shape}. Pass one number, or one for each target: the shape of the "
-            f"intercept, {(*batch, *targets)}."
-        )
-    if backend.is_concrete(alpha):
-        values = backend.to_host(alpha)
-        for bad in values[~(np.isfinite(values) & (values >= 0))]:
-            raise ValueError(f"alpha must be finite and zero or more, not {bad}.")
-    count = shape[-1] if shape and targets else 1
-    own_batch = batch if shape == (*batch, *targets) else ()
-    alpha = backend.xp.reshape(alpha, (*own_batch, 1, count))
-    return backend.xp.broadcast_to(alpha, (*batch, 1, count))
 
 
 def _check_shapes(X: Array, y: Array, weights: Array | None, labels: tuple[str, str]) -> int:

@@ -58,10 +58,10 @@ def report(
         elif status >= Status.REFUSED:
             raise ValueError(message)
         category = RankWarning if status == Status.RANK_DEFICIENT else ConvergenceWarning
-        warnings.warn(message, category, stacklevel=_users_stack_level())
+        warnings.warn(message, category, stacklevel=users_stack_level())
 
 
-def _users_stack_level() -> int:
+def users_stack_level() -> int:
     """The level of the nearest caller that is neither arrayfit nor a transformation."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
@@ -89,6 +89,16 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
     if status == Status.RANK_DEFICIENT:
         return _explain_rank(
             problem, read(estimates.aliased), int(read(estimates.rank)), int(read(estimates.n_obs))
+        )
+    if status == Status.STOPPED_EARLY and problem.options.robust:
+        return (
+            f"the robust weights had not settled after {read(estimates.n_iter)} steps. Raise the "
+            "loss's constant, or look for a second cluster of rows."
+        )
+    if status == Status.STOPPED_EARLY and problem.options.shrinkage:
+        return (
+            f"the optimality conditions did not hold after {read(estimates.n_iter)} steps: the "
+            f"columns are too nearly dependent for {dtype}. Raise alpha, or use af.ElasticNet."
         )
     if status == Status.STOPPED_EARLY:
         return (

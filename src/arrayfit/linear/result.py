@@ -90,13 +90,23 @@ class Fit:
 
     @property
     def n_iter(self) -> Array:
-        """The gradient solver's steps; zero for a closed form."""
+        """The steps of an iteration; zero for a closed form."""
         return as_scalar(self._estimates.n_iter)
 
     @property
     def history(self) -> Array | None:
         """The gradient solver's loss at the start and after each step; None for a closed form."""
         return self._estimates.history
+
+    @property
+    def scale(self) -> Array | None:
+        """A robust fit's standard deviation: its median absolute residual over 0.6745."""
+        return as_scalar(self._estimates.scale)
+
+    @property
+    def robust_weights(self) -> Array | None:
+        """A robust fit's final weight for each row, from 0 to 1, apart from the user's own."""
+        return self._estimates.robust_weights
 
     @graph_break
     def predict(self, X: Any) -> Array:
@@ -203,6 +213,8 @@ def condition_of(estimates: Estimates, has_intercept: bool) -> Array:
 def _condition(backend: Backend, arrays: tuple[Array, ...], has_intercept: bool) -> Array:
     xp, (shift, rank, whitener) = backend.xp, arrays
     condition = backend.full(rank.shape, xp.inf, shift.dtype)
+    if shift.shape[-1] == 0:
+        return xp.ones_like(condition)
     if whitener is not None:
         values = backend.singular_values(whitener)
         full_rank = rank == shift.shape[-1] + has_intercept

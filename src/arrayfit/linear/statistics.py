@@ -75,8 +75,13 @@ def summarise(estimates: Estimates, model: Model, members: tuple[str, ...] | Non
         f=np.where(rank > lead, f, np.nan),
         log_likelihood=log_likelihood(n, noise * evidence.root_weight, evidence.log_weights),
     )
+    if estimates.scale is not None:  # sums of squares say nothing of a robust fit
+        absent = dict.fromkeys(
+            ("residual_norm", "r2", "adjusted_r2", "f", "log_likelihood"), r2 * np.nan
+        )
+        numbers = numbers._replace(sigma=estimates.scale[..., None, None] + unknown, **absent)
     labels = Labels(
-        model.penalty or "Least-squares",
+        model.penalty or model.robust_loss or "Least-squares",
         (_INTERCEPT,) * lead + model.names,
         None if estimates.one_target else target_names(estimates, model),
         target_names(estimates, model)[0],
@@ -182,9 +187,11 @@ def _notes(estimates: Estimates, model: Model, numbers: Numbers) -> list[str]:
     evidence, (root, scale, meat) = estimates.evidence, numbers.covariance
     assert evidence is not None
     if model.penalty is not None:
-        return ["A penalty biases the coefficients, so they have no standard errors or tests."]
+        return ["A penalty or constraint biases the coefficients, so they have no standard errors."]
+    most = " in most rows" if model.robust_loss else ""
     has_freedom, clusters = numbers.df_residual > 0, evidence.n_clusters
     conditions: dict[str, Any] = {
+        "The standard error of residuals is their median size over 0.6745.": model.robust_loss,
         f"Standard errors are {model.cov}, robust to unequal variances.": model.cov.startswith(
             "HC"
         ),
@@ -196,7 +203,7 @@ def _notes(estimates: Estimates, model: Model, numbers: Numbers) -> list[str]:
         and np.isnan(meat).any(axis=(-2, -1))[..., None, :] & ~np.isnan(scale),
         "With no residual degrees of freedom there are no standard errors.": numbers.df_residual
         <= 0,
-        "The fit is exact to rounding, so there are no standard errors.": has_freedom
+        f"The fit is exact to rounding{most}, so there are no standard errors.": has_freedom
         & np.isnan(scale),
         "Coefficients without a standard error are not identified: their columns are linearly "
         "dependent.": has_freedom & np.isnan(root),

@@ -51,6 +51,13 @@ class Stream(NamedTuple):
         count, valid, dropped = on_host(checks)
         return self.with_summary(summary, int(count)).with_dropped(dropped), bool(valid.all())
 
+    def with_stream(self, other: "Stream") -> "Stream":
+        stored = max(self.stored, other.stored, key=lambda precision: precision.eps)
+        self = self._replace(
+            stored=stored, home=self.home.joined(*other.home, "the other accumulator")
+        )
+        return self.with_summary(*other.total()).with_dropped(other.n_dropped)
+
     def with_dropped(self, count: Array | None) -> "Stream":
         return self._replace(n_dropped=self.n_dropped + int(count)) if count else self
 

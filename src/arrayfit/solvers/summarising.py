@@ -1,6 +1,7 @@
 """A summary of rows that will not be seen again, by the cheapest route that is accurate enough."""
 
 from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import column_norms
 from arrayfit.core.factor import Factor, factor_with_constant
 from arrayfit.core.frames import frame_scales, open_rows
 from arrayfit.core.moments import Moments, measure
@@ -17,7 +18,9 @@ def summarise(
 ) -> tuple[Summary, Array, Array]:
     """The summary, computed in the widest float; the rows with a weight; whether it is valid."""
     xp, working = backend.xp, widest(backend)
-    working = working._replace(floor=stored.floor if working == stored else stored.eps / 16)
+    working = working._replace(
+        floor=stored.floor if working.name == stored.name else stored.eps / 16
+    )
     rows = open_rows(backend, matrices, working, True, expansion=expansion)
     rows, moments = measure(rows, gram=not rows.is_wide)
 
@@ -27,7 +30,7 @@ def summarise(
         return sums / factor.R[..., :1, :1], factor.centred()
 
     if rows.is_wide:
-        mean, factor = by_qr()
+        mean, factor = moments.mean, _centred_rows(rows)
     else:
         factor, accurate = _by_gram(rows, moments, stored)
         mean, factor = backend.when(moments.valid & ~accurate, by_qr, (moments.mean, factor))
@@ -42,6 +45,19 @@ def summarise(
     centre = Centre(root, shift, mean / xp.concat([x_scale, y_scale], axis=-1))
     offset = rounded_offset(rows, stored)
     return Summary(centre, factor, offset, sum_log_weights(rows)), count_rows(rows), moments.valid
+
+
+def _centred_rows(rows: Rows) -> Factor:
+    """Wide rows are their own factor, once a Householder reflection has taken out the constant."""
+    backend, xp, p = rows.backend, rows.backend.xp, rows.p
+    block = backend.map_rows(rows.joined_block, rows.arrays, rows.n)
+    if rows.n == 1:
+        block = xp.concat([block, xp.zeros_like(block)], axis=-2)
+    constant, values = block[..., :1], block[..., 1:]
+    length = column_norms(xp, constant)
+    along = backend.matmul(constant.mT, values) / length + values[..., :1, :]
+    centred = values[..., 1:, :] - constant[..., 1:, :] * (along / (length + constant[..., :1, :]))
+    return Factor(centred[..., :p], centred[..., p:], xp.zeros_like(along[..., p:]))
 
 
 def _by_gram(rows: Rows, moments: Moments, stored: Precision) -> tuple[Factor, Array]:

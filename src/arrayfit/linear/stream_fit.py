@@ -1,0 +1,111 @@
+"""From a stream's summary to a fit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import NUMPY, Backend
+from arrayfit.core.home import detached
+from arrayfit.design.expansion import Plan
+from arrayfit.design.functions import Functions
+from arrayfit.design.polynomial import Polynomial
+from arrayfit.linear.from_summary import estimate_from_summary
+from arrayfit.linear.model import Model
+from arrayfit.linear.parts import Part, in_basis
+from arrayfit.linear.planning import expand_whole, polynomial_for, require_finite_functions
+from arrayfit.linear.problem import Problem, pose
+from arrayfit.linear.reporting import explain_overflow, raise_for_bad_values, report
+from arrayfit.linear.result import Fit
+from arrayfit.linear.stream import Stream
+
+_READ_ONCE = "Batches and Dask arrays are read once. Leave that option out, or load the rows."
+_OWNER = "an Accumulator, like fit_cv and stepwise,"
+NO_ROWS = "there are no rows to fit: none with a weight and no missing value."
+
+
+class Gathered(NamedTuple):
+    """Summarised rows, and what is known of their columns."""
+
+    stream: Stream
+    model: Model
+    drops: bool  # whether incomplete rows are left out
+
+
+def with_rows(stream: Stream, problem: Problem, first_row: int = 0) -> Stream:
+    """The stream with a problem's rows too. Bad values raise."""
+    longer, valid = stream.with_batch(detached(problem.arrays, _OWNER), problem.options)
+    if not valid:
+        raise_for_bad_values(problem, first_row)
+        if longer.n_obs > stream.n_obs:
+            raise ValueError(explain_overflow(problem))
+    return longer
+
+
+def fit_gathered(gathered: Gathered, *, warn_of_rank: bool = True, **options: Any) -> Fit:
+    stream, home = gathered.stream, gathered.stream.home
+    part, count = stream.total()
+    if part is None:
+        raise ValueError(NO_ROWS)
+    problem = pose_streamed(gathered.model.n_inputs, stream.targets, home.backend, **options)
+    model = _with_options(gathered.model, problem.model)
+    plan = stream.plan and model.plan
+    settings = problem.options._replace(precision=home.precision, plan=plan)
+    arrays = in_form(stream, part, plan), detached(problem.arrays.alpha, _OWNER)
+    estimates = home.call(estimate_from_summary, arrays, (settings, stream.stored))
+    countable = count + stream.n_dropped < 2 ** (home.backend.bits(home.backend.integer) - 1)
+    n_obs, dropped = (np.array(n, int if countable else float) for n in (count, stream.n_dropped))
+    drops = gathered.drops or stream.n_dropped
+    estimates = home.answer(estimates._replace(n_obs=n_obs, n_dropped=dropped if drops else None))
+    report(problem._replace(options=settings, model=model), estimates, warn_of_rank=warn_of_rank)
+    return Fit(estimates, model)
+
+
+def in_form(stream: Stream, part: Part, plan: Plan | None) -> Part:
+    """A polynomial is summarised in Chebyshev's basis, and some options need another form."""
+    if plan is None or plan == stream.plan or not isinstance(plan.basis, Polynomial):
+        return part
+    return stream.home.call(_in_form, part, plan)
+
+
+def _in_form(backend: Backend, part: Part, plan: Plan) -> Part:
+    return in_basis(backend, part, plan, part.basis_state)
+
+
+def with_functions_applied(problem: Problem) -> Problem:
+    """A batch is its own block, and rows that wait may be joined by another library's."""
+    plan, (X, _, weights, *_) = problem.options.plan, problem.arrays
+    if plan is None or not isinstance(plan.basis, Functions):
+        return problem
+    require_finite_functions(plan, X, weights)
+    return problem._replace(
+        arrays=problem.arrays._replace(X=expand_whole(plan, X)),
+        options=problem.options._replace(plan=None, one_column=False),
+    )
+
+
+def _with_options(seen: Model, asked: Model) -> Model:
+    """The model of the batches, with the options of a fit."""
+    if not asked.has_intercept and seen.reader is not None and seen.reader.dummies:
+        raise ValueError(
+            "a streamed fit with categorical columns cannot take intercept=False, since the "
+            "intercept stands for their first levels."
+        )
+    plan = seen.plan
+    if plan is not None and isinstance(plan.basis, Polynomial):
+        basis = polynomial_for(plan.basis, asked.has_intercept, asked.penalty is not None)
+        plan = plan._replace(basis=basis)
+    names = asked.given_names or seen.given_names
+    return asked._replace(given_names=names, targets=seen.targets, reader=seen.reader, plan=plan)
+
+
+def pose_streamed(
+    columns: int, targets: tuple[int, ...], backend: Backend = NUMPY, **options: Any
+) -> Problem:
+    """The options, checked against a stand-in for the rows."""
+    if options.get("loss") is not None:
+        raise ValueError(f"loss= reads the rows at every step. {_READ_ONCE}")
+    stand_in = (backend.from_host(np.zeros(shape)) for shape in ((1, columns), (1, *targets)))
+    problem = pose(*stand_in, **options)
+    if not problem.options.closed_form:
+        raise ValueError(f"the gradient solver reads the rows at every step. {_READ_ONCE}")
+    return problem

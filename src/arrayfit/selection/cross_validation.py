@@ -1,0 +1,219 @@
+"""`fit_cv`."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
+from itertools import islice
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from arrayfit.backends import Array, backend_of, graph_break
+from arrayfit.core.home import on_host
+from arrayfit.core.inputs import numeric_array
+from arrayfit.core.summary import Summary
+from arrayfit.design.polynomial import Polynomial
+from arrayfit.linear.accumulator import Accumulator
+from arrayfit.linear.penalties import ElasticNet, Lasso, Penalty, Ridge, check_alpha, shrinkage_of
+from arrayfit.linear.planning import polynomial_for
+from arrayfit.linear.reporting import users_stack_level
+from arrayfit.linear.result import Fit
+from arrayfit.linear.stream import Stream
+from arrayfit.linear.stream_fit import fit_gathered, in_form
+from arrayfit.selection import paths
+from arrayfit.selection.folds import gather_folds, joined, of_accumulators
+from arrayfit.solvers.penalised import Shrinkage
+
+_OF_ROWS = ("weights", "missing", "basis")
+_OF_FIT = ("intercept", "positive", "names")
+_FOLDS_AT_ONCE = 10
+
+
+class GridWarning(UserWarning):
+    """A best alpha is the smallest or the largest that was tried."""
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """Alphas and errors are NumPy's. With `per_target`, they have a last axis for the targets."""
+
+    alpha: Any  # the one with the lowest error
+    alphas: np.ndarray
+    mse: np.ndarray  # for each alpha, the mean over the folds
+    mse_stderr: np.ndarray  # its standard error
+    fit: Fit  # to all rows, at `alpha`
+    _path: Callable[[], Array] = field(repr=False)
+
+    @cached_property
+    def path(self) -> Array:
+        """`coef` for each of `alphas`, on all rows."""
+        return self._path()
+
+    def __repr__(self) -> str:
+        return f"CrossValidation(alpha={self.alpha}, of {len(self.alphas)}, fit={self.fit})"
+
+
+@graph_break
+def fit_cv(
+    X: Any,
+    y: Any = None,
+    penalty: str | None = None,
+    *,
+    alphas: Any = None,
+    l1_ratio: float = 0.5,
+    folds: Any = 5,
+    standardize: bool = False,
+    per_target: bool = False,
+    **options: Any,
+) -> CrossValidation:
+    """Choose a penalty's alpha by k-fold cross-validation, from one pass over the rows.
+
+    Args:
+        X: (n, p) or a table. Or a list of Accumulators, one for each fold, and then no y.
+        penalty: "ridge", "lasso" or "elasticnet".
+        alphas: those to try. By default a geometric grid that suits the data.
+        folds: a count of contiguous folds, or a label for each row.
+        per_target: whether each target gets its own alpha.
+        options: intercept, weights, missing, names, basis and positive, as for `fit`.
+    """
+    accumulators = next((each for each in (X, folds) if _holds_accumulators(each)), None)
+    if accumulators and penalty is None:
+        y, penalty = None, y
+    make = _penalty_maker(penalty, l1_ratio, standardize)
+    for name in options.keys() - {*_OF_FIT, *(() if accumulators else _OF_ROWS)}:
+        raise TypeError(f"fit_cv cannot take {name}=: it works from a summary of each fold.")
+    if isinstance(folds, Integral) and int(folds) < 2:
+        raise ValueError(f"folds must be 2 or more, not {folds}.")
+    if accumulators and (y is not None or (X is not None and X is not accumulators)):
+        raise TypeError("Accumulators stand for the rows, so they cannot be combined with X and y.")
+    shrinkage = shrinkage_of(make(1.0), options.get("positive", False)) or Shrinkage(None)
+    alphas = None if alphas is None else _read_alphas(alphas)
+
+    parts = (
+        of_accumulators(accumulators)
+        if accumulators
+        else gather_folds(X, y, folds, shrinkage, options)
+    )
+    whole = reduce(joined, parts)
+    streams = [stream for part in parts if (stream := part.stream.flushed()).n_obs]
+    if len(streams) < 2:
+        raise ValueError("cross-validation needs two or more folds with rows that count.")
+    setting = paths.Setting(shrinkage, whole.stream.stored, options.get("intercept", True))
+    whole = whole._replace(stream=_merged(whole.stream))
+    alphas = _grid(whole.stream, setting) if alphas is None else alphas
+
+    mse, stderr = _errors(streams, alphas, setting, per_target and bool(whole.stream.targets))
+    best = alphas[np.argmin(mse, axis=0)]
+    _warn_of_edges(best, alphas)
+    own = {name: options[name] for name in _OF_FIT if name in options}
+    fit = fit_gathered(whole, penalty=make(best), **own)
+    return CrossValidation(
+        best, alphas, mse, stderr, fit, partial(_path, whole.stream, alphas, setting)
+    )
+
+
+def _holds_accumulators(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Accumulator)
+
+
+def _penalty_maker(name: Any, l1_ratio: float, standardize: bool) -> Callable[[Any], Penalty]:
+    makers: dict[str, Any] = {
+        "ridge": Ridge,
+        "lasso": Lasso,
+        "elasticnet": partial(ElasticNet, l1_ratio=l1_ratio),
+    }
+    if not isinstance(name, str) or name not in makers:
+        raise ValueError(f"penalty must be one of {', '.join(map(repr, makers))}, not {name!r}.")
+    if name != "elasticnet" and l1_ratio != 0.5:
+        raise ValueError(f"l1_ratio= cannot be combined with {name!r}. Use 'elasticnet'.")
+    return partial(makers[name], standardize=standardize)
+
+
+def _read_alphas(alphas: Any) -> np.ndarray:
+    array = numeric_array(alphas, "alphas")
+    values = backend_of(array).to_host(array).astype(float)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"alphas must be a list of numbers, not {alphas!r}.")
+    return check_alpha(values, (), values.shape)[0].copy()
+
+
+def _merged(stream: Stream) -> Stream:
+    """With one summary, so that it is not merged again for each use."""
+    return Stream(*stream[:6]).with_summary(*stream.total())
+
+
+def _slabs(stream: Stream) -> tuple[Summary, ...]:
+    """In the columns that are penalised."""
+    part, plan = stream.total()[0], stream.plan
+    assert part is not None
+    if plan is not None and isinstance(plan.basis, Polynomial):
+        plan = plan._replace(basis=polynomial_for(plan.basis, True, penalised=True))
+    return in_form(stream, part, plan).summaries
+
+
+def _grid(stream: Stream, setting: paths.Setting) -> np.ndarray:
+    slabs = _slabs(stream)
+    found = [on_host(stream.home.call(paths.pulls_and_spreads, slab, setting)) for slab in slabs]
+    spreads = found[0][1][found[0][1] > 0].astype(float)
+    spreads = spreads if len(spreads) else np.ones(1)
+    if ratio := setting.shrinkage.l1_ratio:
+        # As scikit-learn's, but long enough for columns in small units to enter.
+        top = max(float(pulls.max()) for pulls, _ in found) / ratio
+        depth = 1e-3 * min(1, 10 * spreads.min() / spreads.max())
+        return np.geomspace(1, depth, 100) * (top if top > 0 else 1)
+    weight = on_host(slabs[0].centre.root_weight).item() ** 2
+    top, bottom = 100 * np.sum(spreads**2), 1e-3 * spreads.min() ** 2 / stream.n_obs
+    return np.geomspace(top, bottom, 50) * (weight if ratio is None else 1)
+
+
+def _splits(streams: list[Stream], others: Stream | None = None) -> Iterator[tuple[Stream, Stream]]:
+    """Each fold with all the others, by halving, which keeps few summaries at a time."""
+    if len(streams) == 1:
+        assert others is not None
+        yield others, streams[0]
+        return
+    halves = streams[: len(streams) // 2], streams[len(streams) // 2 :]
+    for own, rest in (halves, halves[::-1]):
+        yield from _splits(
+            own, _merged(reduce(Stream.with_stream, [*rest, *filter(None, [others])]))
+        )
+
+
+def _errors(
+    streams: list[Stream], alphas: np.ndarray, setting: paths.Setting, per_target: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over the folds, and its standard error."""
+    order, splits, found = np.argsort(-alphas), _splits(streams), []
+    while group := [tuple(map(_slabs, split)) for split in islice(splits, _FOLDS_AT_ONCE)]:
+        by_slab = zip(*(zip(*split, strict=True) for split in group), strict=True)
+        errors = [paths.errors(streams[0].home, list(s), alphas[order], setting) for s in by_slab]
+        found.append(
+            np.concat(errors, axis=-1) if per_target else np.concat(errors, axis=-1).mean(-1)
+        )
+    table = np.concat(found)[:, np.argsort(order)].astype(float, copy=False)
+    return table.mean(axis=0), table.std(axis=0, ddof=1) / len(table) ** 0.5
+
+
+def _path(stream: Stream, alphas: np.ndarray, setting: paths.Setting) -> Array:
+    order, home = np.argsort(-alphas), stream.home
+    slabs = [paths.coefficients(home, slab, alphas[order], setting) for slab in _slabs(stream)]
+    path = np.concat(slabs, axis=-1)[np.argsort(order)].astype(home.precision.name)
+    return home.answer(path if stream.targets else path[..., 0])
+
+
+def _warn_of_edges(best: np.ndarray, alphas: np.ndarray) -> None:
+    ends = {"smallest": (best == alphas.min()) & (best > 0), "largest": best == alphas.max()}
+    found = [
+        f"the {end} tried" + f" for {flags.sum():,} of {flags.size:,} targets" * bool(flags.ndim)
+        for end, flags in ends.items()
+        if flags.any()
+    ]
+    if found and len(set(alphas)) > 1:
+        warnings.warn(
+            f"the best alpha is at the edge of the grid, {alphas.min():.3g} to {alphas.max():.3g}: "
+            f"it is {' and '.join(found)}. A better one may lie beyond, so pass wider alphas=.",
+            GridWarning,
+            stacklevel=users_stack_level(),
+        )

@@ -1,0 +1,168 @@
+"""Coefficients and held-out errors along a row of alphas, from summaries."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.core.arithmetic import column_squares, nonzero, safe_column_norms
+from arrayfit.core.home import Home, on_host
+from arrayfit.core.precision import Precision, widest
+from arrayfit.core.summary import Summary, as_rows
+from arrayfit.solvers import penalised
+from arrayfit.solvers.penalised import Scaled, Shrinkage
+
+_BLOCK_ENTRIES = 2**20
+
+
+class Setting(NamedTuple):
+    shrinkage: Shrinkage
+    stored: Precision
+    intercept: bool
+
+
+class HeldOut(NamedTuple):
+    """The mean squared error of `coef` is `‖Y - X coef‖² + left²`."""
+
+    X: Array
+    Y: Array
+    left: Array
+
+
+def errors(
+    home: Home, splits: list[tuple[Summary, Summary]], alphas: np.ndarray, setting: Setting
+) -> np.ndarray:
+    """For each pair of training and test rows: (splits, alphas, k). The alphas fall."""
+    if not setting.shrinkage.has_zeros:
+        return np.stack(
+            [on_host(home.call(_ridge_path, (*split, alphas), setting)) for split in splits]
+        )
+    scaled, held_out = home.call(_stacked, tuple(splits), setting)
+    return np.stack([on_host(e) for e in _walk(home, scaled, held_out, alphas, setting)], axis=1)
+
+
+def coefficients(home: Home, summary: Summary, alphas: np.ndarray, setting: Setting) -> np.ndarray:
+    """(alphas, p, k)"""
+    if not setting.shrinkage.has_zeros:
+        flat = on_host(home.call(_ridge_path, (summary, None, alphas), setting))
+        return flat.reshape(len(alphas), summary.offset.shape[-1], -1)
+    scaled = home.call(_scale, summary, setting)
+    return np.stack([on_host(coef) for coef in _walk(home, scaled, None, alphas, setting)])
+
+
+def pulls_and_spreads(backend: Backend, summary: Summary, setting: Setting) -> tuple[Array, Array]:
+    """The lasso's alpha at which each column would enter first; and its penalised spread."""
+    xp, scaled = backend.xp, _scale(backend, summary, setting)
+    pull = backend.matmul(scaled.targets, scaled.columns.mT) * scaled.y_norm / scaled.cost
+    pull = xp.max(pull if setting.shrinkage.positive else xp.abs(pull), axis=0)
+    return pull, (xp.where(xp.any(scaled.columns != 0, axis=-1), 1 / scaled.cost, 0.0))[0, :]
+
+
+def _scale(backend: Backend, summary: Summary, setting: Setting) -> Scaled:
+    shrinkage, stored, intercept = setting
+    return penalised.scale(backend, summary, stored, intercept, shrinkage.standardize)
+
+
+def _held_out(backend: Backend, train: Summary, test: Summary, intercept: bool) -> HeldOut:
+    xp, (R, projected, left), p = backend.xp, test.factor, test.offset.shape[-1]
+    gap = test.centre.shift + test.centre.remainder
+    if intercept:
+        gap = (test.centre.shift - train.centre.shift) + (
+            test.centre.remainder - train.centre.remainder
+        )
+    return HeldOut(xp.concat([gap[:, :p], R]), xp.concat([gap[:, p:], projected]), left)
+
+
+def _ridge_path(
+    backend: Backend, arrays: tuple[Summary, Summary | None, Array], setting: Setting
+) -> Array:
+    """One SVD serves all alphas. The errors, or without test rows the flattened coefficients."""
+    xp, (train, test, alphas), (shrinkage, stored, intercept) = backend.xp, arrays, setting
+    rows, spread = (
+        as_rows(backend, train, stored, intercept, None),
+        penalised.deviations(backend, train, stored),
+    )
+    unit = nonzero(xp, spread) if shrinkage.standardize else xp.ones_like(spread)
+    X = (xp.where(spread == 0, 0.0, rows.X) if intercept else rows.X) / unit
+    # An SVD keeps small columns accurate only if the large ones come first.
+    norms = safe_column_norms(xp, X)
+    order = xp.argsort(-norms, axis=-1)
+    U, values, Vt = backend.svd(backend.take_columns(X, order))
+    Vt = backend.take_columns(Vt, xp.argsort(order, axis=-1))
+    noise = 64 * max(stored.eps, widest(backend).eps) * safe_column_norms(xp, (Vt * norms).mT)[0, :]
+    along, V = backend.matmul(U.mT, rows.Y), (Vt / unit).mT
+    if test is not None:
+        held_out = _held_out(backend, train, test, intercept)
+        V = backend.matmul(held_out.X, V)
+
+    def of_alphas(alphas: Array) -> Array:
+        strength = alphas / train.centre.root_weight / train.centre.root_weight
+        gain = xp.where(values > noise, 1 / (values + strength / values), 0.0)
+        fitted = backend.matmul(V, gain[:, :, None] * along)
+        if test is None:
+            return xp.reshape(fitted, (fitted.shape[0], -1))
+        misses = held_out.Y - fitted
+        return xp.sum(misses * misses, axis=-2) + held_out.left**2
+
+    alphas = backend.cast(alphas, backend.wide)[:, None]
+    return backend.map_rows(of_alphas, (alphas,), max(1, _BLOCK_ENTRIES // (V.shape[0] * rows.k)))
+
+
+def _stacked(
+    backend: Backend, splits: tuple[tuple[Summary, Summary], ...], setting: Setting
+) -> tuple[Scaled, HeldOut]:
+    """The splits as a batch, padded with zeros to as many rows each."""
+    xp = backend.xp
+
+    def stack(*arrays: Array) -> Array:
+        height, width = (max(array.shape[axis] for array in arrays) for axis in (0, 1))
+
+        def padded(array: Array) -> Array:
+            for axis, shape in enumerate(
+                [(height - array.shape[0], array.shape[1]), (height, width - array.shape[1])]
+            ):
+                if shape[axis]:
+                    array = xp.concat([array, backend.full(shape, 0, array.dtype)], axis=axis)
+            return array
+
+        return xp.stack(list(map(padded, arrays)))
+
+    each = (
+        (_scale(backend, train, setting), _held_out(backend, train, test, setting.intercept))
+        for train, test in splits
+    )
+    return tree_map(stack, *each)
+
+
+def _walk(
+    home: Home, scaled: Scaled, held_out: HeldOut | None, alphas: np.ndarray, setting: Setting
+) -> Iterator[Array]:
+    """The lasso is linear in alpha between kinks, so each start extends the last two solutions."""
+    last = before = None
+    for i, alpha in enumerate(alphas):
+        gap = alphas[i - 2] - alphas[i - 1] if i > 1 else 0
+        reach = min((alphas[i - 1] - alpha) / gap, 2) if gap else 0
+        arrays = scaled, held_out, last, before, np.array([[alpha]]), np.array(reach, float)
+        before, (last, result, converged) = last, home.call(_advance, arrays, setting.shrinkage)
+        if not on_host(converged).all():
+            raise ValueError(
+                f"the optimality conditions cannot be met at alpha={alpha:g}: the columns are too "
+                "nearly dependent. Pass larger alphas=, or use 'elasticnet'."
+            )
+        yield result
+
+
+def _advance(
+    backend: Backend, arrays: tuple[Any, ...], shrinkage: Shrinkage
+) -> tuple[Array, Array, Array]:
+    xp, (scaled, held_out, start, before, alpha, reach) = backend.xp, arrays
+    if before is not None:
+        extended = start + backend.cast(reach, start.dtype) * (start - before)
+        start = xp.where(extended * start > 0, extended, 0.0)
+    problem = scaled.problem(backend, shrinkage, alpha)
+    x, _, converged = penalised.minimise(backend, problem, shrinkage.positive, start)
+    if held_out is None:
+        return x, scaled.coef(x), converged
+    misses = held_out.Y - backend.matmul(held_out.X, scaled.coef(x))
+    return x, (column_squares(xp, misses) + held_out.left**2)[..., 0, :], converged

@@ -1,0 +1,225 @@
+"""`stepwise`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import NUMPY, Array, Backend, borrow_blas_threads, graph_break, tree_map
+from arrayfit.core.home import on_host
+from arrayfit.core.pooling import Centre
+from arrayfit.core.summary import Summary, with_columns
+from arrayfit.design.encoding import Encoding
+from arrayfit.design.expansion import Plan
+from arrayfit.design.selection import Selection
+from arrayfit.inference.summary import FitSummary
+from arrayfit.inference.tables import Printable, Section, number
+from arrayfit.linear.accumulator import Accumulator
+from arrayfit.linear.estimates import Estimates
+from arrayfit.linear.model import Model
+from arrayfit.linear.parts import Part
+from arrayfit.linear.result import Fit
+from arrayfit.linear.stream import Stream
+from arrayfit.linear.stream_fit import NO_ROWS, Gathered, fit_gathered
+from arrayfit.selection import search
+from arrayfit.selection.folds import gather_folds
+from arrayfit.solvers import penalised
+
+_NOTE = "The terms were selected on these rows, so p-values and intervals are optimistic."
+
+
+class Step(NamedTuple):
+    action: str  # "start", "add" or "drop"
+    term: Any
+    df_residual: int
+    rss: float
+    criterion: float  # `n log(RSS / n) + cost · rank`, as R's `step` prints it
+
+
+class Steps(Printable, tuple[Step, ...]):
+    """Prints as a table."""
+
+    def sections(self) -> list[Section]:
+        def row(step: Step) -> tuple[str, ...]:
+            name = step.action if step.term is None else f"{step.action} {step.term}"
+            return name, str(step.df_residual), number(step.rss, 8), number(step.criterion, 8)
+
+        return [Section("", ("step", "residual df", "RSS", "criterion"), tuple(map(row, self)))]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stepwise(Printable):
+    selected: list[Any]  # names in the order in which they entered, or sorted indices for arrays
+    steps: Steps
+    fit: Fit  # its `coef` follows `selected`, and it predicts from all columns or from those alone
+
+    def summary(self) -> FitSummary:
+        return self.fit.summary()
+
+    def sections(self) -> list[Section]:
+        return [*self.steps.sections(), *self.summary().sections()]
+
+
+@graph_break
+def stepwise(
+    X: Any,
+    y: Any = None,
+    *,
+    direction: str = "both",
+    criterion: str = "aic",
+    start: str | None = None,
+    **options: Any,
+) -> Stepwise:
+    """Select columns greedily, as R's `step` does, from one pass over the rows.
+
+    Args:
+        X: (n, p); a table, whose categorical columns move as one term each; or an Accumulator.
+        direction: "forward", "backward" or "both".
+        criterion: "aic" or "bic".
+        start: "empty" or "full". By default it is empty, unless the direction is backward.
+        options: intercept, weights, missing and names, as for `fit`.
+    """
+    start = start or ("full" if direction == "backward" else "empty")
+    _check(direction, criterion, start)
+    known = (
+        {"intercept"}
+        if isinstance(X, Accumulator)
+        else {"intercept", "weights", "missing", "names"}
+    )
+    for name in options.keys() - known:
+        raise TypeError(f"stepwise cannot take {name}=. Select first, then call af.fit with it.")
+    (gathered,) = (
+        [X._gathered()] if isinstance(X, Accumulator) else gather_folds(X, y, 1, None, options)
+    )
+    (stream, model, _), intercept = gathered, options.get("intercept", True)
+    part, n = stream.total()
+    if part is None:
+        raise ValueError(NO_ROWS)
+    if (
+        stream.targets not in ((), (1,))
+        or model.plan
+        or not isinstance(model.reader, Encoding | None)
+    ):
+        raise ValueError(
+            "stepwise selects among plain columns, for one target: no basis or formula."
+        )
+    if not intercept and model.reader and model.reader.dummies:
+        raise ValueError("stepwise on categorical columns cannot be combined with intercept=False.")
+    if start == "full" and n <= model.n_inputs + intercept:
+        raise ValueError(
+            f"start='full' needs more rows than the {model.n_inputs} columns. Start empty."
+        )
+
+    terms = _terms(model)
+    rows, y_norm = _unit_rows(on_host(part.summaries[0]), stream, intercept, terms)
+    cost = 2.0 if criterion == "aic" else math.log(n)
+    with borrow_blas_threads():  # small products are quicker on one
+        moves, state = search.search(rows, n, cost, direction, start == "full", n - 1 - intercept)
+
+    def step(action: str, term: Any, share: float, rank: int) -> Step:
+        rss, rank = share * y_norm**2, rank + intercept
+        return Step(action, term, n - rank, rss, n * math.log(rss / n or 1e-300) + cost * rank)
+
+    selected = list(state.terms) if model.reader else [t for t in terms if t in state.terms]
+    fit = _fit_selected(gathered, part, selected, terms, intercept)
+    return Stepwise(selected, Steps(step(*move) for move in moves), fit)
+
+
+def _check(direction: Any, criterion: Any, start: Any) -> None:
+    for name, value, allowed in (
+        ("direction", direction, ("forward", "backward", "both")),
+        ("criterion", criterion, ("aic", "bic")),
+        ("start", start, ("empty", "full")),
+    ):
+        if value not in allowed:
+            raise ValueError(
+                f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}."
+            )
+    if (direction, start) in (("forward", "full"), ("backward", "empty")):
+        raise ValueError(
+            f"direction={direction!r} cannot be combined with start={start!r}: it has no move."
+        )
+
+
+def _terms(model: Model) -> dict[Any, tuple[int, ...]]:
+    if model.reader is not None:
+        return {name: columns for name, columns in model.reader.terms.items() if columns}
+    names: Any = model.given_names or range(model.n_inputs)
+    if len(set(names)) < model.n_inputs:
+        raise ValueError("names must differ from each other, to tell which are selected.")
+    return {name: (j,) for j, name in enumerate(names)}
+
+
+def _unit_rows(
+    summary: Summary, stream: Stream, intercept: bool, terms: dict[Any, tuple[int, ...]]
+) -> tuple[search.Rows, float]:
+    """The rows for the search, and y's weighted norm."""
+    summary = tree_map(lambda array: array.astype(float), summary)
+    scaled = penalised.scale(NUMPY, summary, stream.stored, intercept, standardize=False)
+    left = summary.factor.residual.item()
+    explained = float(np.linalg.norm(scaled.targets)) * scaled.y_norm.item()
+    y_norm = math.hypot(explained, left) or 1.0
+    matrix = np.concat([scaled.columns, scaled.targets * (explained / y_norm)]).T.copy()
+    offset = summary.offset[0] / scaled.x_norm[0] * np.any(scaled.columns, axis=1) * intercept
+    noise = stream.stored.eps * (64 + offset) + 1024 * np.finfo(float).eps
+    rows = search.Rows(matrix, (left / y_norm) ** 2, noise, terms)
+    return rows, y_norm * scaled.root_weight.item()
+
+
+def _fit_selected(
+    gathered: Gathered,
+    part: Part,
+    selected: list[Any],
+    terms: dict[Any, tuple[int, ...]],
+    intercept: bool,
+) -> Fit:
+    stream, model, drops = gathered
+    columns = tuple(j for term in selected for j in terms[term])
+    index = np.array(columns or (0,), np.int32)
+    summary = stream.home.call(_with_columns, (part.summaries[0], index), bool(columns))
+    own = (
+        Stream(*stream[:6])
+        ._replace(columns=len(index))
+        .with_summary(Part((summary,), None), stream.total()[1])
+    )
+    narrow = Gathered(own, Model(len(index), tuple(model.inputs[j] for j in index)), drops)
+    estimates = fit_gathered(narrow, warn_of_rank=bool(columns), intercept=intercept)._estimates
+
+    model = model._replace(has_intercept=intercept, notes=(_NOTE,))
+    if model.reader is not None and columns:
+        variables = {variable.name: variable for variable in model.reader.inputs}
+        reader = Encoding(tuple(variables[name] for name in selected))
+        return Fit(
+            estimates,
+            model._replace(n_inputs=len(columns), given_names=reader.names, reader=reader),
+        )
+    model = model._replace(plan=Plan(Selection(columns), model.n_inputs))
+    return Fit(estimates if columns else _without_slopes(estimates), model)
+
+
+def _with_columns(backend: Backend, arrays: tuple[Summary, Array], any_selected: bool) -> Summary:
+    """With nothing selected, one column of zeros stands in."""
+    summary = with_columns(backend, *arrays)
+    if any_selected:
+        return summary
+    root_weight, *means = summary.centre
+    xp = backend.xp
+    means = [xp.concat([0 * mean[:, :1], mean[:, 1:]], axis=1) for mean in means]
+    factor = summary.factor._replace(R=0 * summary.factor.R)
+    return summary._replace(centre=Centre(root_weight, *means), factor=factor)
+
+
+def _without_slopes(estimates: Estimates) -> Estimates:
+    evidence, whitener = estimates.evidence, estimates.whitener
+    assert evidence is not None
+    return estimates._replace(
+        coef=estimates.coef[:0, ...],
+        shift=estimates.shift[:0],
+        aliased=estimates.aliased[:0],
+        status=0 * estimates.status,
+        whitener=None if whitener is None else whitener[:0, :0],
+        evidence=evidence._replace(
+            remainder=evidence.remainder[:, :0], x_spread=evidence.x_spread[:, :0]
+        ),
+    )

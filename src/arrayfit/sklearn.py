@@ -1,0 +1,327 @@
+"""scikit-learn's linear regressors, on arrayfit: changing the import is the whole migration.
+
+They also take torch, JAX and CuPy arrays as they are. Parameters that only steer scikit-learn's
+algorithms are accepted and have no effect: `copy_X`, `max_iter`, `n_jobs`, `precompute`,
+`random_state`, `selection`, `solver`, `tol` and `warm_start`. `GradientRegressor` uses all its own.
+"""
+
+import warnings
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+import arrayfit as af
+from arrayfit.backends import NUMPY, SPARSE, Array, as_array, backend_of, is_foreign
+from arrayfit.linear.resuming import resumed
+
+try:
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "arrayfit.sklearn needs scikit-learn: pip install 'arrayfit[sklearn]'."
+    ) from error
+
+__all__ = ["ElasticNet", "GradientRegressor", "Lasso", "LinearRegression", "Ridge"]
+
+_CHECKS: dict[str, Any] = dict(accept_sparse="csr", dtype="numeric")
+
+
+class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """After fitting, `fit_` is arrayfit's own result, with its `summary()` and `interval()`."""
+
+    fit_intercept: bool
+    _squeezes = True  # whether one column of targets gives the shapes of a vector
+
+    def _options(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._rows(X, y, sample_weight, reset=True)
+        self._stream: Any = None
+        return self._keep(
+            af.fit(X, y, weights=weights, intercept=self.fit_intercept, **self._options())
+        )
+
+    def predict(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = (
+            self._columns(X, reset=False)
+            if is_foreign(X)
+            else validate_data(self, X, reset=False, **_CHECKS)
+        )
+        if self._was_edited():
+            return X @ self.coef_.T + self.intercept_
+        fitted = self.fit_.predict(X)
+        return fitted[..., 0] if self.coef_.ndim < self.fit_.coef.ndim else fitted
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        if not is_foreign(X):
+            return super().score(X, y, sample_weight)
+        return float(af.metrics.r2(y, self.predict(X), weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Array, Array, Any]:
+        if is_foreign(X):
+            X = self._columns(X, reset)
+        else:  # a fit finds NaN from its sums, without a pass of its own
+            checks = dict(multi_output=True, y_numeric=True, ensure_all_finite=False)
+            X, y = validate_data(self, X, y, reset=reset, **checks, **_CHECKS)
+        if weights is not None and not is_foreign(weights):
+            weights = np.asarray(weights, float)
+            weights = np.full(X.shape[0], weights) if weights.ndim == 0 else weights
+        return X, y, weights
+
+    def _columns(self, X: Array, reset: bool) -> Array:
+        if X.ndim != 2:
+            raise ValueError(
+                f"X needs rows by columns, but has shape {tuple(X.shape)}. Reshape it."
+            )
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _keep(self, fit: af.Fit) -> Self:
+        coef = fit.coef
+        if coef.ndim == 2:
+            coef = coef[:, 0] if self._squeezes and coef.shape[1] == 1 else coef.mT
+        self.fit_, self._fitted_options = fit, (self.fit_intercept, self.get_params().get("alpha"))
+        self.coef_, self.intercept_ = coef, fit.intercept if self.fit_intercept else 0.0
+        if isinstance(coef, np.ndarray):
+            self.coef_, self.intercept_ = coef.copy(), copy(self.intercept_)
+        return self
+
+    def _was_edited(self) -> bool:
+        """Whether the user has set `coef_` or `intercept_`, as scikit-learn allows."""
+        return isinstance(self.coef_, np.ndarray) and not (
+            np.array_equal(self.coef_.T.ravel(), self.fit_.coef.ravel(), equal_nan=True)
+            and np.all(self.intercept_ == self.fit_.intercept)
+        )
+
+
+class _ClosedForm(_Regressor):
+    positive: bool
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The result is that of one fit to all rows so far, those of `fit` among them."""
+        X, y, weights = self._rows(X, y, sample_weight, reset=not hasattr(self, "fit_"))
+        options = self._options()
+        stream, holds = getattr(self, "_stream", None) or self._first_stream()
+        if holds is not None:
+            if (
+                not np.array_equal(holds[1], self.get_params().get("alpha"))
+                or holds[0] != self.fit_intercept
+            ):
+                raise ValueError(
+                    "partial_fit cannot go on from fit with another alpha or fit_intercept."
+                )
+            options["penalty"] = None  # the summary from `fit` holds the penalty's rows
+        stream = af.Accumulator().merge(stream).update(X, y, weights)
+        with warnings.catch_warnings(action="ignore", category=af.RankWarning):  # rows may follow
+            self._keep(stream.fit(intercept=self.fit_intercept, **options))
+        self._stream = stream, holds
+        return self
+
+    def _first_stream(self) -> tuple[af.Accumulator, Any]:
+        """The rows so far, and the options that are bound up in their summary."""
+        if not hasattr(self, "fit_"):
+            return af.Accumulator(), None
+        if self.fit_._estimates.whitener is None or np.size(self._fitted_options[1]) > 1:
+            raise ValueError(
+                "partial_fit cannot go on from a fit that was wide, positive or had several "
+                "alphas. Use partial_fit from the first batch."
+            )
+        return resumed(self.fit_), self._fitted_options
+
+
+class LinearRegression(_ClosedForm):
+    """Ordinary least squares."""
+
+    _squeezes = False
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept, self.positive = fit_intercept, positive
+        self.copy_X, self.tol, self.n_jobs = copy_X, tol, n_jobs
+
+    def _options(self) -> dict[str, Any]:
+        return {"positive": self.positive}
+
+    @property
+    def rank_(self) -> int:
+        """Of the centred X."""
+        return int(self.fit_.rank) - self.fit_._model.has_intercept
+
+    @property
+    def singular_(self) -> np.ndarray:
+        """Of the centred X. It is not kept for wide data."""
+        if self.fit_._estimates.whitener is None:
+            raise AttributeError("singular_ is not kept for a wide or positive fit.")
+        part = resumed(self.fit_)._gathered().stream.condensed().total()[0]
+        assert part is not None
+        return np.linalg.svdvals(part.summaries[0].factor.R * part.summaries[0].centre.root_weight)
+
+
+class Ridge(_ClosedForm):
+    """Least squares with `af.Ridge(alpha)`."""
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha, self.fit_intercept, self.positive = alpha, fit_intercept, positive
+        self.copy_X, self.max_iter, self.tol = copy_X, max_iter, tol
+        self.solver, self.random_state = solver, random_state
+
+    def _options(self) -> dict[str, Any]:
+        return {"penalty": af.Ridge(self.alpha), "positive": self.positive}
+
+    def _keep(self, fit: af.Fit) -> Self:
+        self.n_iter_, self.solver_ = None, str(fit.solver)
+        return super()._keep(fit)
+
+
+class ElasticNet(_Regressor):
+    """Least squares with `af.ElasticNet(alpha, l1_ratio)`."""
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha, self.l1_ratio, self.fit_intercept, self.positive = (
+            alpha,
+            l1_ratio,
+            fit_intercept,
+            positive,
+        )
+        self.precompute, self.max_iter, self.copy_X, self.tol = precompute, max_iter, copy_X, tol
+        self.warm_start, self.random_state, self.selection = warm_start, random_state, selection
+
+    def _options(self) -> dict[str, Any]:
+        return {"penalty": af.ElasticNet(self.alpha, self.l1_ratio), "positive": self.positive}
+
+    def _keep(self, fit: af.Fit) -> Self:
+        super()._keep(fit)
+        # The optimality conditions hold to rounding, or the fit has warned.
+        steps, gap = max(int(fit.n_iter), 1), 0.0 if fit.converged else np.nan
+        targets = self.coef_.shape[:-1]
+        self.n_iter_, self.dual_gap_ = np.full(targets, steps).tolist(), np.full(targets, gap)[()]
+        return self
+
+    @property
+    def sparse_coef_(self) -> Any:
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix(backend_of(self.coef_).to_host(self.coef_))
+
+
+class Lasso(ElasticNet):
+    """Least squares with `af.Lasso(alpha)`."""
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha, self.fit_intercept, self.positive = alpha, fit_intercept, positive
+        self.precompute, self.max_iter, self.copy_X, self.tol = precompute, max_iter, copy_X, tol
+        self.warm_start, self.random_state, self.selection = warm_start, random_state, selection
+
+    def _options(self) -> dict[str, Any]:
+        return {"penalty": af.Lasso(self.alpha), "positive": self.positive}
+
+
+class GradientRegressor(_Regressor):
+    """`af.GradientDescent` on the squared error or on `loss`, with a ridge penalty of `alpha`."""
+
+    def __init__(
+        self,
+        optimizer: Any = None,
+        *,
+        loss: Any = None,
+        alpha: float = 0.0,
+        fit_intercept: bool = True,
+        batch_size: int | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        precondition: Any = True,
+        random_state: int | None = None,
+    ) -> None:
+        self.optimizer, self.loss, self.alpha, self.fit_intercept = (
+            optimizer,
+            loss,
+            alpha,
+            fit_intercept,
+        )
+        self.batch_size, self.max_iter, self.tol = batch_size, max_iter, tol
+        self.precondition, self.random_state = precondition, random_state
+
+    def _options(self) -> dict[str, Any]:
+        solver = af.GradientDescent(
+            self.optimizer,
+            batch_size=self.batch_size,
+            max_steps=self.max_iter,
+            tol=self.tol,
+            seed=self.random_state or 0,
+            precondition=self.precondition,
+        )
+        return {
+            "solver": solver,
+            "loss": self.loss,
+            "penalty": af.Ridge(self.alpha) if self.alpha else None,
+        }
+
+    def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Array, Array, Any]:
+        X, y, weights = super()._rows(X, y, weights, reset)
+        if backend_of(as_array(X, "X")) is SPARSE:
+            raise TypeError("GradientRegressor needs dense data, not sparse. Use X.toarray().")
+        # scikit-learn hands its workers memory maps of arrays that were in memory.
+        X, y = (np.asarray(a) if backend_of(a) is NUMPY else a for a in (X, as_array(y, "y")))
+        return X, y, weights
+
+    def _keep(self, fit: af.Fit) -> Self:
+        self.n_iter_ = max(int(fit.n_iter), 1)
+        return super()._keep(fit)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags

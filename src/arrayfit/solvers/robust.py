@@ -1,0 +1,213 @@
+"""Huber's and Tukey's M-estimators, by reweighting the closed form, as R's `MASS::rlm` does."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+from arrayfit.backends import Array
+from arrayfit.core.arithmetic import column_norms, nonzero
+from arrayfit.core.derivative import Live, Local, State
+from arrayfit.core.frames import frame_scales, open_rows
+from arrayfit.core.moments import Moments
+from arrayfit.core.refinement import Line, residuals
+from arrayfit.core.rows import Arrays, Frame, Rows, count_rows
+from arrayfit.core.sandwich import orthonormaliser
+from arrayfit.core.solution import Solution, Status
+from arrayfit.solvers import closed_form
+
+_MEDIAN_DEVIATION = 0.6745  # of a standard normal, as R rounds it
+_MOST_STEPS = 1000
+_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
+
+
+@dataclass(frozen=True)
+class Huber:
+    """Squared error within `k` robust standard deviations, and absolute error beyond."""
+
+    k: float = 1.345
+
+    def __post_init__(self) -> None:
+        _require_positive(self.k, "k")
+
+    def weight(self, xp: Any, size: Array) -> Array:
+        return self.k / xp.clip(size, min=self.k)
+
+    def curvature(self, xp: Any, size: Array) -> Array:
+        return xp.astype(size <= self.k, size.dtype)
+
+
+@dataclass(frozen=True)
+class Bisquare:
+    """Tukey's biweight: a row beyond `c` robust standard deviations has no say."""
+
+    c: float = 4.685
+
+    def __post_init__(self) -> None:
+        _require_positive(self.c, "c")
+
+    def weight(self, xp: Any, size: Array) -> Array:
+        return (1 - (xp.clip(size, max=self.c) / self.c) ** 2) ** 2
+
+    def curvature(self, xp: Any, size: Array) -> Array:
+        square = (xp.clip(size, max=self.c) / self.c) ** 2
+        return (1 - square) * (1 - 5 * square)
+
+
+RobustLoss = Huber | Bisquare
+
+
+def _require_positive(value: Any, name: str) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+
+
+class Iterate(NamedTuple):
+    """One weighted solution, in the user's units."""
+
+    frame: Frame
+    line: Line
+    status: Array
+    solver: Array
+    rank: Array
+    aliased: Array
+    errors: Array  # (..., n, 1) residuals times the roots of the user's weights over the largest
+    rounding: Array  # (..., 1, 1) the size of errors that are only rounding
+
+
+class Robust(NamedTuple):
+    last: Iterate
+    scale: Array  # (..., 1, 1) in the units of `errors`
+    steps: Array
+    settled: Array
+
+
+def reweight(
+    rows: Rows, moments: Moments, solution: Solution, loss: RobustLoss, solver: str
+) -> Robust:
+    """From the least-squares solution, with the scale estimated anew at each step."""
+    backend, xp, precision = rows.backend, rows.backend.xp, rows.precision
+
+    def step(state: Robust) -> Robust:
+        weights = loss.weight(xp, xp.abs(state.last.errors) / state.scale)
+        if rows.weights is not None:
+            weights = weights * backend.cast(rows.weights.values, weights.dtype)
+        arrays = Arrays(rows.X, rows.Y, weights, None)
+        own = open_rows(backend, arrays, precision, rows.intercept, expansion=rows.expansion)
+        new = _iterate(rows, *closed_form.solve(own, solver))
+        scale = scale_of(rows, new.errors, new.rounding)
+        # Far rows may be so large that their rounding alone would hide the others' progress.
+        moved = xp.abs(new.errors - state.last.errors) * loss.weight(xp, xp.abs(new.errors) / scale)
+        moved = xp.max(moved, axis=-2, keepdims=True)
+        settled = moved <= _TOLERANCE[precision.name] * scale + 4 * new.rounding
+        return Robust(new, scale, state.steps + 1, settled)
+
+    def active(state: Robust) -> Array:
+        solved = moments.valid & (state.last.status == int(Status.OK))
+        return solved & ~state.settled & (state.steps < _MOST_STEPS)
+
+    first = _iterate(rows, rows, moments, solution)
+    scale = scale_of(rows, first.errors, first.rounding)
+    return backend.loop(
+        active, step, Robust(first, scale, xp.zeros_like(first.rank), ~moments.valid)
+    )
+
+
+def _iterate(given: Rows, rows: Rows, moments: Moments, solution: Solution) -> Iterate:
+    xp, (level, coef) = rows.backend.xp, solution.line
+    x_scale, y_scale = frame_scales(rows)
+    frame, line = Frame(*rows.frame[:2]), Line(level / y_scale, coef * x_scale.mT / y_scale)
+    shifted = given._replace(frame=frame)
+    terms = moments.norm[..., : rows.p] @ xp.abs(coef) + moments.norm[..., rows.p :]
+    size = terms / xp.sqrt(moments.weight) / y_scale + xp.abs(line.level)
+    rounding = xp.clip(rows.narrow(2 * rows.precision.eps * size), min=rows.precision.tiny)
+    outcome = solution.status, solution.solver, solution.rank, solution.aliased
+    return Iterate(frame, line, *outcome, shifted.map(residuals(shifted, line)), rounding)
+
+
+def scale_of(rows: Rows, errors: Array, least: Array) -> Array:
+    """The median absolute error as a standard deviation. It is `least` if most rows fit exactly."""
+    xp, sizes = rows.backend.xp, rows.backend.xp.abs(errors)
+    if rows.weights is not None and rows.weights.may_be_zero:
+        sizes = xp.where(rows.weights.values > 0, sizes, xp.inf)
+    middle = rows.backend.take_columns(xp.sort(sizes.mT, axis=-1, stable=False), _middle(rows))
+    return xp.maximum(xp.mean(middle, axis=-1, keepdims=True) / _MEDIAN_DEVIATION, least)
+
+
+def _middle(rows: Rows) -> Array:
+    count = rows.backend.cast(count_rows(rows), rows.backend.integer)[..., None, None]
+    return rows.backend.xp.concat(
+        [rows.backend.xp.clip(count - 1, min=0) // 2, count // 2], axis=-1
+    )
+
+
+def final_weights(rows: Rows, state: Robust, loss: RobustLoss) -> Array:
+    """Between 0 and 1, and zero for a row that did not count."""
+    xp = rows.backend.xp
+    weights = loss.weight(xp, xp.abs(state.last.errors) / state.scale)
+    return weights if rows.weights is None else xp.where(rows.weights.values > 0, weights, 0.0)
+
+
+def equivalent_residual(rows: Rows, state: Robust, loss: RobustLoss) -> Array:
+    """The residual norm with which least squares' formulas give Huber's standard errors."""
+    backend, xp, (last, scale, *_) = rows.backend, rows.backend.xp, state
+    n = backend.cast(count_rows(rows), backend.wide)[..., None, None]
+    size = backend.cast(xp.abs(last.errors) / scale, backend.wide)
+    curvature = loss.curvature(xp, size)
+    if rows.weights is not None:
+        curvature = xp.where(rows.weights.values > 0, curvature, 0.0)
+    mean = xp.sum(curvature, axis=-2, keepdims=True) / n
+    variance = xp.abs(column_norms(xp, curvature) ** 2 - n * mean**2) / nonzero(xp, n - 1)
+    parameters = backend.cast(last.rank, backend.wide) + float(rows.intercept)
+    correction = (1 + parameters * variance / (n * mean**2)) / mean
+    norm = column_norms(xp, size * loss.weight(xp, size)) * backend.cast(scale, backend.wide)
+    return xp.where(scale > 64 * last.rounding, norm * correction, 0.0)
+
+
+class Jacobian(NamedTuple):
+    inverse: Array  # (..., 1 + p, 1 + p) for the level and the slopes
+    rounding: Array
+
+
+def freeze(
+    rows: Rows, moments: Moments, solution: Solution, state: Robust, loss: RobustLoss
+) -> Local:
+    """The Jacobian of `Σ √w s ψ(e / s) [1 | x]`, in which the scale s follows its median rows."""
+    backend, xp, last = rows.backend, rows.backend.xp, state.last
+    whiten = orthonormaliser(rows, moments, solution)
+    Z = rows.map(
+        lambda b: backend.matmul(xp.concat([b.constant, b.X], axis=-1), rows.narrow(whiten))
+    )
+    u = last.errors / state.scale
+    curvature, counted = loss.curvature(xp, xp.abs(u)), xp.any(Z != 0, axis=-1, keepdims=True)
+    order = xp.argsort(xp.where(counted, xp.abs(u), xp.inf).mT, axis=-1)
+    middle = backend.take_own_rows(Z * xp.sign(u), backend.take_columns(order, _middle(rows)))
+    of_scale = xp.mean(backend.cast(middle[..., 0, :, :], backend.wide), axis=-2, keepdims=True)
+    by_scale = backend.cross(Z, u * (loss.weight(xp, xp.abs(u)) - curvature))
+    U, values, Vt = backend.svd(
+        backend.cross(Z, Z * curvature) + by_scale * of_scale / _MEDIAN_DEVIATION
+    )
+    values = xp.where(values > 1e3 * rows.precision.eps, 1 / values, 0.0)[..., None, :]
+
+    # From the first solution's frame to the last one's, which has no scale.
+    moved = backend.cast(last.frame.x_shift - rows.frame.x_shift, backend.wide)
+    slopes = whiten[..., 1:, :] * frame_scales(rows)[0].mT
+    whiten = xp.concat([whiten[..., :1, :] + moved @ slopes, slopes], axis=-2)
+    inverse = rows.narrow((whiten @ Vt.mT * values) @ (whiten @ U).mT)
+    mean = xp.zeros_like(last.frame.x_shift)
+    return Local(rows.narrow(moments.weight), mean, Jacobian(inverse, last.rounding), None)
+
+
+def newton_step(live: Live, state: State, loss: RobustLoss) -> State:
+    """As `core.derivative.newton_step`, for the robust conditions."""
+    rows, line = live.rows, state.line
+    backend, xp, (inverse, rounding) = rows.backend, rows.backend.xp, live.local.inverse
+    errors = live.Y - line.level - backend.matmul(live.X, line.coef)
+    sizes = (
+        xp.abs(errors)
+        if rows.weights is None
+        else xp.abs(errors) * xp.sqrt(nonzero(xp, live.weights))
+    )
+    pulls = live.weights * errors * loss.weight(xp, sizes / scale_of(rows, sizes, rounding))
+    step = backend.matmul(inverse, xp.concat(live.against(pulls), axis=-2))
+    return State(Line(line.level + step[..., :1, :], line.coef + step[..., 1:, :]), None)
