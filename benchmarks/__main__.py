@@ -20,6 +20,9 @@ SECTIONS = {
     "probes": "large",
     "chunks": "large",
     "inference": "statistics",
+    "penalties": "selection",
+    "robust": "selection",
+    "stepwise": "selection",
 }
 
 

@@ -7,6 +7,7 @@ import dask.array as da
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from libraries import host
 from oracle import exact_fit
 from scipy.interpolate import LSQUnivariateSpline
@@ -131,9 +132,10 @@ def test_a_fourier_series_of_timestamps_and_of_whole_months():
     t = 1_750_000_000_000_000_000 + np.arange(200) * 7
     fit = af.fit(t, np.sin(2 * np.pi * (t % 100) / 100), basis=af.Fourier(1, 100))
     np.testing.assert_allclose(fit.coef, [1, 0], atol=1e-12)
-    with pytest.warns(af.RankWarning, match=r"sin\(12"):  # that sine is zero at each month
-        fit = af.fit(np.arange(300), y, basis=af.Fourier(6, 12))
-    assert np.abs(fit.coef).max() < 1
+    for months, year in ((np.arange(300), 12), (2000 + np.arange(300) / 12, 1)):
+        with pytest.warns(af.RankWarning, match=r"column 'sin\(12"):  # it is zero at each month
+            fit = af.fit(months, y, basis=af.Fourier(6, year))
+        assert np.abs(fit.coef).max() < 1
 
 
 def test_derivatives_through_a_polynomial():
@@ -177,6 +179,7 @@ def test_names():
         (lambda: af.fit(x, y, basis=3), "basis must be"),
         (lambda: af.fit(x, y, basis=[np.sum]), "for each row"),
         (lambda: af.fit(x, y, basis=[lambda x: x - x.mean()]), "other rows"),
+        (lambda: af.fit(np.sort(x), y, basis=[lambda x: x - x.min()]), "other rows"),
         (lambda: af.fit(x - 5, y, basis=[np.log]), r"log\(x0\) has NaN at row"),
         (lambda: af.fit(x - 5, y, basis=[np.log], missing="drop"), r"log\(x0\) has NaN"),
         (lambda: af.fit(np.r_[x[1:], np.nan], y, basis=af.Spline(2)), "NaN at row 299"),
@@ -192,3 +195,25 @@ def test_names():
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 400), (-5e6, 1e6), (1990, 3)])
+@pytest.mark.parametrize("options", [{}, dict(intercept=False), dict(penalty=af.Ridge(1e-3))])
+def test_a_streamed_spline_is_the_one_in_memory(origin, unit, options):
+    X = origin + unit * np.c_[x, x[::-1].round()]
+    basis, total = af.Spline([origin + unit * 5, origin + unit * 5.5]), af.Accumulator()
+    for rows in np.split(x.argsort(), [1, 2, 40, 155, 200]):
+        total.merge(af.Accumulator(basis).update(X[rows], y[rows]))
+    np.testing.assert_allclose(
+        total.fit(**options).coef, af.fit(X, y, basis=basis, **options).coef, 1e-7
+    )
+
+
+def test_splines_of_long_integers_sparse_columns_and_far_knots():
+    steps = np.arange(300)
+    want = af.fit(steps, y, basis=af.Spline(4)).predict(steps)
+    for X in (1_700_000_000_000_000_000 + 3 * steps, scipy.sparse.csr_array(steps[:, None])):
+        np.testing.assert_allclose(af.fit(X, y, basis=af.Spline(4)).predict(X), want, atol=1e-12)
+    with pytest.warns(af.RankWarning):
+        fit = af.fit(x, y, basis=af.Spline([-1, 3, 6, 20]))
+    np.testing.assert_allclose(fit.predict(new), BASES["knots"][1])

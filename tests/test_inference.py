@@ -300,3 +300,23 @@ def test_interval_quantiles(level, rows):
     np.testing.assert_allclose(
         np.ravel(fit.interval([0], level=level)), fit.summary().conf_int(level)[0], 1e-11
     )
+
+
+def test_a_robust_error_that_is_only_rounding_is_nan():
+    level = np.r_[0, 1 + np.arange(199) % 3]
+    dummies = np.eye(4)[level]
+    s = af.fit(dummies[:, 1:], y, clusters=level).summary()
+    assert np.isnan([*s.stderr, s.f, *s.cov.ravel()]).all()
+    fit = af.fit(dummies, y, intercept=False, cov="HC1")
+    assert (
+        np.isnan(fit.summary().p).tolist()
+        == np.isnan(fit.interval(np.eye(4))[0]).tolist()
+        == [1, 0, 0, 0]
+    )
+
+
+def test_anova_with_and_without_an_intercept():
+    through_origin = af.fit(X, y, intercept=False)
+    assert af.anova(through_origin, plain).p[1] == pytest.approx(plain.summary().p[0])
+    with pytest.raises(ValueError, match="differ in their rows, target"):
+        af.anova(through_origin, af.fit(X, y / 2))

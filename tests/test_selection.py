@@ -14,6 +14,7 @@ import statsmodels.formula.api as smf
 from libraries import host
 from problems import ordinary
 from r_results import names_of, read_table
+from scipy.interpolate import BSpline
 from sklearn import linear_model
 from sklearn.model_selection import KFold, PredefinedSplit
 
@@ -91,6 +92,15 @@ def test_streams_dask_sparse_and_bases():
     for source in (da.from_array(X, 25), scipy.sparse.csr_array(X)):
         found.append(af.fit_cv(source, y, "lasso", folds=3, basis=af.Polynomial(2), **options))
     np.testing.assert_allclose([each.mse for each in found], [want] * 4, rtol=1e-7)
+
+
+def test_every_fold_has_the_spline_of_all_rows():
+    x, y = np.linspace(0, 9, 60), ordinary(n=60)[1]
+    columns = BSpline.design_matrix(x, [0] * 4 + [2, 5] + [9] * 4, 3).toarray()[:, 1:]
+    want = by_refitting(columns, y, "ridge", KFold(5), np.ones(60))
+    np.testing.assert_allclose(
+        af.fit_cv(x, y, "ridge", alphas=ALPHAS, basis=af.Spline([2, 5])).mse, want
+    )
 
 
 def test_slabs_of_targets_and_one_warning(monkeypatch):

@@ -36,6 +36,7 @@ KINDS = {
     "arrow-backed": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
     "polars": pl.from_pandas,
     "arrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=False),
+    "extension arrays": lambda frame: {name: c.array for name, c in frame.convert_dtypes().items()},
     "dict": lambda frame: {name: column.to_numpy() for name, column in frame.items()},
 }
 
@@ -94,12 +95,20 @@ def test_declared_order_unused_levels_and_no_intercept():
     as_enum = pl.from_pandas(SALES).with_columns(
         pl.col("city").cast(pl.Enum(list(cities.categories)))
     )
-    for frame in (SALES.assign(city=cities), as_enum):
-        assert af.fit(frame[["city"]], SALES.price).names == ("city[T.Oslo]", "city[T.Bern]")
+    ordered = SALES.assign(city=cities.as_ordered())[["city"]]
+    for frame in (
+        ordered,
+        as_enum[["city"]],
+        pa.Table.from_pandas(ordered.set_axis(SALES.area.to_numpy())),
+    ):
+        assert af.fit(frame, SALES.price).names == ("city[T.Oslo]", "city[T.Bern]")
     means = af.fit(SALES[["city"]], SALES.price, intercept=False)
     np.testing.assert_allclose(means.coef, SALES.groupby("city").price.mean())
     only_in_dropped = SALES.assign(price=SALES.price.where(SALES.city != "Bern"))
-    assert "city[T.Oslo]" not in af.fit(only_in_dropped, "price", missing="drop").names
+    fit = af.fit(only_in_dropped, "price", missing="drop")
+    assert "city[T.Oslo]" not in fit.names
+    assert fit.score(only_in_dropped).r2 == pytest.approx(fit.summary().r2)
+    assert np.nansum(af.diagnostics(fit, only_in_dropped).leverage) == pytest.approx(fit.rank)
 
 
 def test_dates_mean_the_same_in_each_form():
@@ -152,7 +161,7 @@ def test_formulas_read_as_in_r():
     roots = af.fit_formula("price ~ sqrt(area - 60) + poly(rooms, 2)", SALES)
     assert roots.summary().n_dropped == (SALES.area < 60).sum()
     np.testing.assert_allclose(roots.predict(SALES[:9]), roots.predict(SALES)[:9])
-    assert af.fit_formula("price + area ~ rooms - 1", SALES).coef.shape == (1, 2)
+    assert af.fit_formula("cbind(price, log(area)) ~ rooms - 1", SALES).coef.shape == (1, 2)
 
 
 def test_float32_and_long_integers_keep_their_kind():
@@ -184,6 +193,15 @@ def test_float32_and_long_integers_keep_their_kind():
         (lambda: af.fit_formula("price ~ (area", SALES), "cannot be read"),
         (lambda: af.fit_formula("area + rooms", SALES), "needs the form"),
         (lambda: af.fit_formula("price ~ lag(area)", SALES), "other rows"),
+        (lambda: af.fit_formula("price ~ I(area - area.min())", SALES), "other rows"),
+        (lambda: af.fit_formula("price ~ ns(area)", SALES), "nor a known function"),
+        (lambda: af.fit_formula("price ~ area * rooms", SALES).predict([[1, 2, 2]]), "a table"),
+        (lambda: af.fit(SALES[["area"]], SALES.price).predict(SALES.rooms), "no column 'area'"),
+        (lambda: af.fit({"area": SALES.area[::-1]}, SALES.price), "another order"),
+        (lambda: af.fit({"x": np.ma.masked_less([1, 2, 3], 2)}, [1, 2, 4]), "NaN at row 0"),
+        (lambda: af.fit({"x": [1, pd.NA, 3]}, [1, 2, 4]), "NaN at row 1"),
+        (lambda: af.fit({1: [1, 2], "1": [3, 5]}, [1, 2]), "same name"),
+        (lambda: af.fit(pl.DataFrame({"x": [[1], [2]]}), [1, 2]), "lists"),
         (lambda: af.fit_formula("price ~ 1", SALES), "no predictor"),
         (lambda: af.fit_formula("city ~ area", SALES), "left side"),
         (lambda: af.fit_formula("price ~ log(rooms - 1)", SALES), r"infinity.*log\(rooms - 1\)"),
@@ -194,3 +212,31 @@ def test_float32_and_long_integers_keep_their_kind():
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("formula", "for_patsy"),
+    [
+        ("price - area ~ rooms", "I(price - area) ~ rooms"),
+        ("price^2 / rooms ~ .", "I(price**2 / rooms) ~ area + lift"),
+        ("price ~ lift:area", None),
+        ("price ~ 0 + lift + area:I(rooms > 2)", None),
+        ("price ~ I(~lift & (rooms > 2))", None),
+        ("lift ~ area", "I(1 * lift) ~ area"),
+        ("price ~ 0 + scale(area)", "price ~ 0 + area"),
+    ],
+)
+def test_left_sides_flags_and_the_callers_own_names(formula, for_patsy):
+    def scale(values):
+        return values / 1000
+
+    data = SALES[["price", "area", "rooms", "lift"]]
+    want = smf.ols(for_patsy or formula, data).fit().fittedvalues
+    fit = af.fit_formula(formula, data)
+    np.testing.assert_allclose(fit.predict(data), want)
+    np.testing.assert_allclose(fit.predict(data[:1]), want[:1])
+
+
+def test_an_array_is_a_formulas_raw_input():
+    fit = af.fit_formula("price ~ log(area)", SALES)
+    np.testing.assert_allclose(fit.predict(SALES.area.to_numpy()), fit.predict(SALES))

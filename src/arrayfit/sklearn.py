@@ -195,7 +195,7 @@ class Ridge(_ClosedForm):
         return {"penalty": af.Ridge(self.alpha), "positive": self.positive}
 
     def _keep(self, fit: af.Fit) -> Self:
-        self.n_iter_, self.solver_ = None, str(fit.solver)
+        self.n_iter_, self.solver_ = max(int(fit.n_iter), 1), str(fit.solver)
         return super()._keep(fit)
 
 

@@ -30,7 +30,7 @@ class Expansion(Protocol):
     def width(self) -> int: ...
 
     @property
-    def rounding(self) -> float:
+    def rounding(self) -> Array:
         """The columns' absolute error, in eps."""
 
     @property

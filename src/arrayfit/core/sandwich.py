@@ -5,6 +5,8 @@ With Z the orthonormal columns `[constant | design · W]` and r the residuals ov
 degrees of freedom, which is the classical covariance.
 """
 
+from typing import Any
+
 from arrayfit.backends import Array, Backend
 from arrayfit.core.arithmetic import add_trees, nonzero
 from arrayfit.core.moments import Moments
@@ -24,6 +26,15 @@ def kept_directions(backend: Backend, whitener: Array, rank: Array) -> Array:
 def is_whole_leverage(leverage: Array, eps: float) -> Array:
     """Whether a row alone decides its fitted value, so that its residual says nothing."""
     return 1 - leverage < eps**0.625
+
+
+def meat_noise(xp: Any, meat: Array, freedom: Array, eps: float) -> Array:
+    """The variance, for a unit direction, that is only the meat's rounding: (..., 1, k).
+
+    That is all there is where residuals vanish by design, as in a cluster with its own dummy.
+    """
+    largest = xp.max(xp.linalg.diagonal(meat), axis=-1)[..., None, :]
+    return 64 * eps * xp.maximum(largest, 1 / freedom)
 
 
 def orthonormaliser(rows: Rows, moments: Moments, solution: Solution) -> Array:

@@ -51,7 +51,7 @@ def merge_summaries(backend: Backend, first: Summary, second: Summary) -> Summar
     return Summary(centre, factor, offset, first.log_weights + second.log_weights)
 
 
-def recombined(backend: Backend, summary: Summary, matrix: Array, rounding: float) -> Summary:
+def recombined(backend: Backend, summary: Summary, matrix: Array, rounding: Array) -> Summary:
     """The summary of the columns `[1 | X] @ matrix`, which have that much rounding of their own."""
     xp, (root_weight, shift, remainder), p = backend.xp, summary.centre, matrix.shape[-1]
     constant, mixture = matrix[..., :1, :], matrix[..., 1:, :]

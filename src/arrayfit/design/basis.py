@@ -26,18 +26,32 @@ class Basis:
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         raise NotImplementedError
 
-    @property
-    def rounding(self) -> float:
+    def rounding(self, backend: Backend, state: Array) -> Array:
         """The columns' absolute error in eps, where that is not relative to their values."""
         return 0.0
 
 
-def extent(backend: Backend, x: Array, weights: Array | None, dtype: DType) -> tuple[Array, Array]:
+class RangedBasis(Basis):
+    """Its columns depend on the data's range, but not the functions that they span."""
+
+    def widened(self, backend: Backend, first: Array, second: Array) -> Array:
+        """The state whose range covers those of two others."""
+        raise NotImplementedError
+
+    def rewrite(self, backend: Backend, numbers: Any, state: Array, into: Array) -> Any:
+        """From the constant and the coefficients of these columns, (..., 1 + width, k), to those
+        of the same function in the columns of another state."""
+        raise NotImplementedError
+
+
+def extent(
+    backend: Backend, x: Array, weights: Array | None, dtype: DType, origin: Array | None = None
+) -> tuple[Array, Array]:
     """The lowest and highest value of each column among the rows that count, as rows."""
     xp = backend.xp
 
     def of_block(x: Array, weights: Array | None) -> tuple[Array, ...]:
-        x = backend.cast(x, dtype)
+        x = backend.cast(x, dtype) if origin is None else backend.subtract(x, origin)
         ends = []
         for pick, neutral in ((xp.min, xp.inf), (xp.max, -xp.inf)):
             own = x if weights is None else xp.where(backend.cast(weights, xp.bool), x, neutral)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, DType, tree_map
 from arrayfit.core.double import Double, exactly, joined
-from arrayfit.design.basis import Basis, pick_columns
+from arrayfit.design.basis import Basis, RangedBasis, pick_columns
 from arrayfit.design.polynomial import Number, Polynomial
 
 
@@ -59,8 +59,11 @@ class Expansion(NamedTuple):
         return self.plan.rewrites
 
     @property
-    def rounding(self) -> float:
-        return self.plan.basis.rounding
+    def rounding(self) -> Array:
+        own, passed = self.plan.basis.rounding(self.backend, self.state), len(self.plan.passed)
+        if isinstance(own, float) or not passed:
+            return own
+        return self.backend.xp.concat([own, *[0 * own[..., :1]] * passed], axis=-1)
 
     def columns(self, X: Array) -> Array:
         backend, plan = self.backend, self.plan
@@ -83,9 +86,9 @@ class Expansion(NamedTuple):
         return self.rewritten(numbers, None) if self.rewrites else numbers
 
     def rewritten(self, numbers: Number, into: Array | None) -> Number:
-        """As `Polynomial.rewrite`."""
+        """As `RangedBasis.rewrite`."""
         basis, own = self.plan.basis, 1 + self.width - len(self.plan.passed)
-        assert isinstance(basis, Polynomial)
+        assert isinstance(basis, RangedBasis)
         terms = tree_map(lambda a: a[..., :own, :], numbers)
         terms = basis.rewrite(self.backend, terms, self.state, into)
         if not self.plan.passed:

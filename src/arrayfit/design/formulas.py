@@ -1,15 +1,16 @@
-"""R's formulas, through formulaic, which evaluates them as Python."""
+"""A formula's matrices, through formulaic, which evaluates its terms as Python."""
 
-import ast
 import builtins
 import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from arrayfit.design import formula_text
 from arrayfit.design.encoding import (
     Design,
     Variable,
@@ -18,24 +19,14 @@ from arrayfit.design.encoding import (
     require_kind,
     used_levels,
 )
-from arrayfit.design.tables import Column, Table
+from arrayfit.design.formula_text import TRANSFORMS, formulaic, is_factor, names_in
+from arrayfit.design.tables import FLAGS, Column, Table, suggest
 
-# Beside formulaic's own. Its exp10 is x¹⁰.
-TRANSFORMS: dict[str, Any] = {
-    **{
-        name: getattr(np, name)
-        for name in ("sqrt", "abs", "sin", "cos", "tan", "tanh", "log1p", "pi")
-    },
-    "exp10": lambda x: 10.0**x,
-    "TRUE": True,
-    "FALSE": False,
-}
-_QUOTED = re.compile(r"""(`[^`]*`|"[^"]*"|'[^']*')""")
+_TRIAL_ROWS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class FormulaReader:
-    text: str
     left: Any  # formulaic's ModelSpec for each side
     right: Any
     variables: tuple[Variable, ...]  # the table's columns that either side uses
@@ -51,7 +42,7 @@ class FormulaReader:
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
-        used = _names_in(self.right.formula)
+        used = names_in(self.right.formula)
         return tuple(each for each in self.variables if each.name in used)
 
     @property
@@ -63,29 +54,23 @@ class FormulaReader:
 
     @property
     def dummies(self) -> tuple[int, ...]:
-        categorical = set(self.right.factor_contrasts)
-        return tuple(
-            j - self.has_intercept
-            for term, own in self.right.term_indices.items()
-            for j in own
-            if categorical & set(term.factors)
-        )
+        return ()  # a formula takes no basis
 
     def read(self, table: Table, ignored: np.ndarray | None = None) -> np.ndarray:
         return self._evaluate(self.right, table, ignored)[:, self.has_intercept :]
 
     def response(self, table: Table) -> np.ndarray:
-        y = self._evaluate(self.left, table, None)
-        return y[:, 0] if y.shape[1] == 1 else y
+        return _squeezed(self._evaluate(self.left, table, None))
 
     def _evaluate(self, side: Any, table: Table, ignored: np.ndarray | None) -> np.ndarray:
-        used = _names_in(side.formula)
+        used = names_in(side.formula)
         variables = [each for each in self.variables if each.name in used]
         columns = {each.name: table[each.name] for each in variables}
-        left_out = np.any([column.missing for column in columns.values()], axis=0)
-        left_out = left_out | (False if ignored is None else ignored)
-        columns = _with_known_levels(variables, columns, left_out)
-        return _in_all_rows(*_materialise(side, self.text, columns, left_out, self.context))
+        left_out = _left_out(columns, ignored)
+        columns = _as_known(variables, columns, left_out)
+        if left_out.all():
+            return np.full((len(left_out), len(side.column_names)), np.nan)
+        return _materialise(side, columns, left_out, self.context, side is self.right)[0]
 
 
 def learn_formula(
@@ -99,162 +84,164 @@ def learn_formula(
 
     The columns `aside`, such as the weights, are no part of `.`.
     """
-    text = _as_python(formula, table.names)
-    parsed = _parse(text, [name for name in table.names if name not in aside])
-    used = _names_in(parsed.lhs) | _names_in(parsed.rhs)
-    known = {*table.names, *_formulaic().transforms.TRANSFORMS, *TRANSFORMS, *dir(builtins)}
-    context = {name: scope[name] for name in used - known if name in scope}
-    table.require(sorted(used - known - set(context)))
+    left, right = formula_text.parse(formula, table.names, aside)
+    used = names_in(left) | names_in(right)
+    context = _context(used - set(table.names), scope, table)
     columns = {name: table[name] for name in table.names if name in used}
-    if not columns:
-        raise ValueError(f"the formula {formula!r} uses no column of the table.")
+    if not (names_in(left) & columns.keys() and names_in(right) & columns.keys()):
+        raise ValueError(f"the formula {formula!r} has no predictor or no target in the table.")
 
-    left_out = np.zeros(count_rows(columns), bool) if ignored is None else ignored
-    left_out = left_out | np.any([column.missing for column in columns.values()], axis=0)
+    left_out = _left_out(columns, ignored)
     for _ in range(2):  # a transform may make more rows missing, and with them a level
         if left_out.all():
             raise ValueError("no rows are left: each has a missing value or a zero weight.")
-        variables = [_variable(name, column, text, left_out) for name, column in columns.items()]
-        kept = _with_known_levels(variables, columns, left_out)
-        sides, complete = _materialise(parsed, text, kept, left_out, context)
-        if not (complete == left_out).any():
+        variables = [_variable(name, column, right, left_out) for name, column in columns.items()]
+        known = _as_known(variables, columns, left_out)
+        y, left_spec, y_missing = _materialise(left, known, left_out, context, False)
+        X, right_spec, x_missing = _materialise(right, known, left_out, context, True)
+        if np.array_equal(left_out, left_out := x_missing | y_missing):
             break
-        left_out = ~complete
     else:
-        raise ValueError(
-            f"a term of {formula!r} depends on other rows, as a lag does, so incomplete rows "
-            "cannot be dropped. Add it to the table as a column."
-        )
+        raise ValueError(_depends_on_other_rows(formula))
 
-    reader = FormulaReader(
-        text, sides.lhs.model_spec, sides.rhs.model_spec, tuple(variables), context
-    )
-    if reader.left.factor_contrasts:
+    reader = FormulaReader(left_spec, right_spec, tuple(variables), context)
+    if left_spec.factor_contrasts:
         raise TypeError(f"the left side of {formula!r} is text or categories. It needs numbers.")
     if not reader.names:
         raise ValueError(f"the formula {formula!r} has no predictor.")
-    X, y = (_in_all_rows(side, complete) for side in (sides.rhs, sides.lhs))
-    design = Design(X[:, reader.has_intercept :], reader, tuple(reader.left.column_names))
-    return design, y[:, 0] if y.shape[1] == 1 else y
+    X = X[:, reader.has_intercept :]
+    if context or formula_text.unlisted(right):
+        _require_rows_stand_alone(formula, reader, columns, X, np.flatnonzero(~left_out))
+    targets = tuple(re.sub(r"^I\((.*)\)$", r"\1", name) for name in left_spec.column_names)
+    return Design(X, reader, targets), _squeezed(y)
 
 
-def _variable(name: str, column: Column, text: str, left_out: np.ndarray) -> Variable:
+def _context(names: set[str], scope: Mapping[str, Any], table: Table) -> dict[str, Any]:
+    """The caller's functions and constants. Theirs win, unless they are no use as a function."""
+    provided = {**vars(builtins), **formulaic().transforms.TRANSFORMS, **TRANSFORMS}
+    context = {}
+    for name in sorted(names):
+        own: Any = scope.get(name)
+        theirs = provided.get(name)
+        if name in scope and own is not theirs and (callable(own) or not callable(theirs)):
+            if np.ndim(own) and len(own) == table.rows:
+                raise ValueError(f"{name!r} has a value for each row. Add it to the table.")
+            context[name] = own
+        elif name not in provided:
+            raise ValueError(
+                f"the formula uses {name!r}, which is neither a column nor a known function. "
+                + suggest(name, table.names)
+            )
+    return context
+
+
+def _require_rows_stand_alone(
+    formula: str, reader: FormulaReader, columns: dict[str, Column], X: np.ndarray, rows: np.ndarray
+) -> None:
+    for row in rows[np.linspace(0, len(rows) - 1, _TRIAL_ROWS).astype(int)]:
+        alone = {name: c._replace(values=c.values[row : row + 1]) for name, c in columns.items()}
+        if not np.allclose(
+            reader.read(Table(alone)), X[row], rtol=1e-6, atol=1e-12 * abs(X[row]).max()
+        ):
+            raise ValueError(_depends_on_other_rows(formula))
+
+
+def _depends_on_other_rows(formula: str) -> str:
+    return (
+        f"a term of {formula!r} depends on other rows, as a lag or x - x.mean() does, so it could "
+        "not predict new ones. Use center() or scale(), or add it to the table as a column."
+    )
+
+
+def _left_out(columns: dict[str, Column], ignored: np.ndarray | None) -> np.ndarray:
+    rows = count_rows(columns)
+    missing = np.any([column.missing for column in columns.values()], axis=0)
+    return missing | ignored if ignored is not None and ignored.shape == (rows,) else missing
+
+
+def _variable(name: str, column: Column, right: Any, left_out: np.ndarray) -> Variable:
     if not column.has_levels:
-        return Variable(name, column.kind == "date")
-    declared = column._replace(kind="category") if _is_factor(name, text) else column
+        return Variable(name, column.kind == "date", FLAGS if column.levels == FLAGS else None)
+    declared = column._replace(kind="category") if is_factor(name, right) else column
     return Variable(name, levels=used_levels(name, declared, left_out))
 
 
-def _with_known_levels(
+def _as_known(
     variables: list[Variable], columns: dict[str, Column], left_out: np.ndarray
 ) -> dict[str, Column]:
+    """The columns with the levels of the fit."""
     known = dict(columns)
     for each in variables:
         require_kind(each, columns[each.name])
         if each.levels is not None:
             codes = level_codes(each, columns[each.name], lambda: left_out)
-            known[each.name] = Column("category", codes, each.levels)
+            is_flag = each.levels == FLAGS and isinstance(each.levels[0], bool)
+            known[each.name] = (
+                Column("number", codes > 0) if is_flag else Column("category", codes, each.levels)
+            )
     return known
 
 
-def _formulaic() -> Any:
-    import formulaic.transforms  # loads pandas
-
-    return formulaic
-
-
-def _as_python(formula: str, columns: list[str]) -> str:
-    """R's `^` is a power where Python's is a bitwise operator, and R's names may hold dots."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be text such as 'y ~ x', not {type(formula).__name__}.")
-    dotted = {name for name in columns if "." in name}
-
-    def translate(code: str) -> str:
-        code = re.sub(r"\b(as\.)?factor\(", "C(", code.replace("^", "**"))
-        return re.sub(r"[^\W\d][\w.]*", lambda m: f"`{m[0]}`" if m[0] in dotted else m[0], code)
-
-    pieces = _QUOTED.split(formula)
-    return "".join(piece if i % 2 else translate(piece) for i, piece in enumerate(pieces))
-
-
-def _parse(text: str, columns: list[str]) -> Any:
-    formulaic = _formulaic()
-    try:
-        parsed = formulaic.Formula(text, _context={"__formulaic_variables_available__": columns})
-    except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        raise ValueError(f"the formula {text!r} cannot be read: {_plain(error)}") from error
-    sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
-    if not all(isinstance(side, formulaic.SimpleFormula) and len(side) for side in sides):
-        raise ValueError(f"the formula {text!r} needs the form 'target ~ terms', with no '|'.")
-    return parsed
-
-
-def _names_in(side: Any) -> set[str]:
-    """The columns, functions and constants that one side of a formula refers to."""
-    names = set()
-    for factor in (factor for term in side for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            names.add(factor.expr)
-        elif factor.eval_method.value == "python":
-            names |= set(re.findall(r"`([^`]*)`", factor.expr))
-            tree = ast.parse(re.sub(r"`[^`]*`", "0", factor.expr), mode="eval")
-            names |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-            names |= {name for _, name in re.findall(r"""\bQ\((["'])(.*?)\1\)""", factor.expr)}
-    return names
-
-
-def _is_factor(name: str, text: str) -> bool:
-    return bool(re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", text))
-
-
 def _materialise(
-    formula: Any,
-    text: str,
+    side: Any,
     columns: dict[str, Column],
     left_out: np.ndarray,
     context: Mapping[str, Any],
-) -> tuple[Any, np.ndarray]:
-    """formulaic's matrices for the complete rows, and flags for those."""
+    is_right: bool,
+) -> tuple[np.ndarray, Any, np.ndarray]:
+    """The matrix, with NaN in the rows that are left out; its ModelSpec; and flags for those."""
     import pandas as pd
 
-    formulaic, complete = _formulaic(), ~left_out
+    library, complete, terms = formulaic(), ~left_out, getattr(side, "formula", side)
     rows: Any = np.flatnonzero(complete) if left_out.any() else slice(None)
 
     def series(name: str, column: Column) -> Any:
+        values = column.values[rows]
         if column.has_levels:
-            return pd.Categorical.from_codes(column.values[rows], column.levels, validate=False)
+            return pd.Categorical.from_codes(values, column.levels, validate=False)
+        if values.dtype == bool and is_right:
+            return values
         # Integers would wrap round in a power, but they make better names for levels.
-        keeps = column.values.dtype.kind in "iu" and _is_factor(name, text)
-        return column.values[rows].astype(np.int64 if keeps else np.float64, copy=False)
+        keeps = values.dtype.kind in "iu" and is_factor(name, terms)
+        return values.astype(np.int64 if keeps else np.float64, copy=False)
 
-    frame = pd.DataFrame({name: series(name, c) for name, c in columns.items()}, copy=False)
+    used = names_in(terms)
+    frame = pd.DataFrame({n: series(n, c) for n, c in columns.items() if n in used}, copy=False)
     dropped: set[int] = set()
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-            materializer = formulaic.materializers.PandasMaterializer(
-                frame, TRANSFORMS | dict(context)
-            )
-            matrices = materializer.get_model_matrix(formula, dropped, output="numpy")
-    except formulaic.errors.DataMismatchWarning as warning:
-        unseen = re.findall(r"\{.*\}", str(warning))
+            warnings.simplefilter("error", library.errors.DataMismatchWarning)
+            materializer = _materializer(is_right)(frame, TRANSFORMS | dict(context))
+            matrix = materializer.get_model_matrix(side, dropped, output="numpy")
+    except library.errors.DataMismatchWarning as warning:
+        unseen = re.findall(r"\{.*\}", str(warning))[0]
         raise ValueError(
-            f"a C() term of {text!r} has levels that the fit has not seen: {unseen[0]}."
+            f"a term of '{terms}' has levels that the fit has not seen: {unseen}."
         ) from None
-    except formulaic.errors.FormulaicError as error:
-        raise ValueError(f"the formula {text!r} cannot be evaluated: {_plain(error)}") from error
+    except library.errors.FormulaicError as error:
+        raise ValueError(f"'{terms}' cannot be evaluated: {formula_text.plain(error)}") from error
     complete[np.flatnonzero(complete)[list(dropped)]] = False
-    return matrices, complete
-
-
-def _in_all_rows(matrix: Any, complete: np.ndarray) -> np.ndarray:
     values = np.asarray(matrix, np.float64)
-    if complete.all():
-        return values
-    whole = np.full((len(complete), values.shape[1]), np.nan)
-    whole[complete] = values
-    return whole
+    if not complete.all():
+        values, own = np.full((len(complete), values.shape[1]), np.nan), values
+        values[complete] = own
+    return values, matrix.model_spec, ~complete
 
 
-def _plain(error: Exception) -> str:
-    return " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).split())
+@cache
+def _materializer(flags_are_factors: bool) -> Any:
+    """On the right, R takes true and false as two levels, which matters in an interaction."""
+    base = formulaic().materializers.PandasMaterializer
+
+    class FlagsAsFactors(base):  # type: ignore[valid-type, misc]
+        @base.override
+        def _is_categorical(self, values: Any) -> bool:
+            return getattr(values, "dtype", None) == np.dtype(bool) or super()._is_categorical(
+                values
+            )
+
+    return FlagsAsFactors if flags_are_factors else base
+
+
+def _squeezed(y: np.ndarray) -> np.ndarray:
+    return y[:, 0] if y.shape[1] == 1 else y

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from arrayfit.backends import Array, Backend, DType
-from arrayfit.design.basis import Basis, require_count
+from arrayfit.design.basis import Basis, extent, require_count
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,15 @@ class Fourier(Basis):
             for name in inputs
         ]
 
-    @property
-    def rounding(self) -> float:
-        return 8.0 * self.terms
+    def settle(self, backend: Backend, x: Array, weights: Array | None, dtype: DType) -> Array:
+        """The largest magnitude of each column that has been rounded."""
+        low, high = extent(backend, x, weights, dtype)
+        return backend.xp.maximum(-low, high) * float(backend.kind(x.dtype) == "float")
+
+    def rounding(self, backend: Backend, state: Array) -> Array:
+        """So that a sine that vanishes at every x, as the sixth does for months, counts as zero."""
+        first = 8 + backend.cast(state, backend.wide) * (2 * math.pi / self.period)
+        return backend.xp.concat([first * (1 + j // 2) for j in range(2 * self.terms)], axis=-1)
 
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         xp, period = backend.xp, float(self.period)

@@ -12,8 +12,6 @@ from arrayfit.core.inputs import numeric_array
 from arrayfit.core.precision import precision_of
 from arrayfit.design.basis import Basis
 
-_TRIAL_ROWS = 16
-
 
 @dataclass(frozen=True)
 class Functions(Basis):
@@ -68,7 +66,7 @@ class Functions(Basis):
 
 
 def try_functions(basis: Any, x: Array, inputs: Sequence[str]) -> Functions:
-    """The basis from a list or mapping of functions, which are tried on a few of the rows x."""
+    """The basis from a list or mapping of functions, which are tried on x, a few rows."""
     listed = list(basis.values()) if isinstance(basis, Mapping) else basis
     if not (isinstance(listed, list | tuple) and listed and all(map(callable, listed))):
         raise TypeError(
@@ -84,13 +82,15 @@ def try_functions(basis: Any, x: Array, inputs: Sequence[str]) -> Functions:
     labels = list(map(str, basis)) if isinstance(basis, Mapping) else labels
     trial = Functions(tuple(listed), tuple(labels), (), takes_vector=x.shape[-1] == 1)
     backend = backend_of(x)
-    few, fewer = (
-        trial._values(backend, x[..., : min(rows, x.shape[-2]), :]) for rows in (_TRIAL_ROWS, 3)
+    third = -(-x.shape[-2] // 3)
+    few, *ends = (
+        trial._values(backend, rows) for rows in (x, x[..., :third, :], x[..., -third:, :])
     )
-    for label, first, second in zip(labels, few, fewer, strict=True):
-        if backend.is_concrete(first):
-            first, second = (backend.to_host(part).astype(float) for part in (first, second))
-            if not np.allclose(first[..., :3, :], second, rtol=1e-3, atol=0, equal_nan=True):
+    for label, *parts in zip(labels, few, *ends, strict=True):
+        if backend.is_concrete(parts[0]):
+            whole, *apart = (backend.to_host(part).astype(float) for part in parts)
+            together = whole[..., :third, :], whole[..., -third:, :]
+            if not np.allclose(together, apart, rtol=1e-3, atol=0, equal_nan=True):
                 raise ValueError(
                     f"the basis function {label} depends on other rows, as x - x.mean() does, so "
                     "it could not predict new ones. Compute such constants beforehand."

@@ -14,14 +14,14 @@ import numpy as np
 from arrayfit.backends import Array, Backend, DType, tree_map
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.double import Double, exactly, joined
-from arrayfit.design.basis import Basis, extent, require_count
+from arrayfit.design.basis import RangedBasis, extent, require_count
 
 Number = Any  # an array or a Double
 Term = tuple[tuple[int, int], ...]  # (column, power) for each factor
 
 
 @dataclass(frozen=True)
-class Polynomial(Basis):
+class Polynomial(RangedBasis):
     """Every product of X's columns up to `degree`, in scikit-learn's order.
 
     For one column, `coef` belongs to the powers 1 to `degree`, in x's own units.
@@ -45,8 +45,7 @@ class Polynomial(Basis):
             for term in _terms(self.degree, len(inputs))[1:]
         ]
 
-    @property
-    def rounding(self) -> float:
+    def rounding(self, backend: Backend, state: Array) -> Array:
         return float(self.degree) * (self.form == "chebyshev")
 
     def settle(self, backend: Backend, x: Array, weights: Array | None, dtype: DType) -> Array:
@@ -66,8 +65,7 @@ class Polynomial(Basis):
     def rewrite(
         self, backend: Backend, numbers: Number, state: Array, into: Array | None = None
     ) -> Number:
-        """From the constant and the coefficients of these columns, (..., 1 + width, k), to those
-        of the same polynomial in powers of x, or in Chebyshev's basis of the state `into`."""
+        """Without `into`, the result is in powers of x. With it, in Chebyshev's basis."""
         xp, size, inputs = backend.xp, self.degree + 1, state.shape[-1]
         centre, scale = (part.mT for part in _centre_and_scale(backend, state, backend.wide))
         # Polynomials in v = (x - origin) / unit are rows of coefficients, which `step` takes by v.
@@ -102,6 +100,14 @@ class Polynomial(Basis):
         # From the last column back, so that a term's leading factor is known when its turn comes.
         return reduce(substitute, reversed(range(inputs)), numbers)
 
+    def widened(self, backend: Backend, first: Array, second: Array) -> Array:
+        xp = backend.xp
+        lows, highs = (
+            [state[..., :1, :] + sign * state[..., 1:, :] for state in (first, second)]
+            for sign in (-1, 1)
+        )
+        return _state(backend, xp.minimum(*lows), xp.maximum(*highs))
+
     def _families(
         self, one: Number, times_x: Callable[..., Number], times_2u: Callable[..., Number]
     ) -> tuple[list[Number], list[Number]]:
@@ -127,16 +133,6 @@ class Polynomial(Basis):
             for term in _terms(self.degree, inputs)[1:]
         ]
         return tree_map(lambda a: a.mT, joined(backend.xp, rows, axis=-2))
-
-
-def widened(backend: Backend, first: Array, second: Array) -> Array:
-    """The state whose range covers those of two others."""
-    xp = backend.xp
-    lows, highs = (
-        [state[..., :1, :] + sign * state[..., 1:, :] for state in (first, second)]
-        for sign in (-1, 1)
-    )
-    return _state(backend, xp.minimum(*lows), xp.maximum(*highs))
 
 
 def _state(backend: Backend, low: Array, high: Array) -> Array:

@@ -1,7 +1,7 @@
 """Cubic regression splines, in the B-spline basis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, as_array, backend_of
 from arrayfit.core.arithmetic import nonzero
-from arrayfit.design.basis import Basis, extent, require_count
+from arrayfit.core.rows import block_rows, heaviest_row
+from arrayfit.design.basis import RangedBasis, extent, require_count
 
 
 @dataclass(frozen=True)
-class Spline(Basis):
+class Spline(RangedBasis):
     """A cubic between knots, with two continuous derivatives, for each column of X.
 
     `knots` is the interior knots' positions, or their number, which puts them at evenly spaced
@@ -21,8 +22,6 @@ class Spline(Basis):
     """
 
     knots: Any
-    #: A stream cannot wait for the data's range, so its end knots follow from the others.
-    fixed_ends: bool = field(default=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if isinstance(self.knots, Number):
@@ -46,54 +45,75 @@ class Spline(Basis):
         return [f"bs({name})[{j + 1}]" for name in inputs for j in range(self.width(1))]
 
     def settle(self, backend: Backend, x: Array, weights: Array | None, dtype: DType) -> Array:
-        """All knots, with the two at the ends."""
-        xp = backend.xp
-        if not self.has_positions:
-            return _quantiles(backend, backend.cast(x, dtype), weights, self.knots + 2)
-        zeros = backend.full((*x.shape[:-2], 1, x.shape[-1]), 0, dtype)
-        if self.fixed_ends:
-            low, high = (self.knots or (0.0,))[0], (self.knots or (0.0,))[-1]
-            margin = (high - low) / 2 or abs(low) or 1.0
-            ends = zeros + (low - margin), zeros + (high + margin)
-        else:
-            ends = low, high = extent(backend, x, weights, dtype)
-        if self.knots and not self.fixed_ends:
-            first, last, margin = self.knots[0], self.knots[-1], nonzero(xp, high - low)
-            ends = (
-                xp.where(low >= first, first - margin, low),
-                xp.where(high <= last, last + margin, high),
-            )
-        return xp.concat([ends[0], *(zeros + knot for knot in self.knots), ends[1]], axis=-2)
+        """One row's x, above the distances from it of all knots, with the two at the ends."""
+        origin = backend.cast(heaviest_row(backend, x, weights), dtype)
+        if self.has_positions:
+            return self._state(backend, origin, *extent(backend, x, weights, dtype, origin))
+        x = backend.map_rows(lambda x: backend.subtract(x, origin), (x,), block_rows(backend, x))
+        return backend.xp.concat([origin, _quantiles(backend, x, weights, self.knots + 2)], axis=-2)
+
+    def widened(self, backend: Backend, first: Array, second: Array) -> Array:
+        xp, moved = backend.xp, second[1:, :] + (second[:1, :] - first[:1, :])
+        low, high = (
+            xp.minimum(first[1:2, :], moved[:1, :]),
+            xp.maximum(first[-1:, :], moved[-1:, :]),
+        )
+        return self._state(backend, backend.cast(first[:1, :], low.dtype), low, high)
+
+    def _state(self, backend: Backend, origin: Array, low: Array, high: Array) -> Array:
+        """A knot beyond the data changes nothing there, so it moves to the end."""
+        xp, coarse = backend.xp, np.array(self.knots, np.float32).tolist()
+        knots = [
+            (part - origin) + (knot - part) for knot, part in zip(self.knots, coarse, strict=True)
+        ]
+        inner = (xp.minimum(xp.maximum(knot, low), high) for knot in knots)
+        return xp.concat([origin, low, *inner, high], axis=-2)
 
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
-        each = [
-            _b_splines(backend, x[..., j : j + 1].mT, backend.cast(state[..., j : j + 1], dtype))
-            for j in range(x.shape[-1])
-        ]
+        each, state = [], backend.cast(state, dtype)
+        for j in range(x.shape[-1]):
+            own = backend.subtract(x[..., j : j + 1], state[..., :1, j : j + 1]).mT
+            # The first function is left out, since all of them add up to the constant.
+            each.append(_b_splines(backend, state[..., 1:, j : j + 1], own, [own] * 3)[..., 1:, :])
         return (each[0] if len(each) == 1 else backend.xp.concat(each, axis=-2)).mT
 
+    def rewrite(self, backend: Backend, numbers: Array, state: Array, into: Array) -> Array:
+        """A B-spline's coefficient is the function's blossom at its three inner knots."""
+        xp, width = backend.xp, self.width(1)
+        state, into = (backend.cast(part, backend.wide) for part in (state, into))
+        constant = numbers[:1, :]
+        rest: list[Array] = []
+        for j in range(state.shape[-1]):
+            old = (into[1:, j : j + 1] + (into[:1, j : j + 1] - state[:1, j : j + 1])).mT
+            old = xp.concat([*[old[:, :1]] * 3, old, *[old[:, -1:]] * 3], axis=1)
+            first, *inner, last = (old[:, i : i + width + 1] for i in range(5))
+            blossoms = _b_splines(backend, state[1:, j : j + 1], first / 2 + last / 2, inner)
+            coef = blossoms[1:, :].mT @ numbers[1 + j * width : 1 + (j + 1) * width, :]
+            constant, rest = constant + coef[:1, :], [*rest, coef[1:, :] - coef[:1, :]]
+        return xp.concat([constant, *rest])
 
-def _b_splines(backend: Backend, x: Array, knots: Array) -> Array:
-    """Cox and de Boor's recursion, for a row of x and a column of knots.
 
-    The first function is left out, since all of them add up to the constant.
+def _b_splines(backend: Backend, knots: Array, where: Array, arguments: list[Array]) -> Array:
+    """Cox and de Boor's recursion for a column of knots, in the pieces that hold the row `where`.
+
+    With that row as all three arguments, these are the functions' values.
     """
-    xp, last = backend.xp, knots.shape[-2] - 1
-    beyond = backend.subtract(x, knots)
-    past = backend.cast(beyond[..., 1:last, :] >= 0, knots.dtype)
-    zeros = xp.zeros_like(beyond[..., :1, :])
+    xp, last, axis = backend.xp, knots.shape[-2] - 1, knots.ndim - 2
+    inner = knots[..., 1:last, :]
+    past = ((where >= inner) & (inner < knots[..., last:, :])) | (inner <= knots[..., :1, :])
+    past, zeros = backend.cast(past, knots.dtype), xp.zeros_like(where)
     values = xp.concat([zeros + 1, past], axis=-2) - xp.concat([past, zeros], axis=-2)
-    for degree in (1, 2, 3):
+    for degree, x in enumerate(arguments, 1):
         # Function i spans the knots from i + 1 - degree to i + 1, held within the ends.
         spanned = np.arange(last + degree - 1, dtype=np.int32) + 1
-        start, stop = (backend.from_host(i.clip(0, last)) for i in (spanned - degree, spanned))
-        axis = knots.ndim - 2
-        span = xp.take(knots, stop, axis=axis) - xp.take(knots, start, axis=axis)
-        rising = values * xp.take(beyond, start, axis=axis) * (1 / nonzero(xp, span))
+        start, stop = (
+            xp.take(knots, backend.from_host(i.clip(0, last)), axis=axis)
+            for i in (spanned - degree, spanned)
+        )
+        rising = values * (x - start) * (1 / nonzero(xp, stop - start))
         falling = values - rising
         middle = falling[..., 1:, :] + rising[..., :-1, :]
-        ends = [falling[..., :1, :]] * (degree < 3)
-        values = xp.concat([*ends, middle, rising[..., -1:, :]], axis=-2)
+        values = xp.concat([falling[..., :1, :], middle, rising[..., -1:, :]], axis=-2)
     return values
 
 

@@ -1,6 +1,7 @@
 """The columns of any dataframe as NumPy arrays, through narwhals."""
 
 import difflib
+import sys
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import pairwise
@@ -9,8 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from arrayfit.backends import backend_of, is_foreign
+
 Kind = Literal["number", "date", "text", "category"]
 
+#: The levels of a column of numbers that held true and false.
+FLAGS = (False, True)
 _DAY = np.timedelta64(1, "D")
 
 
@@ -72,7 +77,12 @@ class Table:
                     f"a {type(data).__name__} is not a table in memory. Pass a pandas, Polars or "
                     "Arrow table, or a dict of columns. Collect a lazy frame first."
                 )
-        self._keys = {str(key): key for key in getattr(self._frame, "columns", self._source)}
+        else:
+            require_same_order(**{f"column {key!r}": column for key, column in data.items()})
+        keys = list(getattr(self._frame, "columns", self._source))
+        self._keys = {str(key): key for key in keys}
+        if len(self._keys) < len(keys):
+            raise ValueError("two of the table's columns have the same name. Rename one.")
         self.names = list(self._keys)
 
     def __getitem__(self, name: str) -> Column:
@@ -127,7 +137,7 @@ def read_column(data: Any, name: str) -> Column:
         return data
     series = nw.from_native(data, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
-        return _from_numpy(np.atleast_1d(np.asarray(data, getattr(data, "dtype", object))), name)
+        return _from_sequence(data, name)
     dtype: Any = series.dtype
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         return _with_levels(series)
@@ -135,7 +145,11 @@ def read_column(data: Any, name: str) -> Column:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     elif dtype == nw.Date:
         series = series.cast(nw.Datetime("ms"))
-    elif dtype == nw.Decimal or (dtype == nw.Boolean and series.null_count()):
+    elif dtype == nw.Boolean and series.null_count():
+        return Column("number", series.cast(nw.Float64).to_numpy(), FLAGS)
+    elif dtype.is_nested():
+        raise TypeError(f"column {name!r} holds lists or records. It needs one value a row.")
+    elif dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         series = series.cast(nw.Float64)
     elif dtype == nw.Object:
         return _from_numpy(np.where(series.is_null().to_numpy(), np.nan, series.to_numpy()), name)
@@ -152,6 +166,13 @@ def _with_levels(series: Any) -> Column:
         return Column(
             kind, categorical.codes.to_numpy(np.intp), tuple(categorical.categories.tolist())
         )
+    if series.implementation.is_pyarrow() and kind == "category":
+        coded = series.to_native().unify_dictionaries().combine_chunks()
+        codes, levels = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
+        order = np.arange(len(levels)) if coded.type.ordered else np.argsort(levels)
+        return Column(
+            kind, np.append(np.argsort(order), -1)[codes], tuple(levels[i] for i in order)
+        )
     text = series.cast(nw.String)
     declared = series.dtype == nw.Enum
     levels = (
@@ -161,22 +182,38 @@ def _with_levels(series: Any) -> Column:
     return Column(kind, codes.fill_null(-1).to_numpy(), tuple(levels))
 
 
+def _from_sequence(data: Any, name: str) -> Column:
+    if hasattr(data, "isna"):  # an index or an extension array
+        return read_column(sys.modules["pandas"].Series(data), name)
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.where(np.ma.getmaskarray(data), np.nan, data.data.astype(object))
+    if is_foreign(data):
+        data = backend_of(data).to_host(data)
+    return _from_numpy(np.atleast_1d(np.asarray(data, getattr(data, "dtype", object))), name)
+
+
 def _from_numpy(values: np.ndarray, name: str) -> Column:
     if values.ndim != 1:
         raise ValueError(f"column {name!r} has shape {values.shape}. It needs one value a row.")
     if values.dtype.kind in "biuf":
-        return Column("number", values)
+        return Column("number", values, FLAGS if values.dtype == bool else ())
     if values.dtype.kind == "M":
         return Column("date", (values - np.datetime64(0, "D")) / _DAY)
     if values.dtype.kind == "m":
         return Column("number", values / _DAY)
-    cells = values.tolist()
-    present = [cell for cell in cells if cell is not None and cell == cell]
+    # pandas' NA is not even unequal to itself.
+    cells = [cell if str(cell == cell) == "True" else None for cell in values.tolist()]
+    present = [cell for cell in cells if cell is not None]
     if all(isinstance(cell, Real | Decimal | np.bool_) for cell in present):
         numbers = np.array([np.nan if cell is None else cell for cell in cells])
-        return Column("number", numbers.astype(float) if numbers.dtype == object else numbers)
+        flags = (
+            FLAGS if present and all(isinstance(cell, bool | np.bool_) for cell in present) else ()
+        )
+        return Column(
+            "number", numbers.astype(float) if numbers.dtype == object else numbers, flags
+        )
     if all(hasattr(cell, "toordinal") or isinstance(cell, np.datetime64) for cell in present):
-        return _from_numpy(np.array([c if c == c else None for c in cells], "M8[us]"), name)
+        return _from_numpy(np.array(cells, "M8[us]"), name)
     for cell in present:
         if not isinstance(cell, str):
             raise TypeError(
@@ -191,12 +228,13 @@ def require_same_order(**arguments: Any) -> None:
     """Rows are matched by position, which is a mistake if pandas labels say otherwise."""
     indexes: dict[str, Any] = {
         name: index
-        for name, value in arguments.items()
+        for name, given in arguments.items()
+        for value in (given.values() if isinstance(given, Mapping) else [given])
         if hasattr(index := getattr(value, "index", None), "equals")
     }
     for (first, own), (second, other) in pairwise(indexes.items()):
         if len(own) == len(other) and not own.equals(other) and own.isin(other).all():
             raise ValueError(
-                f"{second} has the row labels of {first} in another order. Align it with "
-                f".loc[{first}.index], or pass .to_numpy() to match rows by position."
+                f"{second} has the row labels of {first} in another order. Align them with "
+                ".loc, or pass .to_numpy() to match rows by position."
             )

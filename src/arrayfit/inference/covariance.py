@@ -13,6 +13,7 @@ class Covariance(NamedTuple):
     root: np.ndarray  # (..., P, m), with NaN in the row of a parameter that is not identified
     scale: np.ndarray  # (..., 1, k)
     meat: np.ndarray | None = None  # (..., k, m, m)
+    noise: np.ndarray | float = 0.0  # (..., 1, k) the meat's own rounding
 
     def stderr(self) -> np.ndarray:
         """(..., P, k)"""
@@ -20,9 +21,13 @@ class Covariance(NamedTuple):
         if self.meat is None:
             return size * self.scale
         unit = (self.root / nonzero(np, size))[..., None, :, :]
-        return size * self.scale * np.sqrt(np.abs(np.sum(unit @ self.meat * unit, axis=-1))).mT
+        variance = np.sum(unit @ self.meat * unit, axis=-1).mT
+        return size * self.scale * np.sqrt(np.where(variance > self.noise, variance, np.nan))
 
     def matrix(self) -> np.ndarray:
         """(..., k, P, P)"""
         root = self.root[..., None, :, :] * self.scale.mT[..., None]
-        return (root if self.meat is None else root @ self.meat) @ root.mT
+        if self.meat is None:
+            return root @ root.mT
+        root = root + 0 * self.stderr().mT[..., None]
+        return root @ self.meat @ root.mT

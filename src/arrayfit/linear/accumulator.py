@@ -1,7 +1,6 @@
 """An exact fit from batches that are seen once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 from arrayfit.backends import Array, graph_break
@@ -154,15 +153,12 @@ class Accumulator:
 
 
 def streamable(basis: Any) -> Any:
-    """The basis in a form whose columns are the same for any rows."""
-    if not isinstance(basis, Spline):
-        return basis
-    if not basis.has_positions:
+    if isinstance(basis, Spline) and not basis.has_positions:
         raise ValueError(
             "a fit from batches or folds cannot place knots at quantiles of all rows. "
             "Pass their positions: af.Spline([...])."
         )
-    return replace(basis, fixed_ends=True)
+    return basis
 
 
 def _shared_model(own: Model, other: Model, source: str) -> Model:

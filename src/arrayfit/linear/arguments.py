@@ -9,6 +9,7 @@ from arrayfit.backends import Array, backend_of
 from arrayfit.core.bad_values import require_usable_weights
 from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.design.encoding import Design, Reader, learn_design
+from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.tables import (
     Table,
     is_series,
@@ -57,7 +58,8 @@ def read_tables(
     if table is not None and reader is not None:
         X = Design(reader.read(_renamed(X, table, reader), _left_out(y, weights)), reader)
     elif table is not None:
-        names = [name for name in table.names if name not in named]
+        # Arrow keeps a pandas index as a column.
+        names = [n for n in table.names if n not in named and not n.startswith("__index_level_")]
         X = learn_design(table, names, intercept, lambda: _left_out(y, weights), levels)
     if isinstance(X, Design):
         return Arguments(X.X, y, weights, labels, X.reader, X.targets or targets)
@@ -123,7 +125,8 @@ def read_labels(labels: Any, table: Table | None) -> Any:
 
 def _left_out(y: Any, weights: Any) -> np.ndarray:
     """The rows that will not count. Other faults of y and the weights are named later."""
-    y = np.atleast_1d(np.asarray(numeric_array(y, "y"), float))
+    y = numeric_array(y, "y")
+    y = np.atleast_1d(backend_of(y).to_host(y))
     left_out = np.isnan(y).reshape(len(y), -1).any(axis=1) if y.size else np.zeros(len(y), bool)
     if weights is not None and np.shape(weights) == left_out.shape:
         left_out |= ~(np.asarray(numeric_array(weights, "weights"), float) > 0)
@@ -131,18 +134,31 @@ def _left_out(y: Any, weights: Any) -> np.ndarray:
 
 
 def _renamed(X: Any, table: Table, reader: Reader) -> Table:
-    """A series is the one input, whatever its name."""
+    """A series is the one input, if either has no name."""
     only = [variable.name for variable in reader.inputs]
-    return Table({only[0]: X}) if is_series(X) and len(only) == 1 and only != table.names else table
+    unnamed = is_series(X) and len(only) == 1 and "x0" in (*only, *table.names)
+    return Table({only[0]: X}) if unnamed else table
 
 
-def read_inputs(model: Model, X: Any) -> Array:
+def read_inputs(model: Model, X: Any, ignored: np.ndarray | None = None) -> Array:
     """X for a prediction. A table's columns are matched by name, if the fit knows any."""
+    if isinstance(X, Design):
+        return X.X
+    reader = model.reader
     if type(X) is np.ndarray or not (is_table(X) or is_series(X)):
-        return numeric_array(X, "X")
+        inputs = (
+            tuple(each.name for each in reader.inputs)
+            if isinstance(reader, FormulaReader)
+            else None
+        )
+        if inputs is None or inputs == model.given_names:
+            return numeric_array(X, "X")
+        if len(inputs) > 1:
+            raise TypeError(f"a formula's fit reads a table or a dict with the columns {inputs}.")
+        X = {inputs[0]: X[:, 0] if getattr(X, "shape", ())[1:] == (1,) else X}
     table = Table(X)
-    if model.reader is not None:
-        return model.reader.read(_renamed(X, table, model.reader))
+    if reader is not None:
+        return reader.read(_renamed(X, table, reader), ignored)
     names = table.names if is_series(X) else model.given_names or table.names
     return read_numbers(Names(names), "X", table)[0]
 
@@ -169,9 +185,9 @@ def read_scored(model: Model, X: Any, y: Any, weights: Any) -> tuple[Array, Any,
     if y is None:
         if table is None or model.targets is None:
             raise TypeError("y is missing. Pass it, or a table that holds the fit's named target.")
-        response = getattr(model.reader, "response", None)
-        y = response(table) if response else Names(model.targets)
+        reader = model.reader
+        y = reader.response(table) if isinstance(reader, FormulaReader) else Names(model.targets)
     elif is_table(y) and model.targets and set(model.targets) <= set(Table(y).names):
         y = read_numbers(Names(model.targets), "y", Table(y))[0]
     y, weights = read_numbers(y, "y", table)[0], read_numbers(weights, "weights", table)[0]
-    return read_inputs(model, X), y, weights
+    return read_inputs(model, X, None if table is None else _left_out(y, weights)), y, weights

@@ -74,7 +74,9 @@ def _diagnose(
     root = root / for_rows(estimates.evidence.root_weight)
     counts = (root > 0) & ~xp.any(xp.isnan(residual), axis=-1, keepdims=True)
     leverage = xp.where(counts, xp.clip(root * root * distance, max=1.0), xp.nan)
-    share = root * residual / for_rows(estimates.noise(backend, eps))  # their squares add up to 1
+    share = xp.where(counts, root * residual, xp.nan) / for_rows(
+        estimates.noise(backend, eps)
+    )  # their squares add up to 1
 
     freedom, rank = (
         for_rows(estimates.df_residual(backend)),

@@ -39,15 +39,24 @@ def anova(*fits: Fit) -> Anova:
     return compare_nested(shaped(freedom), shaped(rss), shaped(largest**2 / freedom[-1]))
 
 
+def _about_zero(estimates: Estimates) -> Estimates:
+    """With y's spread about zero, as a fit without an intercept has it."""
+    evidence, (_, value, slopes) = estimates.evidence, estimates.line()
+    assert evidence is not None
+    spread = np.hypot(evidence.y_spread, value + evidence.remainder @ slopes)
+    return estimates._replace(evidence=evidence._replace(y_spread=spread))
+
+
 def _require_nested(
     first: tuple[Estimates, Fit], second: tuple[Estimates, Fit], position: int, tolerance: float
 ) -> None:
     (small, small_fit), (large, large_fit) = first, second
+    pair = f"fits {position - 1} and {position}"
+    same = ["root_weight", "y_spread"]
+    if small_fit._model.has_intercept != large_fit._model.has_intercept:
+        small, large = (_about_zero(each) for each in (small, large))
     assert small.evidence is not None
     assert large.evidence is not None
-    pair = f"fits {position - 1} and {position}"
-    same = ["root_weight"]
-    same += ["y_spread"] * (small_fit._model.has_intercept == large_fit._model.has_intercept)
     if not (
         small.evidence.residual.shape == large.evidence.residual.shape
         and np.array_equal(small.n_obs, large.n_obs)

@@ -8,8 +8,8 @@ from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core.precision import Precision
 from arrayfit.core.rows import Arrays
 from arrayfit.core.summary import Summary, merge_summaries, recombined, target_slabs
+from arrayfit.design.basis import RangedBasis
 from arrayfit.design.expansion import Expansion, Plan
-from arrayfit.design.polynomial import Polynomial, widened
 from arrayfit.solvers.summarising import summarise
 
 
@@ -38,17 +38,17 @@ def summarise_part(
 
 
 def merge_parts(backend: Backend, pair: tuple[Part, Part], plan: Plan | None) -> Part:
-    """Each part of a polynomial has its own range, and moves stably into a wider one."""
+    """Each part of a polynomial or spline has its own range, and moves stably into a wider one."""
     first, second = pair
-    if plan is not None and isinstance(plan.basis, Polynomial):
-        state = widened(backend, first.basis_state, second.basis_state)
+    if plan is not None and isinstance(plan.basis, RangedBasis):
+        state = plan.basis.widened(backend, first.basis_state, second.basis_state)
         first, second = (in_basis(backend, part, plan, state) for part in pair)
     merged = map(partial(merge_summaries, backend), first.summaries, second.summaries)
     return Part(tuple(merged), first.basis_state)
 
 
 def in_basis(backend: Backend, part: Part, plan: Plan, state: Array) -> Part:
-    """A polynomial's part, for the columns of another form or range."""
+    """The part, for the columns of another form or range."""
     expansion = Expansion(backend, plan, state, backend.wide)
     matrix = expansion.rewritten(backend.eye(1 + plan.width, backend.wide), part.basis_state)
     summaries = (recombined(backend, s, matrix[:, 1:], expansion.rounding) for s in part.summaries)

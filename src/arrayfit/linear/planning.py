@@ -11,6 +11,8 @@ from arrayfit.design.functions import Functions, try_functions
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.linear.model import Model
 
+_TRIAL_ROWS = 16
+
 
 def make_plan(basis: Any, X: Array, model: Model, penalised: bool) -> Plan:
     passed = () if model.reader is None else model.reader.dummies
@@ -23,9 +25,10 @@ def make_plan(basis: Any, X: Array, model: Model, penalised: bool) -> Plan:
         return plan
     backend = backend_of(X)
     X = X[:, None] if X.ndim == 1 else X
-    first_rows = backend.map_rows(lambda rows: rows, (X[..., : min(16, X.shape[-2]), :],), 16)
+    spaced = backend.every_nth_row(X, max(X.shape[-2] // _TRIAL_ROWS, 1))
+    few = backend.map_rows(lambda rows: rows, (spaced,), spaced.shape[-2])
     inputs = [model.inputs[j] for j in plan.expanded]
-    return plan._replace(basis=try_functions(basis, plan.arguments(backend, first_rows), inputs))
+    return plan._replace(basis=try_functions(basis, plan.arguments(backend, few), inputs))
 
 
 def polynomial_for(basis: Polynomial, intercept: bool, penalised: bool) -> Polynomial:

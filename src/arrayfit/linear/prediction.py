@@ -11,7 +11,7 @@ from arrayfit.core.inputs import shared_backend
 from arrayfit.core.precision import Precision, precision_of
 from arrayfit.core.rank import is_estimable
 from arrayfit.core.rows import block_rows
-from arrayfit.core.sandwich import kept_directions
+from arrayfit.core.sandwich import kept_directions, meat_noise
 from arrayfit.design.expansion import Expansion, Plan
 from arrayfit.design.selection import Selection
 from arrayfit.linear.estimates import Estimates
@@ -110,7 +110,9 @@ def with_variance(
     assert evidence is not None
     rank = estimates.rank[..., None, None] - int(request.has_intercept)
     kept, freedom = kept_directions(backend, whitener, rank), estimates.df_residual(backend)
-    spread = _Spread(*evidence[:2], whitener, kept, freedom, evidence.meat)
+    meat, eps = evidence.meat, precision_of(backend, estimates.coef).eps
+    noise = None if meat is None else meat_noise(backend.xp, meat, freedom, eps)
+    spread = _Spread(*evidence[:2], whitener, kept, freedom, meat, noise)
     table = _map_rows(backend, X, members, estimates, spread, request)
     k = table.shape[-1] // 2
     return Fitted(table[..., :k], table[..., k : k + 1], table[..., k + 1 :])
@@ -123,6 +125,7 @@ class _Spread(NamedTuple):
     kept: Array
     freedom: Array
     meat: Array | None
+    noise: Array | None
 
 
 def _map_rows(
@@ -183,6 +186,7 @@ def _of_block(
         variance = distance / spread.freedom + xp.zeros_like(fitted)
     else:
         z = xp.concat([xp.ones_like(distance), z], axis=-1)[..., None, :, :]
-        variance = xp.abs(xp.sum(backend.matmul(z, spread.meat) * z, axis=-1)).mT
+        variance = xp.sum(backend.matmul(z, spread.meat) * z, axis=-1).mT
+        variance = xp.where(variance > spread.noise * distance, variance, xp.nan)
     variance = variance if estimable is True else xp.where(estimable, variance, xp.nan)
     return xp.concat([fitted, distance, variance], axis=-1)

@@ -147,6 +147,9 @@ def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int, rows: int) -
     if rows < parameters:
         cause = f"X has {rows} rows for {parameters} parameters"
         cure = "add rows or drop columns"
+    elif problem.model.plan is not None and problem.model.plan.rewrites:
+        cause = f"the polynomial has rank {rank} for {parameters} parameters"
+        cure = "drop columns with too few distinct values"
     else:
         columns = np.flatnonzero(aliased)
         known = problem.model.names if problem.model.given_names or problem.model.plan else None

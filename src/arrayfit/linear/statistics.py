@@ -10,7 +10,7 @@ from arrayfit.core.arithmetic import column_squares, row_norms
 from arrayfit.core.home import on_host
 from arrayfit.core.precision import precision_of
 from arrayfit.core.rank import is_estimable
-from arrayfit.core.sandwich import kept_directions
+from arrayfit.core.sandwich import kept_directions, meat_noise
 from arrayfit.design.expansion import Expansion
 from arrayfit.inference.covariance import Covariance
 from arrayfit.inference.equation import digits_for, linear_equation
@@ -50,6 +50,8 @@ def summarise(estimates: Estimates, model: Model, members: tuple[str, ...] | Non
     residual, root = evidence.residual + unknown, _root(estimates, model)
     unexplained = (residual / np.where(evidence.y_spread > 0, evidence.y_spread, np.nan)) ** 2
 
+    meat = evidence.meat
+    rounding = 0.0 if meat is None else meat_noise(np, meat, freedom, eps)
     r2, f = 1 - unexplained, (1 / unexplained - 1) * freedom / (rank - lead) + 0 * noise
     if estimates.whitener is not None and model.penalty is None:
         # Where little is explained, that difference would cancel.
@@ -57,12 +59,12 @@ def summarise(estimates: Estimates, model: Model, members: tuple[str, ...] | Non
         r2 = np.where(r2 < 0.5, column_squares(np, effects / evidence.y_spread), r2)
         f = r2 / unexplained * freedom / (rank - lead) + 0 * noise
         if evidence.meat is not None:
-            f = _wald(effects / noise, evidence.meat[..., 1:, 1:], rank - lead)
+            f = _wald(effects / noise, evidence.meat[..., 1:, 1:], rank - lead, rounding)
 
     scale = noise if evidence.meat is not None else noise / np.sqrt(freedom)
     numbers = Numbers(
         estimate=_reported(estimates, model)[..., 1 - lead :, :],
-        covariance=Covariance(root[..., 1 - lead :, :], scale, evidence.meat),
+        covariance=Covariance(root[..., 1 - lead :, :], scale, meat, rounding),
         n_obs=n,
         n_dropped=dropped,
         df_residual=n - rank,
@@ -159,11 +161,11 @@ def _effects(estimates: Estimates, lead: int) -> np.ndarray:
     return np.where(kept.mT, effects, 0)
 
 
-def _wald(effects: np.ndarray, meat: np.ndarray, count: np.ndarray) -> np.ndarray:
+def _wald(effects: np.ndarray, meat: np.ndarray, count: np.ndarray, rounding: Any) -> np.ndarray:
     """NaN where the covariance is singular, as with no more clusters than slopes."""
     values, vectors = np.linalg.eigh(np.where(np.isfinite(meat), meat, 0))
     wanted = np.arange(values.shape[-1])[::-1] < count
-    values = np.where(values > 1e-10 * values[..., -1:], values, np.nan)
+    values = np.where(values > values.shape[-1] * rounding.mT, values, np.nan)
     terms = np.where(wanted, (effects.mT[..., None, :] @ vectors)[..., 0, :] ** 2 / values, 0)
     return terms.sum(axis=-1)[..., None, :] / count
 
@@ -184,7 +186,7 @@ def _inflation(estimates: Estimates, model: Model, root: np.ndarray) -> np.ndarr
 
 
 def _notes(estimates: Estimates, model: Model, numbers: Numbers) -> list[str]:
-    evidence, (root, scale, meat) = estimates.evidence, numbers.covariance
+    evidence, (root, scale, meat, _) = estimates.evidence, numbers.covariance
     assert evidence is not None
     if model.penalty is not None:
         return ["A penalty or constraint biases the coefficients, so they have no standard errors."]
@@ -197,6 +199,9 @@ def _notes(estimates: Estimates, model: Model, numbers: Numbers) -> list[str]:
         ),
         "Standard errors are clustered, and tests have one degree of freedom less than the "
         "clusters.": clusters is not None,
+        "A robust error is missing where the residuals vanish by design, as for a level with one "
+        "row or one cluster.": meat is not None
+        and np.isnan(numbers.covariance.stderr()) & ~np.isnan(root[..., :1] * scale),
         "One cluster gives no standard errors.": clusters is not None and clusters < 2,
         f"A row has leverage 1, so {model.cov} is undefined. Use HC1.": model.cov in ("HC2", "HC3")
         and meat is not None

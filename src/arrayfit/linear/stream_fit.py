@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, Backend
+from arrayfit.backends import NUMPY, Array, Backend
 from arrayfit.core.home import detached
+from arrayfit.design.basis import RangedBasis
 from arrayfit.design.expansion import Plan
 from arrayfit.design.functions import Functions
 from arrayfit.design.polynomial import Polynomial
@@ -60,15 +61,19 @@ def fit_gathered(gathered: Gathered, *, warn_of_rank: bool = True, **options: An
     return Fit(estimates, model)
 
 
-def in_form(stream: Stream, part: Part, plan: Plan | None) -> Part:
-    """A polynomial is summarised in Chebyshev's basis, and some options need another form."""
-    if plan is None or plan == stream.plan or not isinstance(plan.basis, Polynomial):
+def in_form(stream: Stream, part: Part, plan: Plan | None, state: Array | None = None) -> Part:
+    """The part in another form of its basis, as some options need, or for another range."""
+    if (
+        plan is None
+        or not isinstance(plan.basis, RangedBasis)
+        or (plan == stream.plan and state is None)
+    ):
         return part
-    return stream.home.call(_in_form, part, plan)
+    return stream.home.call(_in_form, (part, part.basis_state if state is None else state), plan)
 
 
-def _in_form(backend: Backend, part: Part, plan: Plan) -> Part:
-    return in_basis(backend, part, plan, part.basis_state)
+def _in_form(backend: Backend, arrays: tuple[Part, Array], plan: Plan) -> Part:
+    return in_basis(backend, arrays[0], plan, arrays[1])
 
 
 def with_functions_applied(problem: Problem) -> Problem:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayfit.design.tables import read_column
 from arrayfit.inference.distributions import check_interval
 from arrayfit.plot import data
 from arrayfit.plot.drawing import (
@@ -30,7 +31,7 @@ def fit(
     *,
     band: str | None = "confidence",
     level: float = 0.95,
-    xlim: tuple[float, float] | None = None,
+    xlim: tuple[Any, Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """One fit to a single predictor, or a list or `{label: fit}` of them, over the data.
@@ -46,7 +47,10 @@ def fit(
     model = next(iter(fits.values()))._model
     (variable,), (column,) = data.predictors(model, x, 1)
     column, values = complete(column, data.target(model, x, y)[0])
-    low, high = xlim or (column.min(), column.max())
+    low, high = column.min(), column.max()
+    if xlim is not None:
+        ends = np.array(xlim, "M8[us]") if variable.is_date else np.array(xlim, float)
+        low, high = read_column(ends, "xlim").values
     grid = np.linspace(low, high, _CURVE_POINTS)
 
     ax = axes_or_new(ax)

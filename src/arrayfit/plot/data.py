@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.design.encoding import Variable
+from arrayfit.design.encoding import Design, Variable
 from arrayfit.design.tables import Column, Table, is_series, is_table, read_column
 from arrayfit.linear.arguments import read_scored
+from arrayfit.linear.groups import GroupedFit
 from arrayfit.linear.model import Model
 from arrayfit.plot.drawing import to_numpy
 
@@ -51,6 +52,13 @@ def target(
         return one_column(y), None
     weights = to_numpy(weights)
     return np.where(weights > 0, one_column(y), np.nan), weights
+
+
+def fitted(fit: Any, X: Any, y: Any, weights: Any = None) -> np.ndarray:
+    """Read with y, so that a level in a row that does not count is no error."""
+    if is_table(X) and not isinstance(fit, GroupedFit):
+        X = Design(read_scored(fit._model, X, y, weights)[0], None)
+    return one_column(fit.predict(X))
 
 
 def one_column(array: Any) -> np.ndarray:

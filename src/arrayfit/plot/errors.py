@@ -7,7 +7,7 @@ import numpy as np
 from arrayfit.linear.diagnostics import diagnostics as diagnose
 from arrayfit.linear.result import Fit
 from arrayfit.plot import data
-from arrayfit.plot.drawing import Axes, axes_or_new, complete, label, points
+from arrayfit.plot.drawing import Axes, axes_or_new, complete, label, points, to_numpy
 
 KINDS = ("fitted", "qq", "scale", "leverage")
 _GUIDE = {"color": "C3", "linewidth": 1.2}
@@ -18,7 +18,7 @@ _QUANTILES = 600
 def predicted(fit: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Predicted against actual values, with the line on which they would agree."""
     ax, name = axes_or_new(ax), data.target_name(fit._model)
-    actual, fitted = complete(data.target(fit._model, X, y)[0], data.one_column(fit.predict(X)))
+    actual, fitted = complete(data.target(fit._model, X, y)[0], data.fitted(fit, X, y))
     points(ax, actual, fitted)
     ax.axline((actual[0], actual[0]), slope=1, **_GUIDE)
     label(ax, f"actual {name}", f"predicted {name}")
@@ -62,7 +62,7 @@ def diagnostics(fit: Any, X: Any, y: Any = None, weights: Any = None, *, axes: A
 
 def _draw(panels: dict[str, Axes | None], fit: Any, X: Any, y: Any, weights: Any) -> list[Axes]:
     actual, row_weights = data.target(fit._model, X, y, weights)
-    fitted = data.one_column(fit.predict(X))
+    fitted = data.fitted(fit, X, y, weights)
     residual = actual - fitted if row_weights is None else (actual - fitted) * np.sqrt(row_weights)
     fitted, residual = complete(fitted, residual)
     scaled = residual / (np.sqrt(np.mean(residual**2)) or 1)
@@ -79,7 +79,7 @@ def _draw(panels: dict[str, Axes | None], fit: Any, X: Any, y: Any, weights: Any
         elif kind == "qq":
             _quantiles(ax, scaled)
         else:
-            _leverage(ax, diagnose(fit, X, y, weights), int(fit.rank))
+            _leverage(ax, diagnose(fit, X, y, weights), int(to_numpy(fit.rank).max()))
     return drawn
 
 

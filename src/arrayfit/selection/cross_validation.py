@@ -104,7 +104,9 @@ def fit_cv(
     whole = whole._replace(stream=_merged(whole.stream))
     alphas = _grid(whole.stream, setting) if alphas is None else alphas
 
-    mse, stderr = _errors(streams, alphas, setting, per_target and bool(whole.stream.targets))
+    mse, stderr = _errors(
+        streams, whole.stream, alphas, setting, per_target and bool(whole.stream.targets)
+    )
     best = alphas[np.argmin(mse, axis=0)]
     _warn_of_edges(best, alphas)
     own = {name: options[name] for name in _OF_FIT if name in options}
@@ -144,13 +146,13 @@ def _merged(stream: Stream) -> Stream:
     return Stream(*stream[:6]).with_summary(*stream.total())
 
 
-def _slabs(stream: Stream) -> tuple[Summary, ...]:
-    """In the columns that are penalised."""
+def _slabs(stream: Stream, state: Array | None = None) -> tuple[Summary, ...]:
+    """In the columns that are penalised. A fold needs the basis's `state` for all rows."""
     part, plan = stream.total()[0], stream.plan
     assert part is not None
     if plan is not None and isinstance(plan.basis, Polynomial):
         plan = plan._replace(basis=polynomial_for(plan.basis, True, penalised=True))
-    return in_form(stream, part, plan).summaries
+    return in_form(stream, part, plan, state).summaries
 
 
 def _grid(stream: Stream, setting: paths.Setting) -> np.ndarray:
@@ -182,11 +184,16 @@ def _splits(streams: list[Stream], others: Stream | None = None) -> Iterator[tup
 
 
 def _errors(
-    streams: list[Stream], alphas: np.ndarray, setting: paths.Setting, per_target: bool
+    streams: list[Stream],
+    whole: Stream,
+    alphas: np.ndarray,
+    setting: paths.Setting,
+    per_target: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean over the folds, and its standard error."""
     order, splits, found = np.argsort(-alphas), _splits(streams), []
-    while group := [tuple(map(_slabs, split)) for split in islice(splits, _FOLDS_AT_ONCE)]:
+    slabs = partial(_slabs, state=whole.tree.parts[0][1].basis_state)
+    while group := [tuple(map(slabs, split)) for split in islice(splits, _FOLDS_AT_ONCE)]:
         by_slab = zip(*(zip(*split, strict=True) for split in group), strict=True)
         errors = [paths.errors(streams[0].home, list(s), alphas[order], setting) for s in by_slab]
         found.append(
