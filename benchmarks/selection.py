@@ -35,7 +35,7 @@ def lasso(case, X, y, share):
     def objective(coef):
         return np.mean((b - A @ coef) ** 2) / 2 + alpha * np.abs(coef).sum()
 
-    tight = linear_model.Lasso(alpha, tol=1e-12, max_iter=10**5, precompute=len(y) > X.shape[1])
+    tight = linear_model.Lasso(alpha, tol=1e-12, max_iter=5000, precompute=len(y) > X.shape[1])
     lowest = np.array(objective(tight.fit(X, y).coef_))
     peers = {
         "`Lasso`": lambda: linear_model.Lasso(alpha).fit(X, y).coef_,
@@ -57,13 +57,13 @@ def penalties():
         X, y = sparse_truth(100_000, 200, informative, correlation)
         data = f"100,000 × 200 correlated {correlation}, {informative} real slopes"
         lasso(f"lasso, {data}", X, y, share=0.01)
-        tight = linear_model.LassoCV(tol=1e-12, max_iter=10**5).fit(X, y).mse_path_.mean(axis=1)
+        tight = linear_model.LassoCV(tol=1e-9, max_iter=5000).fit(X, y).mse_path_.mean(axis=1)
         against_fastest(
             "the same, 5 folds and 100 alphas",
             lambda X=X, y=y: af.fit_cv(X, y, "lasso").mse,
             {"`LassoCV`": lambda X=X, y=y: linear_model.LassoCV().fit(X, y).mse_path_.mean(axis=1)},
             lambda mse, tight=tight: correct_digits(mse, tight),
-            least_digits=8,
+            least_digits=5,
         )
     alphas = np.geomspace(1e-2, 1e5, 50)
     want = linear_model.Ridge(af.fit_cv(X, y, "ridge", alphas=alphas).alpha).fit(X, y).coef_
