@@ -23,6 +23,8 @@ SECTIONS = {
     "penalties": "selection",
     "robust": "selection",
     "stepwise": "selection",
+    "curves": "curves",
+    "starts": "curves",
 }
 
 

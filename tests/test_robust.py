@@ -61,3 +61,33 @@ def test_batches_groups_and_bases():
         np.testing.assert_allclose([s.estimate[1], s.stderr[1]], [alone.estimate, alone.stderr])
     with pytest.raises(ValueError, match="one target"):
         af.fit(X[0], y.T, loss=af.Huber())
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("f4", 1e20), ("f8", 9.97e36)])
+def test_the_size_of_a_far_outlier_does_not_matter(dtype, fill):
+    X, y = ordinary(dtype=dtype)
+    near, far = (
+        af.fit(X, np.r_[value, y[1:]].astype(dtype), loss=af.Huber()) for value in (99, fill)
+    )
+    np.testing.assert_allclose(far.summary().to_frame(), near.summary().to_frame(), 1e-3, 1e-9)
+
+
+def test_a_steep_float32_trend_keeps_its_errors():
+    t = np.arange(20_000, dtype="f4")
+    y = (2 * t + np.random.default_rng(1).normal(0, 0.1, len(t)) + 1000 * (t % 5 == 0)).astype("f4")
+    narrow, wide = (af.fit(x, y, loss=af.Huber()).summary() for x in (t, t.astype(float)))
+    np.testing.assert_allclose(
+        [narrow.sigma, *narrow.stderr], [wide.sigma, *wide.stderr], rtol=0.02
+    )
+
+
+def test_huber_settles_with_a_third_of_the_rows_off_a_plane():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(20, 2))
+        y = X.sum(axis=1) + 5 * np.r_[rng.normal(size=7), np.zeros(13)]
+        fit = af.fit(X, y, loss=af.Huber())
+        pull = sm.add_constant(X).T @ np.clip(
+            y - fit.predict(X), *(1.345 * fit.scale * np.r_[-1, 1])
+        )
+        assert np.abs(pull).max() < 1e-8

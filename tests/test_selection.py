@@ -103,6 +103,12 @@ def test_every_fold_has_the_spline_of_all_rows():
     )
 
 
+def test_the_grid_reaches_a_target_in_small_units():
+    X, Y = ordinary(k=2)
+    found = af.fit_cv(X, Y * [1, 1e-6], "lasso", per_target=True, standardize=True)
+    assert found.fit.score(X, Y * [1, 1e-6]).r2 == pytest.approx(af.fit(X, Y).score(X, Y).r2, 1e-3)
+
+
 def test_slabs_of_targets_and_one_warning(monkeypatch):
     X, Y = ordinary(n=40, p=2, k=15)
     want = by_refitting(X, Y, "ridge", KFold(5), np.ones(40))
@@ -120,14 +126,15 @@ def test_step(reference, name):
     table = read_table(reference, expected).drop(columns="model", errors="ignore")
     target, direction = re.search(r'lm\((\w+) .*direction = "(\w+)"', expected["call"]).groups()
     found = af.stepwise(table, target, direction=direction)
-    assert found.selected == expected["selected"]
+    assert found.selected == [name for name in table if name in expected["selected"]]
     signs = dict(start="", add="+ ", drop="- ")
     assert [signs[s.action] + (s.term or "") for s in found.steps] == expected["path"]["step"]
     for key in ("rss", "criterion"):
         np.testing.assert_allclose([getattr(s, key) for s in found.steps], expected["path"][key])
     s = found.summary()
+    order = [0, *(s.names.index(name) for name in expected["selected"])]
     np.testing.assert_allclose(
-        [s.estimate, s.stderr, s.p], [expected[k] for k in ("coef", "se", "p")]
+        [s.estimate[order], s.stderr[order], s.p[order]], [expected[k] for k in ("coef", "se", "p")]
     )
     assert s.aic == pytest.approx(expected["aic"])
     assert "optimistic" in str(found.fit.summary())
@@ -166,6 +173,7 @@ def test_nothing_an_exact_fit_and_a_stream():
         assert found.summary().stderr == pytest.approx([noise.std(ddof=1) / 200**0.5])
         assert "Intercept" in str(found) + found.fit.equation()
         assert found.fit.interval(given)[0][0] == pytest.approx(found.summary().conf_int()[0, 0])
+    assert af.stepwise(pd.DataFrame(X), X[:, 3] + X[:, 1]).selected == [1, 3]
     assert af.stepwise(X, 0.1 * X[:, 2] + 3).selected == [2]
     assert af.stepwise(af.Accumulator().update(X, X[:, 3] + noise), criterion="bic").selected == [3]
 

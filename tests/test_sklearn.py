@@ -66,6 +66,8 @@ def test_arrays_stay_in_their_library(eager, name):
     assert type(got.coef_) is type(got.predict(eager.array(X))) is type(eager.array(X))
     np.testing.assert_allclose(host(got.coef_), want.fit(X.astype(float), y).coef_, rtol=1e-4)
     assert got.score(eager.array(X), eager.array(y)) == pytest.approx(want.score(X, y), rel=1e-5)
+    got.coef_, got.intercept_ = 0 * got.coef_, 7.0
+    np.testing.assert_array_equal(host(got.predict(eager.array(X))), 7)
 
 
 @pytest.mark.parametrize("name", SHARED[:2])

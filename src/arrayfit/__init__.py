@@ -3,6 +3,8 @@
 from arrayfit import metrics, plot
 from arrayfit.comparison import Comparison, compare
 from arrayfit.core.solution import Solver, Status
+from arrayfit.curves.fitting import fit_curve
+from arrayfit.curves.result import CurveFit
 from arrayfit.design.fourier import Fourier
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
@@ -31,6 +33,7 @@ __all__ = [
     "Comparison",
     "ConvergenceWarning",
     "CrossValidation",
+    "CurveFit",
     "Diagnostics",
     "ElasticNet",
     "Fit",
@@ -53,6 +56,7 @@ __all__ = [
     "compare",
     "diagnostics",
     "fit",
+    "fit_curve",
     "fit_cv",
     "fit_formula",
     "fit_groups",

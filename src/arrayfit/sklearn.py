@@ -7,7 +7,7 @@ algorithms are accepted and have no effect: `copy_X`, `max_iter`, `n_jobs`, `pre
 
 import warnings
 from copy import copy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from arrayfit.linear.resuming import resumed
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.utils.metadata_routing import UNUSED
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
@@ -52,7 +53,10 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             else validate_data(self, X, reset=False, **_CHECKS)
         )
         if self._was_edited():
-            return X @ self.coef_.T + self.intercept_
+            return (
+                X @ (self.coef_ if np.ndim(self.coef_) == 1 else as_array(self.coef_, "coef_").mT)
+                + self.intercept_
+            )
         fitted = self.fit_.predict(X)
         return fitted[..., 0] if self.coef_.ndim < self.fit_.coef.ndim else fitted
 
@@ -90,16 +94,17 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             coef = coef[:, 0] if self._squeezes and coef.shape[1] == 1 else coef.mT
         self.fit_, self._fitted_options = fit, (self.fit_intercept, self.get_params().get("alpha"))
         self.coef_, self.intercept_ = coef, fit.intercept if self.fit_intercept else 0.0
+        self._kept = self.coef_, self.intercept_
         if isinstance(coef, np.ndarray):
             self.coef_, self.intercept_ = coef.copy(), copy(self.intercept_)
         return self
 
     def _was_edited(self) -> bool:
         """Whether the user has set `coef_` or `intercept_`, as scikit-learn allows."""
-        return isinstance(self.coef_, np.ndarray) and not (
-            np.array_equal(self.coef_.T.ravel(), self.fit_.coef.ravel(), equal_nan=True)
-            and np.all(self.intercept_ == self.fit_.intercept)
-        )
+        given, kept = (self.coef_, self.intercept_), getattr(self, "_kept", (None, None))
+        if is_foreign(kept[0]):
+            return given[0] is not kept[0] or given[1] is not kept[1]
+        return not all(map(np.array_equal, given, kept))
 
 
 class _ClosedForm(_Regressor):
@@ -160,6 +165,8 @@ class LinearRegression(_ClosedForm):
     @property
     def rank_(self) -> int:
         """Of the centred X."""
+        if self.positive:
+            raise AttributeError("rank_ is not found for a positive fit.")
         return int(self.fit_.rank) - self.fit_._model.has_intercept
 
     @property
@@ -202,6 +209,8 @@ class Ridge(_ClosedForm):
 class ElasticNet(_Regressor):
     """Least squares with `af.ElasticNet(alpha, l1_ratio)`."""
 
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+
     def __init__(
         self,
         alpha: Any = 1.0,
@@ -225,6 +234,9 @@ class ElasticNet(_Regressor):
         )
         self.precompute, self.max_iter, self.copy_X, self.tol = precompute, max_iter, copy_X, tol
         self.warm_start, self.random_state, self.selection = warm_start, random_state, selection
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        return super().fit(X, y, sample_weight)
 
     def _options(self) -> dict[str, Any]:
         return {"penalty": af.ElasticNet(self.alpha, self.l1_ratio), "positive": self.positive}

@@ -9,6 +9,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from arrayfit.backends.autodiff import Autodiff
 from arrayfit.backends.base import Backend
 from arrayfit.backends.dynamo import graph_break
 from arrayfit.backends.numpy import NUMPY
@@ -21,6 +22,7 @@ __all__ = [
     "NUMPY",
     "SPARSE",
     "Array",
+    "Autodiff",
     "Backend",
     "DType",
     "Tree",

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayfit.backends.autodiff import Autodiff
 from arrayfit.backends.handover import host_to_jax, portable
 from arrayfit.backends.progress import counting_calls
 from arrayfit.backends.trees import Array, DType, Tree, tree_map
@@ -160,6 +161,14 @@ class Backend:
         At the solution, the step's derivative in its first argument must be zero.
         """
         return solution
+
+    def autodiff(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
+        """`function(x, *params)` with its Jacobian, if this library can find that."""
+        return None
+
+    def gradient(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """Of a scalar function. Only a library whose fits are differentiated needs it."""
+        raise NotImplementedError
 
     def full_precision(self) -> AbstractContextManager[Any]:
         """A context in which arithmetic is IEEE's: not narrowed, and quietly NaN on failure."""

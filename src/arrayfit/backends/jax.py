@@ -14,8 +14,10 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
 from arrayfit.backends import tiny
+from arrayfit.backends.autodiff import Autodiff
 from arrayfit.backends.base import Backend, take_block
 from arrayfit.backends.handover import portable
+from arrayfit.backends.jax_autodiff import trace
 from arrayfit.backends.jax_batching import any_member, in_parts, lapack
 from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.backends.jax_sharding import merge_devices, mesh_of, over_shards, row_shards
@@ -146,6 +148,12 @@ class JaxBackend(Backend):
             lambda product, rhs: lax.custom_linear_solve(product, rhs, identity, identity),
         )
         return unravel(root)
+
+    def autodiff(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
+        return trace(function, x.shape, len(params), params.dtype)
+
+    def gradient(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return jax.grad(function)
 
     def _is_on_host(self, array: Array) -> bool:
         if not isinstance(array, jax.Array):

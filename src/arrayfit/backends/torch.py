@@ -14,9 +14,11 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from arrayfit.backends import torch_autograd
+from arrayfit.backends.autodiff import Autodiff
 from arrayfit.backends.base import Backend
 from arrayfit.backends.handover import device_to_jax, portable, spare_gpu_memory
 from arrayfit.backends.numpy import NUMPY
+from arrayfit.backends.torch_autodiff import try_autodiff
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
@@ -108,6 +110,12 @@ class TorchBackend(Backend):
 
     def implicit(self, step: Callable[[Tree, Any], Tree], solution: Tree, data: Any) -> Tree:
         return torch_autograd.implicit(step, solution, data)
+
+    def autodiff(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
+        return try_autodiff(function, x, params)
+
+    def gradient(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return torch.func.grad(function)
 
     def is_concrete(self, array: Array) -> bool:
         return not _is_wrapped(array)

@@ -50,13 +50,13 @@ def factor_with_constant(
     lead = int(rows.intercept)
     width = lead + (p if rotation is None else rotation.shape[-1])
     height = max(min(rows.n, width), lead + 1)
-    triangularise = _triangularise_in_runs if in_runs else _triangularise
+    of_block = _triangularise_in_runs if in_runs else triangularise
 
     def factor_block(block: Array) -> Factor:
         if rotation is not None:
             rotated = backend.matmul(block[..., 1 : 1 + p], rows.narrow(rotation))
             block = xp.concat([block[..., :1], rotated, block[..., 1 + p :]], axis=-1)
-        return triangularise(backend, block[..., 1 - lead :], width, height)
+        return of_block(backend, block[..., 1 - lead :], width, height)
 
     if rows.n <= width:  # the factors of parts would not merge into as few rows
         return factor_block(backend.map_rows(rows.joined_block, rows.arrays, rows.n))
@@ -73,7 +73,7 @@ def merge_factors(backend: Backend, *factors: Factor, height: int | None = None)
     """The factor of several sets of rows, read in the same frame, from the factor of each."""
     xp, first = backend.xp, factors[0].R
     stacked = xp.concat([xp.concat(factor[:2], axis=-1) for factor in factors], axis=-2)
-    merged = _triangularise(backend, stacked, first.shape[-1], height or first.shape[-2])
+    merged = triangularise(backend, stacked, first.shape[-1], height or first.shape[-2])
     return merged._replace(residual=reduce(xp.hypot, (f.residual for f in (merged, *factors))))
 
 
@@ -82,10 +82,10 @@ def _triangularise_in_runs(backend: Backend, matrix: Array, width: int, height: 
     *batch, rows, columns = matrix.shape
     run = max(_SHORTEST_RUN, 8 * width)
     if rows < 2 * run:
-        return _triangularise(backend, matrix, width, height)
+        return triangularise(backend, matrix, width, height)
     whole = rows - rows % run
     runs = xp.reshape(matrix[..., :whole, :], (*batch, rows // run, run, columns))
-    parts = _triangularise(backend, runs, width, width)
+    parts = triangularise(backend, runs, width, width)
     stacked = xp.reshape(xp.concat(parts[:2], axis=-1), (*batch, -1, columns))
     if whole < rows:
         stacked = xp.concat([stacked, matrix[..., whole:, :]], axis=-2)
@@ -94,7 +94,7 @@ def _triangularise_in_runs(backend: Backend, matrix: Array, width: int, height: 
     return factor._replace(residual=xp.hypot(factor.residual, residual))
 
 
-def _triangularise(backend: Backend, matrix: Array, width: int, height: int) -> Factor:
+def triangularise(backend: Backend, matrix: Array, width: int, height: int) -> Factor:
     """The factor of `[design | targets]`, whose design has `width` columns."""
     xp = backend.xp
     *batch, rows, columns = matrix.shape

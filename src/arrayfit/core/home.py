@@ -76,3 +76,13 @@ def detached(arrays: Tree, owner: str) -> Tree:
 
 def on_host(arrays: Tree) -> Tree:
     return tree_map(lambda array: backend_of(array).to_host(array), arrays)
+
+
+def in_float64(arrays: Tree, wanted: str) -> Tree:
+    """On the host, for something that is `wanted` as Python's numbers."""
+    arrays = tree_map(lambda array: backend_of(array).detach(array), arrays)
+    if not all(backend_of(array).is_concrete(array) for array in tree_leaves(arrays)):
+        raise TypeError(
+            f"{wanted} reads values, so it cannot be traced. Return the fit, and call it outside."
+        )
+    return tree_map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, on_host(arrays))

@@ -80,10 +80,10 @@ class Table:
         else:
             require_same_order(**{f"column {key!r}": column for key, column in data.items()})
         keys = list(getattr(self._frame, "columns", self._source))
-        self._keys = {str(key): key for key in keys}
-        if len(self._keys) < len(keys):
+        self.keys = {str(key): key for key in keys}
+        if len(self.keys) < len(keys):
             raise ValueError("two of the table's columns have the same name. Rename one.")
-        self.names = list(self._keys)
+        self.names = list(self.keys)
 
     def __getitem__(self, name: str) -> Column:
         return read_column(self.native(name), name)
@@ -95,12 +95,12 @@ class Table:
     def native(self, name: str) -> Any:
         """The column as its own library holds it."""
         self.require([name])
-        key = self._keys[name]
+        key = self.keys[name]
         return self._source[key] if self._frame is None else self._frame.get_column(key).to_native()
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:
-            if name not in self._keys:
+            if name not in self.keys:
                 raise ValueError(f"the table has no column {name!r}. {suggest(name, self.names)}")
 
     def floats(self, names: list[str]) -> np.ndarray | None:

@@ -42,6 +42,7 @@ class Labels(NamedTuple):
     members: tuple[str, ...] | None  # along the one batch axis of a grouped fit
     has_intercept: bool
     notes: tuple[str, ...]
+    is_linear: bool = True
 
 
 def log_likelihood(n: np.ndarray, residual_norm: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
@@ -134,7 +135,8 @@ class FitSummary(Printable):
         """The correlation of y with the fitted values, or with the predictor if there is one."""
         slopes = self._numbers.estimate[..., self._labels.has_intercept :, :]
         root = np.sqrt(np.where(self._numbers.r2 < 0, np.nan, self._numbers.r2))
-        return self._scalar(np.copysign(root, slopes) if slopes.shape[-2] == 1 else root)
+        signed = slopes.shape[-2] == 1 and self._labels.is_linear
+        return self._scalar(np.copysign(root, slopes) if signed else root)
 
     @property
     def f_p(self) -> Any:

@@ -3,9 +3,10 @@
 from functools import partial
 from typing import Any
 
-from arrayfit.backends import Array, Backend, backend_of, is_chunked
+from arrayfit.backends import Array, Backend, backend_of, is_chunked, tree_map
 from arrayfit.core.precision import precision_of
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
+from arrayfit.inference.limits import limits
 from arrayfit.linear.arguments import read_row_weights
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.model import Model
@@ -77,18 +78,12 @@ def _interval(
         return array if members is None else backend.take_rows(array[:, 0, :], members)
 
     freedom, evidence = estimates.df_residual(backend), estimates.evidence
-    spread = xp.sqrt(variance)
+    noise, new_row = for_rows(estimates.noise(backend, eps)), None
     if kind == "prediction":
-        own = for_rows(evidence.root_weight) / xp.sqrt(for_rows(freedom))
-        if weights is not None:
-            own = own / xp.sqrt(backend.cast(weights[..., None], fitted.dtype))
-        spread = xp.hypot(spread, own)
+        new_row = noise * for_rows(evidence.root_weight) / xp.sqrt(for_rows(freedom))
     if evidence.n_clusters is not None:
         freedom = evidence.n_clusters - 1
     quantile = for_rows(t_quantile_on_device(backend, level, freedom))
-    half = quantile * for_rows(estimates.noise(backend, eps)) * spread
+    ends = limits(backend, fitted, noise * xp.sqrt(variance), new_row, weights, quantile)
     dtype, targets = request.precision.dtype(backend), 0 if estimates.one_target else slice(None)
-    lower, upper = (
-        backend.cast(end[..., targets], dtype) for end in (fitted - half, fitted + half)
-    )
-    return lower, upper
+    return tree_map(lambda end: backend.cast(end[..., targets], dtype), ends)

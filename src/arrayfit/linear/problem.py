@@ -115,11 +115,12 @@ def pose(
     if options.must_stream and (solver == "lstsq" or method.shrinkage):
         job = f"a {model.penalty} fit" if method.shrinkage else "solver='lstsq'"
         require_in_memory(f"{job}, on wide data,", **{x_label: given})
-    if method.robust and (max(targets, default=1) > 1 or rows <= columns):
+    if method.robust and max(targets, default=1) > 1:
         raise ValueError(
-            f"loss={method.robust} needs one target, since each has its own weights, and more "
-            "rows than columns. Fit several targets apart, or as a batch."
+            f"loss={method.robust} takes one target, since each has its own weights. Fit them as a batch."
         )
+    if method.robust and rows <= columns:
+        raise ValueError(f"loss={method.robust} needs more rows than the {columns} columns.")
     return Problem(backend, Arrays(X, y, weights, alpha, clusters), options, model, labels)
 
 

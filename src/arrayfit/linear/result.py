@@ -76,12 +76,12 @@ class Fit:
     @property
     def solver(self) -> Any:
         """The `Solver` that produced the fit, which also equals its name."""
-        return _decode(self._estimates.solver, Solver)
+        return decode(self._estimates.solver, Solver)
 
     @property
     def status(self) -> Any:
         """The `Status` in which the fit ended, which also equals its name."""
-        return _decode(self._estimates.status, Status)
+        return decode(self._estimates.status, Status)
 
     @property
     def converged(self) -> Array:
@@ -195,7 +195,7 @@ def checked_scores(scores: metrics.Scores, X: Any, y: Any, weights: Any) -> metr
 
 
 @graph_break
-def _decode(codes: Array, names: type[Code]) -> Any:
+def decode(codes: Array, names: type[Code]) -> Any:
     """A code, or a NumPy array of them for a batch. Under a trace, the bare integers."""
     backend = backend_of(codes)
     if not backend.is_concrete(codes):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, backend_of, tree_leaves, tree_map
+from arrayfit.backends import NUMPY, backend_of
 from arrayfit.core.arithmetic import column_squares, row_norms
-from arrayfit.core.home import on_host
+from arrayfit.core.home import in_float64
 from arrayfit.core.precision import precision_of
 from arrayfit.core.rank import is_estimable
 from arrayfit.core.sandwich import kept_directions, meat_noise
@@ -24,14 +24,9 @@ _INTERCEPT = "Intercept"
 
 def read_on_host(estimates: Estimates, wanted: str) -> tuple[Estimates, float]:
     """In float64, and the eps in which they were computed."""
-    backend = backend_of(estimates.coef)
-    detached = tree_map(backend.detach, estimates)
-    if not all(map(backend.is_concrete, tree_leaves(detached))):
-        raise TypeError(
-            f"{wanted} reads values, so it cannot be traced. Return the fit, and call it outside."
-        )
-    host = tree_map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, on_host(detached))
-    return host, precision_of(backend, estimates.coef).eps
+    return in_float64(estimates, wanted), precision_of(
+        backend_of(estimates.coef), estimates.coef
+    ).eps
 
 
 @np.errstate(all="ignore")

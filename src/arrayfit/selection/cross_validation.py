@@ -84,8 +84,8 @@ def fit_cv(
     make = _penalty_maker(penalty, l1_ratio, standardize)
     for name in options.keys() - {*_OF_FIT, *(() if accumulators else _OF_ROWS)}:
         raise TypeError(f"fit_cv cannot take {name}=: it works from a summary of each fold.")
-    if isinstance(folds, Integral) and int(folds) < 2:
-        raise ValueError(f"folds must be 2 or more, not {folds}.")
+    if not (hasattr(folds, "__len__") or (isinstance(folds, Integral) and int(folds) >= 2)):
+        raise ValueError(f"folds must be a whole number, 2 or more, or labels, not {folds!r}.")
     if accumulators and (y is not None or (X is not None and X is not accumulators)):
         raise TypeError("Accumulators stand for the rows, so they cannot be combined with X and y.")
     shrinkage = shrinkage_of(make(1.0), options.get("positive", False)) or Shrinkage(None)
@@ -102,7 +102,7 @@ def fit_cv(
         raise ValueError("cross-validation needs two or more folds with rows that count.")
     setting = paths.Setting(shrinkage, whole.stream.stored, options.get("intercept", True))
     whole = whole._replace(stream=_merged(whole.stream))
-    alphas = _grid(whole.stream, setting) if alphas is None else alphas
+    alphas = _grid(whole.stream, setting, per_target) if alphas is None else alphas
 
     mse, stderr = _errors(
         streams, whole.stream, alphas, setting, per_target and bool(whole.stream.targets)
@@ -155,18 +155,22 @@ def _slabs(stream: Stream, state: Array | None = None) -> tuple[Summary, ...]:
     return in_form(stream, part, plan, state).summaries
 
 
-def _grid(stream: Stream, setting: paths.Setting) -> np.ndarray:
+def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarray:
     slabs = _slabs(stream)
     found = [on_host(stream.home.call(paths.pulls_and_spreads, slab, setting)) for slab in slabs]
     spreads = found[0][1][found[0][1] > 0].astype(float)
     spreads = spreads if len(spreads) else np.ones(1)
     if ratio := setting.shrinkage.l1_ratio:
         # As scikit-learn's, but long enough for columns in small units to enter.
-        top = max(float(pulls.max()) for pulls, _ in found) / ratio
+        pulls = np.concat([pulls[pulls > 0] for pulls, _ in found]).astype(float) / ratio
+        pulls = pulls if len(pulls) else np.ones(1)
         depth = 1e-3 * min(1, 10 * spreads.min() / spreads.max())
-        return np.geomspace(1, depth, 100) * (top if top > 0 else 1)
+        return np.geomspace(pulls.max(), depth * (pulls.min() if per_target else pulls.max()), 100)
     weight = on_host(slabs[0].centre.root_weight).item() ** 2
-    top, bottom = 100 * np.sum(spreads**2), 1e-3 * spreads.min() ** 2 / stream.n_obs
+    with np.errstate(all="ignore"):
+        top, bottom = 100 * np.sum(spreads**2), 1e-3 * spreads.min() ** 2 / stream.n_obs
+    if not 0 < bottom < top < np.inf:
+        raise ValueError("X's squares are beyond a float's range. Pass standardize=True.")
     return np.geomspace(top, bottom, 50) * (weight if ratio is None else 1)
 
 

@@ -52,10 +52,10 @@ def coefficients(home: Home, summary: Summary, alphas: np.ndarray, setting: Sett
 
 
 def pulls_and_spreads(backend: Backend, summary: Summary, setting: Setting) -> tuple[Array, Array]:
-    """The lasso's alpha at which each column would enter first; and its penalised spread."""
+    """The lasso's alpha at which each target gets its first slope; each column's penalised spread."""
     xp, scaled = backend.xp, _scale(backend, summary, setting)
     pull = backend.matmul(scaled.targets, scaled.columns.mT) * scaled.y_norm / scaled.cost
-    pull = xp.max(pull if setting.shrinkage.positive else xp.abs(pull), axis=0)
+    pull = xp.max(pull if setting.shrinkage.positive else xp.abs(pull), axis=1)
     return pull, (xp.where(xp.any(scaled.columns != 0, axis=-1), 1 / scaled.cost, 0.0))[0, :]
 
 

@@ -13,6 +13,7 @@ from arrayfit.core.summary import Summary, with_columns
 from arrayfit.design.encoding import Encoding
 from arrayfit.design.expansion import Plan
 from arrayfit.design.selection import Selection
+from arrayfit.design.tables import Table, is_table
 from arrayfit.inference.summary import FitSummary
 from arrayfit.inference.tables import Printable, Section, number
 from arrayfit.linear.accumulator import Accumulator
@@ -50,7 +51,7 @@ class Steps(Printable, tuple[Step, ...]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stepwise(Printable):
-    selected: list[Any]  # names in the order in which they entered, or sorted indices for arrays
+    selected: list[Any]  # names, or indices for arrays, in the columns' order
     steps: Steps
     fit: Fit  # its `coef` follows `selected`, and it predicts from all columns or from those alone
 
@@ -121,9 +122,12 @@ def stepwise(
         rss, rank = share * y_norm**2, rank + intercept
         return Step(action, term, n - rank, rss, n * math.log(rss / n or 1e-300) + cost * rank)
 
-    selected = list(state.terms) if model.reader else [t for t in terms if t in state.terms]
+    selected = [term for term in terms if term in state.terms]
     fit = _fit_selected(gathered, part, selected, terms, intercept)
-    return Stepwise(selected, Steps(step(*move) for move in moves), fit)
+    labels = Table(X).keys if is_table(X) else {}  # which need not be text
+    return Stepwise(
+        [labels.get(term, term) for term in selected], Steps(step(*move) for move in moves), fit
+    )
 
 
 def _check(direction: Any, criterion: Any, start: Any) -> None:

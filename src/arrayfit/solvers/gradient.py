@@ -5,12 +5,12 @@ from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
 from arrayfit.backends import Backend, tree_map
+from arrayfit.backends.identity import ByValue
 from arrayfit.core.frames import open_rows
 from arrayfit.core.moments import Moments
 from arrayfit.core.precision import Precision
 from arrayfit.core.rows import Arrays, Rows
 from arrayfit.core.solution import Solution, Solver
-from arrayfit.solvers.descent.identity import ByValue
 from arrayfit.solvers.preconditioner import prepare
 
 

@@ -18,7 +18,9 @@ from arrayfit.solvers import closed_form
 
 _MEDIAN_DEVIATION = 0.6745  # of a standard normal, as R rounds it
 _MOST_STEPS = 1000
-_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
+_TOLERANCE = {"float64": 3e-11, "float32": 3e-6}
+# A scale within this many roundings is that of an exact fit.
+_EXACT = {"float64": 128, "float32": 2}
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Robust(NamedTuple):
     scale: Array  # (..., 1, 1) in the units of `errors`
     steps: Array
     settled: Array
+    guide: Array  # the errors from which the next weights come
+    moved: Array  # their last change
 
 
 def reweight(
@@ -89,27 +93,42 @@ def reweight(
     backend, xp, precision = rows.backend, rows.backend.xp, rows.precision
 
     def step(state: Robust) -> Robust:
-        weights = loss.weight(xp, xp.abs(state.last.errors) / state.scale)
+        weights = loss.weight(xp, xp.abs(state.guide) / state.scale)
         if rows.weights is not None:
             weights = weights * backend.cast(rows.weights.values, weights.dtype)
         arrays = Arrays(rows.X, rows.Y, weights, None)
         own = open_rows(backend, arrays, precision, rows.intercept, expansion=rows.expansion)
         new = _iterate(rows, *closed_form.solve(own, solver))
-        scale = scale_of(rows, new.errors, new.rounding)
+        change = new.errors - state.guide
         # Far rows may be so large that their rounding alone would hide the others' progress.
-        moved = xp.abs(new.errors - state.last.errors) * loss.weight(xp, xp.abs(new.errors) / scale)
-        moved = xp.max(moved, axis=-2, keepdims=True)
-        settled = moved <= _TOLERANCE[precision.name] * scale + 4 * new.rounding
-        return Robust(new, scale, state.steps + 1, settled)
+        moved = change * loss.weight(xp, xp.abs(new.errors) / state.scale)
+        size = column_norms(xp, moved / state.scale) / rows.n**0.5
+        settled = size <= _TOLERANCE[precision.name] + new.rounding / state.scale
+        leap = xp.where(settled, 0.0, _leap(xp, moved / state.scale, state.moved / state.scale))
+        guide, moved = new.errors + leap * change, xp.where(leap > 0, 0.0, moved)
+        return Robust(
+            new, scale_of(rows, guide, new.rounding), state.steps + 1, settled, guide, moved
+        )
 
     def active(state: Robust) -> Array:
         solved = moments.valid & (state.last.status == int(Status.OK))
         return solved & ~state.settled & (state.steps < _MOST_STEPS)
 
     first = _iterate(rows, rows, moments, solution)
-    scale = scale_of(rows, first.errors, first.rounding)
-    return backend.loop(
-        active, step, Robust(first, scale, xp.zeros_like(first.rank), ~moments.valid)
+    scale, steps = scale_of(rows, first.errors, first.rounding), xp.zeros_like(first.rank)
+    start = Robust(first, scale, steps, ~moments.valid, first.errors, xp.zeros_like(first.errors))
+    return backend.loop(active, step, start)
+
+
+def _leap(xp: Any, move: Array, last: Array) -> Array:
+    """The sum of all later moves, in this one, if they shrink slowly along a line (Aitken)."""
+    length, last_length = column_norms(xp, move), column_norms(xp, last)
+    cosine, rate = (
+        xp.vecdot(move.mT, last.mT)[..., None] / length / last_length,
+        length / last_length,
+    )
+    return xp.where(
+        (cosine > 1 - 1e-6) & (rate > 0.6) & (rate < 0.9999), 0.98 * rate / (1 - rate), 0.0
     )
 
 
@@ -118,9 +137,9 @@ def _iterate(given: Rows, rows: Rows, moments: Moments, solution: Solution) -> I
     x_scale, y_scale = frame_scales(rows)
     frame, line = Frame(*rows.frame[:2]), Line(level / y_scale, coef * x_scale.mT / y_scale)
     shifted = given._replace(frame=frame)
-    terms = moments.norm[..., : rows.p] @ xp.abs(coef) + moments.norm[..., rows.p :]
+    terms = moments.norm[..., : rows.p] @ xp.abs(coef)  # y's own norm may be all outlier
     size = terms / xp.sqrt(moments.weight) / y_scale + xp.abs(line.level)
-    rounding = xp.clip(rows.narrow(2 * rows.precision.eps * size), min=rows.precision.tiny)
+    rounding = xp.clip(rows.narrow(rows.precision.eps * size), min=rows.precision.tiny)
     outcome = solution.status, solution.solver, solution.rank, solution.aliased
     return Iterate(frame, line, *outcome, shifted.map(residuals(shifted, line)), rounding)
 
@@ -161,7 +180,7 @@ def equivalent_residual(rows: Rows, state: Robust, loss: RobustLoss) -> Array:
     parameters = backend.cast(last.rank, backend.wide) + float(rows.intercept)
     correction = (1 + parameters * variance / (n * mean**2)) / mean
     norm = column_norms(xp, size * loss.weight(xp, size)) * backend.cast(scale, backend.wide)
-    return xp.where(scale > 64 * last.rounding, norm * correction, 0.0)
+    return xp.where(scale > _EXACT[rows.precision.name] * last.rounding, norm * correction, 0.0)
 
 
 class Jacobian(NamedTuple):

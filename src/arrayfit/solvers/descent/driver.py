@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from arrayfit.backends import Array, tree_map
+from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax import JAX
 from arrayfit.backends.jax_batching import over_batch_axes
 from arrayfit.backends.jax_compiling import jit_recent
@@ -18,7 +19,6 @@ from arrayfit.core.moments import Moments
 from arrayfit.core.refinement import Line
 from arrayfit.core.rows import Rows
 from arrayfit.solvers.descent import loop
-from arrayfit.solvers.descent.identity import ByValue
 from arrayfit.solvers.descent.problem import Data, Plan
 from arrayfit.solvers.descent.stopping import Tolerance
 from arrayfit.solvers.descent.variables import Units

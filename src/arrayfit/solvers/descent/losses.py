@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 
 from arrayfit.backends import Array
+from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax import JAX
 from arrayfit.core.precision import DOUBLE, Precision
-from arrayfit.solvers.descent.identity import ByValue
 from arrayfit.solvers.gradient import RowLoss
 
 _HALVINGS_PER_TRIP = 6

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 
 from arrayfit.backends import Array
+from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax import JAX
 from arrayfit.core.precision import Precision
 from arrayfit.core.rows import Frame, Rows, read_weights
 from arrayfit.solvers.descent import losses
-from arrayfit.solvers.descent.identity import ByValue
 from arrayfit.solvers.descent.objective import Objective
 from arrayfit.solvers.descent.variables import Units, Variables
 from arrayfit.solvers.gradient import RowLoss

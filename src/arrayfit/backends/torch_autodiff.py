@@ -1,0 +1,44 @@
+"""A model's values and Jacobian, by `torch.func`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from arrayfit.backends.autodiff import over_members
+from arrayfit.backends.trees import Array, tree_map
+
+
+class TorchAutodiff(NamedTuple):
+    function: Callable[..., Any]
+    x_axes: int
+
+    def values(self, x: Array, params: Array) -> Array:
+        return self._call(self._values, x, params)
+
+    def linearised(self, x: Array, params: Array) -> tuple[Array, Array]:
+        both = torch.func.jacfwd(lambda *point: (self._values(*point),) * 2, 1, has_aux=True)
+        jacobian, values = self._call(both, x, params)
+        return values, jacobian
+
+    def _values(self, x: Array, params: Array) -> Array:
+        return self.function(x, *params.unbind()).to(params.dtype)
+
+    def _call(self, each: Callable[..., Any], x: Array, params: Array) -> Any:
+        mapped = over_members(torch.func.vmap, each, x.ndim == self.x_axes, params)
+        if not isinstance(params, np.ndarray):
+            return mapped(x, params)
+        return tree_map(
+            lambda tensor: tensor.numpy(force=True), mapped(torch.tensor(x), torch.tensor(params))
+        )
+
+
+def try_autodiff(function: Callable[..., Any], x: Array, params: Array) -> TorchAutodiff | None:
+    """None for a function that needs concrete values, as NumPy's own do."""
+    model = TorchAutodiff(function, x.ndim)
+    try:
+        model.linearised(x, params)
+    except (RuntimeError, TypeError):
+        return None
+    return model

@@ -1,0 +1,224 @@
+"""From a start to the minimum, for a model on its rows. There is at most one batch axis here."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.core.arithmetic import add_trees, diagonal, everywhere, nonzero, safe_column_norms
+from arrayfit.core.factor import Factor, merge_factors, triangularise
+from arrayfit.core.precision import widest
+from arrayfit.curves.models import Bounds, Differenced, Model
+from arrayfit.solvers.trust_region import Linearisation, Search, Setting, State
+
+_BLOCK_ROWS = 2**14
+_MOST_CALIBRATIONS = 8
+_FEWEST_SET_ASIDE = 64
+
+
+class Points(NamedTuple):
+    x: Array  # as the model takes it, with or without the batch axis
+    y: Array  # (..., n)
+    roots: Array | None  # (..., n) of the weights over the largest
+
+
+class Task(NamedTuple):
+    """What is not an array."""
+
+    model: Model
+    x_axes: int
+    eps: float
+    by_rows: bool  # whether the model may be given some rows at a time
+    most_steps: int = 1000
+
+    @property
+    def noise(self) -> float:
+        return 4 * self.eps ** (2 / 3) if isinstance(self.model, Differenced) else 4 * self.eps
+
+    def shares_x(self, points: Points) -> bool:
+        return points.x.ndim == self.x_axes
+
+
+class Minimum(NamedTuple):
+    params: Array  # (..., P, 1)
+    residual: Array  # (..., 1, 1) NaN if the model was not finite at the start
+    R: Array  # of the weighted Jacobian
+    reached: Array
+    steps: Array
+    rounding: Array  # as `Search.rounding`
+    fuzz: Array  # that of the values alone
+    differences: Array | None  # (..., 1, P) their steps
+
+
+def descend(backend: Backend, task: Task, points: Points, start: Array, bounds: Bounds) -> Minimum:
+    """`start` and each bound are (..., P, 1)."""
+    search = _search(backend, task, points, bounds)
+    state = search.start(start, _first_linearisation(backend, task, search, start))
+    state = _run(backend, task, points, bounds, state)
+    params, residual, reached = search.finish(state)
+    local, rounding = state.point.local, search.rounding(state.point)
+    fuzz = task.eps * (search.y_norm + residual)
+    return Minimum(
+        params, residual, local.factor.R, reached, state.steps, rounding, fuzz, local.carried
+    )
+
+
+def weighted(backend: Backend, values: Array, roots: Array | None) -> Array:
+    """Rows are the last axis. A zero weight removes even a NaN."""
+    return values if roots is None else backend.xp.where(roots == 0, 0.0, values * roots)
+
+
+def residual_norm(backend: Backend, task: Task, points: Points, params: Array) -> Array:
+    def squares(x: Array, y: Array, roots: Array | None) -> Array:
+        misses = weighted(backend, y - task.model.values(backend, x, params[..., 0]), roots)
+        return backend.column_dots(misses[..., None], misses[..., None])
+
+    return backend.xp.sqrt(_reduce_points(backend, squares, add_trees, points))
+
+
+def _reduce_points(backend: Backend, function: Any, merge: Any, points: Points) -> Any:
+    """For a model that may be given some rows at a time."""
+    x, y, roots = tree_map(lambda array: array[..., None], points)
+    return backend.reduce_rows(
+        lambda *block: function(*tree_map(lambda array: array[..., 0], block)),
+        merge,
+        (backend.xp.broadcast_to(x, y.shape), y, roots),
+        max(_BLOCK_ROWS, backend.block_entries // 16),
+    )
+
+
+def _search(backend: Backend, task: Task, points: Points, bounds: Bounds) -> Search:
+    y = weighted(backend, backend.cast(points.y, backend.wide), points.roots)
+    y_norm = safe_column_norms(backend.xp, y[..., None])
+    linearise = partial(_linearise, backend, task, points, y_norm, bounds)
+    return Search(
+        backend, linearise, y_norm, bounds, Setting(task.eps, task.noise, task.most_steps)
+    )
+
+
+def _run(backend: Backend, task: Task, points: Points, bounds: Bounds, state: State) -> State:
+    """Where shapes may change, members that have arrived are set aside from the slow few."""
+    xp, search = backend.xp, _search(backend, task, points, bounds)
+    members = points.y.shape[0] if points.y.ndim > 1 else 1
+    if members < _FEWEST_SET_ASIDE or not (task.by_rows and backend.is_concrete(state.radius)):
+        return backend.loop(search.active, search.step, state)
+
+    def active(state: State) -> Array:
+        flags = search.active(state)
+        return flags & (2 * xp.count_nonzero(flags) > members)
+
+    state = backend.loop(active, search.step, state)
+    flags = search.active(state)
+    if not backend.possibly(flags):
+        return state
+    slow = xp.nonzero(flags[:, 0, 0])[0]
+
+    def take(array: Array) -> Array:
+        return xp.take(array, slow, axis=0)
+
+    own = Points(points.x if task.shares_x(points) else take(points.x), *tree_map(take, points[1:]))
+    finished = _run(backend, task, own, tree_map(take, bounds), tree_map(take, state))
+    place = xp.clip(xp.cumulative_sum(backend.cast(flags[:, 0, 0], slow.dtype)) - 1, min=0)
+    return backend.select(
+        flags, tree_map(lambda array: xp.take(array, place, axis=0), finished), state
+    )
+
+
+def _first_linearisation(
+    backend: Backend, task: Task, search: Search, start: Array
+) -> Linearisation:
+    """A parameter's size is only a guess at its step: it may be zero, or a timestamp."""
+    if not isinstance(task.model, Differenced):
+        return search.linearise(start, None)
+    xp = backend.xp
+    steps = task.eps ** (1 / 3) * nonzero(xp, xp.abs(start.mT))
+    for _ in range(_MOST_CALIBRATIONS):
+        local = search.linearise(start, steps)
+        norms = safe_column_norms(xp, local.factor.R)
+        better = xp.where(
+            norms == 0, 1e3 * steps, xp.where(xp.isfinite(norms), local.carried, steps / 1e3)
+        )
+        if not backend.possibly((better > 30 * steps) | (better < steps / 30)):
+            break
+        steps = backend.cast(better, steps.dtype)
+    return local
+
+
+def _linearise(
+    backend: Backend,
+    task: Task,
+    points: Points,
+    y_norm: Array,
+    bounds: Bounds,
+    params: Array,
+    steps: Array | None,
+) -> Linearisation:
+    """By the Gram matrix of `[J | r]`, or by QR where that would lose too much."""
+    xp, count, n = backend.xp, params.shape[-2], points.y.shape[-1]
+    flat, flat_steps, flat_bounds = (
+        params[..., 0],
+        tree_map(lambda s: s[..., 0, :], steps),
+        tree_map(lambda b: b[..., 0], bounds),
+    )
+
+    def evaluate(x: Array, y: Array, roots: Array | None) -> tuple[Array, Array | None]:
+        values, columns, bends = task.model.linearised(backend, x, flat, flat_steps, flat_bounds)
+        columns = [*columns, y - values]
+        matrix = xp.stack([_spread(backend, column, y) for column in columns], axis=-2)
+        matrix = weighted(backend, matrix, None if roots is None else roots[..., None, :]).mT
+        bends = [weighted(backend, bend, roots) for bend in bends]
+        return matrix, xp.stack([xp.vecdot(b, b) for b in bends], axis=-1)[
+            ..., None, :
+        ] if bends else None
+
+    whole = None if task.by_rows and n > _BLOCK_ROWS else evaluate(*points)
+
+    def reduce(function: Any, merge: Any) -> Any:
+        if whole is not None:
+            return function(*whole)
+        return _reduce_points(backend, lambda *block: function(*evaluate(*block)), merge, points)
+
+    gram, bends = reduce(lambda matrix, bends: (backend.cross(matrix, matrix), bends), add_trees)
+    norms = xp.sqrt(diagonal(xp, gram))
+    unit = gram / (norms.mT * nonzero(xp, norms))
+    R = backend.cholesky(unit[..., :count, :count])
+    projected = R @ backend.solve_cholesky(R, unit[..., :count, count:])
+    left = xp.sqrt(xp.abs(1 - xp.sum(projected * projected, axis=-2, keepdims=True)))
+    factor = Factor(
+        R * norms[..., :count], projected * norms[..., count:], left * norms[..., count:]
+    )
+    sound = everywhere(xp, diagonal(xp, R) > widest(backend).eps ** 0.2) & everywhere(
+        xp, xp.isfinite(unit[..., :count, :]) & (norms < xp.inf)
+    )
+
+    def by_qr() -> Factor:
+        return reduce(
+            lambda matrix, _: triangularise(backend, matrix, count, count),
+            partial(merge_factors, backend),
+        )
+
+    factor = backend.when(~sound & ~xp.isnan(norms[..., count:]), by_qr, factor)
+    if steps is not None:
+        steps = _better_steps(
+            backend, task, steps, factor, xp.sqrt(bends), y_norm + norms[..., count:]
+        )
+    return Linearisation(factor, ~sound, steps)
+
+
+def _spread(backend: Backend, column: Any, y: Array) -> Array:
+    if isinstance(column, float):
+        return backend.xp.full_like(y, column)
+    column = backend.cast(column, y.dtype)
+    return column if column.shape == y.shape else backend.xp.broadcast_to(column, y.shape)
+
+
+def _better_steps(
+    backend: Backend, task: Task, steps: Array, factor: Factor, bends: Array, size: Array
+) -> Array:
+    """The steps that balance rounding against the curvature, which the last ones measured."""
+    xp = backend.xp
+    slopes = safe_column_norms(xp, factor.R)
+    reach = size / slopes  # the change in a parameter that would double the values
+    straight = xp.minimum(reach, steps * (steps * slopes / bends))
+    best = straight * (task.eps * reach / straight) ** (1 / 3)
+    best = xp.minimum(xp.maximum(best, steps / 1e3), steps * 1e3)
+    return backend.cast(xp.where(xp.isfinite(best) & (slopes > 0), best, steps), steps.dtype)

@@ -1,0 +1,101 @@
+"""The derivative of a curve's fit in its data, from the condition that the gradient vanishes.
+
+As for a linear fit, it is that of a Newton step with a frozen Hessian. Here the Hessian has the
+model's second derivatives too.
+"""
+
+from functools import partial
+from typing import Any
+
+from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.core.arithmetic import diagonal, nonzero
+from arrayfit.core.solution import Status
+from arrayfit.curves.estimation import (
+    CurveArrays,
+    CurveEstimates,
+    CurveOptions,
+    counted_weights,
+    to_u,
+    to_users,
+)
+from arrayfit.curves.models import Differenced, Named
+
+
+def attach(
+    backend: Backend, options: CurveOptions, arrays: CurveArrays, found: CurveEstimates
+) -> CurveEstimates:
+    """The same estimates, now with derivatives in x, y, the weights and the bounds."""
+    if isinstance(options.task.model, Differenced):
+        raise TypeError(f"a fit is differentiable only if its model is written in {backend.name}.")
+    own, users = backend.call(_changes, (arrays._replace(start=None), found), options)
+    return found._replace(own_params=found.own_params + own, params=found.params + users)
+
+
+def _changes(
+    backend: Backend, parts: tuple[CurveArrays, CurveEstimates], options: CurveOptions
+) -> tuple[Array, Array]:
+    """Zeros with the derivatives of the model's own parameters, and of the user's."""
+    xp, (arrays, found), model = backend.xp, parts, options.task.model
+    failed = found.status > int(Status.RANK_DEFICIENT)
+    solution = xp.where(failed, 1.0, found.own_params)
+    dtype, (*batch, count, _) = solution.dtype, solution.shape
+    placing = tree_map(lambda array: xp.where(failed, 1.0, array), found.placing)
+
+    def gradient(params: Array, data: tuple[CurveArrays, Array, Array | None]) -> Array:
+        (x, y, weights, *_), failed, placing = data
+        y = xp.broadcast_to(backend.cast(y, dtype), (*batch, y.shape[-1]))
+        column = tree_map(lambda w: xp.broadcast_to(w, y.shape)[..., None], weights)
+        weights = tree_map(
+            lambda w: backend.cast(w[..., 0], dtype),
+            counted_weights(backend, x, y[..., None], column, options),
+        )
+        x = xp.broadcast_to(x, (*batch, *x.shape[-options.task.x_axes :]))
+        x = backend.cast(x, dtype) if placing is None else to_u(backend, x, placing)
+        weights = xp.where(failed[..., 0], 0.0, xp.ones_like(y) if weights is None else weights)
+        if x.shape == y.shape:  # a row that does not count takes the x of one that does
+            heaviest = xp.take_along_axis(x, xp.argmax(weights, axis=-1, keepdims=True), axis=-1)
+            x = xp.where(weights == 0, backend.detach(heaviest), x)
+
+        def loss(params: Array) -> Array:
+            misses = xp.where(weights == 0, 0.0, y - model.values(backend, x, params[..., 0]))
+            return xp.sum(weights * misses * misses) / 2
+
+        return xp.where(failed, 0.0, backend.gradient(loss)(params))
+
+    def entry(j: int, params: Array) -> Array:
+        return xp.sum(gradient(params, frozen)[..., j, :])
+
+    data = arrays, failed, placing
+    frozen = tree_map(backend.detach, data)
+    rows = [backend.gradient(partial(entry, j))(solution) for j in range(count)]
+    hessian = backend.finite(xp.concat(rows, axis=-1))
+    held = _held(backend, solution, frozen[0])[0]
+    unit = xp.where(held.mT, 0.0, nonzero(xp, xp.abs(diagonal(xp, hessian))) ** -0.5)
+    U, values, Vt = backend.svd(hessian * unit * unit.mT)
+    values = xp.where(values > 16 * options.working.eps, 1 / values, 0.0)[..., None, :]
+    inverse = backend.matmul(Vt.mT * values, U.mT) * unit * unit.mT
+
+    def step(params: Array, data: tuple[Any, ...]) -> Array:
+        live, inverse, solution = data
+        held, bound = _held(backend, solution, live[0])
+        params = xp.where(held, bound, params)
+        return params - backend.matmul(inverse, gradient(params, live))
+
+    (moved,) = backend.implicit(
+        lambda s, d: (step(s[0], d),), (solution,), (data, inverse, solution)
+    )
+    users = moved
+    if placing is not None:
+        assert isinstance(model, Named)
+        users = to_users(backend, model, moved, placing)[0]
+    return backend.derivative_only(moved), backend.cast(
+        backend.derivative_only(users), found.params.dtype
+    )
+
+
+def _held(backend: Backend, solution: Array, arrays: CurveArrays) -> tuple[Array, Array]:
+    """Flags for the parameters that lie on a bound, and that bound."""
+    if arrays.bounds is None:
+        return backend.xp.zeros_like(solution, dtype=backend.xp.bool), solution
+    low, high = (backend.cast(bound[..., None], solution.dtype) for bound in arrays.bounds)
+    return (solution <= low) | (solution >= high), backend.xp.where(solution <= low, low, high)

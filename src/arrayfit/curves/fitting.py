@@ -1,0 +1,140 @@
+"""`fit_curve`."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayfit.backends import Array, backend_of, graph_break
+from arrayfit.core.bad_values import require_finite, require_usable_weights
+from arrayfit.core.home import on_host
+from arrayfit.core.inputs import member, place
+from arrayfit.core.solution import Status
+from arrayfit.curves.differentiation import attach
+from arrayfit.curves.estimation import CurveArrays, CurveEstimates, estimate
+from arrayfit.curves.models import Named
+from arrayfit.curves.problem import CurveProblem, pose
+from arrayfit.curves.result import CurveFit
+from arrayfit.linear.reporting import ConvergenceWarning, RankWarning, users_stack_level
+
+
+@graph_break
+def fit_curve(
+    model: str | Callable[..., Any],
+    x: Any,
+    y: Any,
+    *,
+    start: Any = None,
+    bounds: Any = None,
+    weights: Any = None,
+    terms: int | tuple[int, int] | None = None,
+    missing: str = "raise",
+) -> CurveFit:
+    """Fit `y ≈ model(x, *params)` by least squares, in the data's own library and on its device.
+
+    Args:
+        model: a function, as for SciPy's `curve_fit`, or a name such as "exponential".
+        x: (n,), or (..., n) for each member. A function may take more axes, as they are.
+        y: (..., n). Leading axes are independent fits.
+        start: (P,), (..., P) or `{name: value}`. A named curve finds its own; a function's is ones.
+        bounds: `(lower, upper)`, each a number or like `start`; or `{name: (lower, upper)}`.
+        weights: (n,) or like y, multiplying the squared residuals. Zero removes a point.
+        terms: for "gaussian", "sine" and "fourier"; for "rational", the two degrees.
+        missing: "raise" on a NaN, or "drop" each point that holds one.
+    """
+    problem = pose(model, x, y, start, bounds, weights, terms, missing)
+    backend, options = problem.backend, problem.options
+    _require_domain(problem)
+
+    def plain(arrays: CurveArrays) -> CurveEstimates:
+        found = backend.call_detached(estimate, arrays, options)
+        _report(problem, found)
+        return found
+
+    found = backend.call_with_rule(plain, plain, partial(attach, backend, options), problem.arrays)
+    return CurveFit(found, problem.model, options, problem.names, problem.title)
+
+
+def _require_domain(problem: CurveProblem) -> None:
+    model, (x, _, weights, *_) = problem.options.task.model, problem.arrays
+    domain = model.curve.domain if isinstance(model, Named) else "any"
+    if domain == "any" or not all(
+        backend_of(a).is_concrete(a) for a in (x, weights) if a is not None
+    ):
+        return
+    outside = x <= 0 if domain == "positive" else x < 0
+    if backend_of(x).possibly(outside):
+        counted = True if weights is None else on_host(weights) != 0
+        for index in np.argwhere(on_host(outside) & counted)[:1]:
+            raise ValueError(
+                f"model={problem.title!r} needs x to be {domain}, but it is not at "
+                f"{place(tuple(index), has_columns=False)}. Leave those points out, or shift x."
+            )
+
+
+def _report(problem: CurveProblem, found: CurveEstimates) -> None:
+    """As for a linear fit: bad data raises, and other trouble in a batch only warns."""
+    if not backend_of(found.status).is_concrete(found.status):
+        return
+    statuses = on_host(found.status)[..., 0, 0]
+    for status in map(Status, np.unique(statuses[statuses > 0])[::-1]):
+        if status == Status.INVALID_INPUT:
+            _require_finite_data(problem)
+        members = np.argwhere(statuses == int(status))
+        first = tuple(map(int, members[0]))
+        message = _explain(status, problem, found, first)
+        if first:
+            others = f" (and {len(members) - 1} more)" * (len(members) > 1)
+            message = f"{member(first, '')}{others}: {message}"
+        elif status == Status.INVALID_INPUT:
+            raise ValueError(message)
+        category = RankWarning if status == Status.RANK_DEFICIENT else ConvergenceWarning
+        warnings.warn(message, category, stacklevel=users_stack_level())
+
+
+def _require_finite_data(problem: CurveProblem) -> None:
+    x, y, weights, start, _ = problem.arrays
+    cure = None if problem.options.drop_missing else "Remove it, or pass missing='drop'."
+    if weights is not None:
+        require_usable_weights(weights, cure)
+    for name, array in {"x": x, "y": y}.items():
+        counted = weights if weights is not None and weights.shape == array.shape else None
+        require_finite(array, name, False, counted, cure)
+    if start is not None:
+        require_finite(start, "start", False)
+
+
+def _explain(
+    status: Status, problem: CurveProblem, found: CurveEstimates, index: tuple[int, ...]
+) -> str:
+    def read(array: Array) -> np.ndarray:
+        return on_host(array)[index][:, 0]
+
+    def named(flags: Array) -> str:
+        return ", ".join(
+            repr(name) for name, flag in zip(problem.names, read(flags), strict=True) if flag
+        )
+
+    if status == Status.INVALID_INPUT and (count := read(found.n_obs)[0]) < len(problem.names):
+        return f"{count} points count, for {len(problem.names)} parameters. Add points."
+    if status == Status.INVALID_INPUT:
+        return (
+            "the model, or its slope in a parameter, is NaN or infinite at the start. Pass a "
+            "start= at which it is finite for every x."
+        )
+    if status == Status.RANK_DEFICIENT:
+        return (
+            f"the data cannot identify {named(found.aliased)}. The fitted values are right, but "
+            "other parameters would give them too. Fix one with bounds=, or use a simpler model."
+        )
+    if idle := named(found.idle):
+        return (
+            f"the data cannot identify {idle}: changing it does not move the curve here. Either "
+            "the model does not need it, or the start is too far from the data."
+        )
+    return (
+        f"the fit stopped after {read(found.steps)[0]} steps, short of a minimum. Its parameters "
+        "may be running off to infinity: try another start=, bounds= or a simpler model."
+    )

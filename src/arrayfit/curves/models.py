@@ -1,0 +1,101 @@
+"""Three ways to a model's values and Jacobian: Duals, the library's autodiff, and differences.
+
+`x` is shared by all members or has their batch axes, `params` is (..., P), and values are (..., n).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import Array, Autodiff, Backend, backend_of
+from arrayfit.core.inputs import numeric_array
+from arrayfit.curves.catalogue import Curve
+from arrayfit.curves.dual import ONE, Dual, Maths
+
+Bounds = tuple[Array, Array] | None
+
+
+class Linear(NamedTuple):
+    values: Array
+    columns: list[Array]  # one for each parameter; they broadcast against the values
+    bends: list[Array]  # second differences, if there are any
+
+
+class Named(NamedTuple):
+    curve: Curve
+    inner: bool  # whether it takes u and the parameters for that
+
+    def values(self, backend: Backend, x: Array, params: Array) -> Array:
+        return self._of(backend, x, as_duals(params, varying=False)).value
+
+    def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Linear:
+        result = self._of(backend, x, as_duals(params))
+        return Linear(result.value, [result.partials[j] for j in range(params.shape[-1])], [])
+
+    def _of(self, backend: Backend, x: Array, params: list[Dual]) -> Dual:
+        formula = (self.inner and self.curve.inner) or self.curve.formula
+        return formula(Maths(backend.xp), Dual(x), *params)
+
+
+def as_duals(params: Array, varying: bool = True) -> list[Dual]:
+    each = range(params.shape[-1])
+    return [Dual(params[..., j : j + 1], {j: ONE} if varying else None) for j in each]
+
+
+class Differentiated(NamedTuple):
+    autodiff: Autodiff
+
+    def values(self, backend: Backend, x: Array, params: Array) -> Array:
+        return self.autodiff.values(x, params)
+
+    def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Linear:
+        values, jacobian = self.autodiff.linearised(x, params)
+        return Linear(values, [jacobian[..., j] for j in range(params.shape[-1])], [])
+
+
+class Differenced(NamedTuple):
+    """Central differences, whose steps follow the curvature that they find."""
+
+    function: Callable[..., Any]
+    x_axes: int
+    broadcasts: bool = False  # whether it takes all members at once, with parameters as columns
+
+    def values(self, backend: Backend, x: Array, params: Array) -> Array:
+        count = params.shape[-1]
+        if params.ndim > 1 and not self.broadcasts:
+            shared = x.ndim == self.x_axes
+            members = range(params.shape[0])
+            return backend.xp.stack(
+                [self.values(backend, x if shared else x[i, ...], params[i, ...]) for i in members]
+            )
+        each = (params[j] if params.ndim == 1 else params[..., j : j + 1] for j in range(count))
+        values = self.function(x, *each)
+        if type(values) is not np.ndarray:
+            values = numeric_array(values, "the model's value")
+            if backend_of(values).name != backend.name:
+                values = backend_of(values).to_host(values)
+        return backend.adopt(values)
+
+    def linearised(
+        self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
+    ) -> Linear:
+        xp, count = backend.xp, params.shape[-1]
+        values = backend.cast(self.values(backend, x, params), params.dtype)
+        below, above = params - steps, params + steps
+        if bounds is not None:
+            below, above = xp.maximum(below, bounds[0]), xp.minimum(above, bounds[1])
+        width, linear = above - below, Linear(values, [], [])
+        inverse, own = 1 / xp.where(width == 0, 1.0, width), backend.eye(count, params.dtype) > 0
+        lean = (params - below) * inverse
+        for j in range(count):
+            low, high = (
+                self.values(backend, x, xp.where(own[j, :], end, params)) for end in (below, above)
+            )
+            rise = high - low
+            linear.columns.append(rise * inverse[..., j : j + 1])
+            linear.bends.append(rise * lean[..., j : j + 1] + (low - values))
+        return linear
+
+
+Model = Named | Differentiated | Differenced

@@ -1,0 +1,293 @@
+"""The arguments of `fit_curve`, checked as far as they can be read."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import NUMPY, Array, Backend, backend_of, is_foreign, tree_map
+from arrayfit.core.inputs import dense_array, shared_backend
+from arrayfit.core.precision import DOUBLE, SINGLE, Precision, precision_of, widest
+from arrayfit.curves.catalogue import curve_named
+from arrayfit.curves.descent import Task
+from arrayfit.curves.estimation import CurveArrays, CurveOptions
+from arrayfit.curves.models import Differenced, Differentiated, Named
+from arrayfit.linear.arguments import read_tables
+from arrayfit.linear.limits import require_in_memory
+from arrayfit.linear.model import Model
+from arrayfit.linear.options import check_missing
+
+_TRIAL_ROWS = 64
+
+
+class CurveProblem(NamedTuple):
+    backend: Backend
+    arrays: CurveArrays
+    options: CurveOptions
+    model: Model
+    names: tuple[str, ...]
+    title: str
+
+
+def pose(
+    model: Any, x: Any, y: Any, start: Any, bounds: Any, weights: Any, terms: Any, missing: str
+) -> CurveProblem:
+    drop_missing = check_missing(missing) == "drop"
+    curve = curve_named(model, terms) if isinstance(model, str) else None
+    if curve is None and (not callable(model) or terms is not None):
+        raise TypeError("model must be a curve's name, or a function f(x, *params) without terms=.")
+    x, y, weights, _, reader, targets = read_tables(x, y, weights)
+    require_in_memory("fit_curve", x=x, y=y)
+    x, y = dense_array(x, "x"), dense_array(y, "y")
+    weights = None if weights is None else dense_array(weights, "weights")
+    if y.ndim == 2 and y.shape[1] == 1 and x.shape[0] == y.shape[0]:
+        y = y[:, 0]
+    if x.ndim == 2 and y.ndim == 1 and x.shape[1] == 1:
+        x = x[:, 0]
+    x_axes = _x_axes(x, y, weights)
+    if x_axes > 1 and (curve or drop_missing):
+        wanted = f"model={model!r}" if curve else "missing='drop'"
+        raise ValueError(f"x has shape {tuple(x.shape)}, but {wanted} needs one value for each y.")
+
+    names = curve.names if curve else _parameter_names(model, start)
+    if y.shape[-1] < len(names):
+        raise ValueError(
+            f"there are {y.shape[-1]} points for {len(names)} parameters, {names}. Add points."
+        )
+    bounds = None if bounds is None else _read_bounds(bounds, names, y)
+    if start is None and curve is None:  # as SciPy starts
+        start = np.ones(len(names)) if bounds is None else _inside(*bounds)
+    start = None if start is None else _per_parameter(start, "start", names, y)
+    others = {"weights": weights, "start": start, "bounds": bounds and bounds[0]}
+    backend = shared_backend({"x": x, "y": y, **others}, numpy_may_lead=True)
+    if start is not None and bounds is not None:
+        _require_inside(start, bounds, names)
+
+    precision = precision_of(backend, x if backend_of(x).kind(x.dtype) == "float" else y)
+    on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
+    working = DOUBLE if on_host else widest(backend)
+    if curve:
+        task = Task(
+            Named(curve, inner=start is None and bounds is None), 1, working.eps, by_rows=True
+        )
+    else:
+        task, working = _task_for(model, backend, x, x_axes, y, start, precision, working)
+
+    def padded(array: Array, own_axes: int = 1) -> Array:
+        return array[(*[None] * (y.ndim - 1 + own_axes - array.ndim), ...)]
+
+    arrays = CurveArrays(padded(x, x_axes), *tree_map(padded, (y, weights, start, bounds)))
+    described = Model(
+        1 if reader is None else len(reader.names),
+        reader.names if reader else None,
+        targets,
+        reader,
+    )
+    title = curve.name if curve else getattr(model, "__name__", "<f>")
+    options = CurveOptions(task, precision, working, drop_missing)
+    return CurveProblem(
+        backend, arrays, options, described, names, title if title.isidentifier() else "f"
+    )
+
+
+def _x_axes(x: Array, y: Array, weights: Array | None) -> int:
+    """How many of x's axes are its own, and not the batch's."""
+    if y.ndim == 0 or 0 in y.shape:
+        raise ValueError(f"y has shape {tuple(y.shape)}. It needs a value for each point.")
+    *batch, n = y.shape
+    if weights is not None and tuple(weights.shape) not in (tuple(y.shape), (n,)):
+        raise ValueError(f"weights has shape {tuple(weights.shape)}, but y has {tuple(y.shape)}.")
+    own = tuple(
+        x.shape[len(batch) :]
+        if x.ndim > len(batch) and list(x.shape[: len(batch)]) == batch
+        else x.shape
+    )
+    if n not in own:
+        raise ValueError(
+            f"x has shape {tuple(x.shape)}, but y has {tuple(y.shape)}, with the points last."
+        )
+    return len(own)
+
+
+def _parameter_names(function: Callable[..., Any], start: Any) -> tuple[str, ...]:
+    """Those after x. A start says how many, if some have defaults or they are `*params`."""
+    try:
+        _, *parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        parameters = []
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = sum(p.default is p.empty for p in positional)
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+    count = required
+    if start is not None:
+        nested = isinstance(start, list | tuple) and any(np.ndim(entry) for entry in start)
+        flat = isinstance(start, Mapping | list | tuple) and not nested
+        count = len(start) if flat else (1, *np.shape(start))[-1]
+    if count == 0 or (rest and start is None):
+        raise TypeError("the model's signature does not tell its parameters. Pass start=.")
+    if count < required or (count > len(positional) and not rest):
+        raise ValueError(
+            f"start has {count} values, but the model takes {[p.name for p in positional]} after x."
+        )
+    return (
+        *(p.name for p in positional[:count]),
+        *(f"{rest}{j}" for j in range(count - len(positional))),
+    )
+
+
+def _per_parameter(value: Any, argument: str, names: tuple[str, ...], y: Array) -> Array:
+    """(P,), or one row for each member."""
+    if isinstance(value, Mapping):
+        if set(value) != set(names):
+            raise ValueError(
+                f"{argument} names {list(value)}, but the parameters are {list(names)}."
+            )
+        value = [value[name] for name in names]
+    if isinstance(value, list | tuple) and (arrays := [v for v in value if is_foreign(v)]):
+        backend = backend_of(arrays[0])
+        dtype = backend.float_for(arrays[0].dtype)
+        value = backend.xp.stack(
+            [
+                backend.cast(v if is_foreign(v) else backend.from_host(np.asarray(v, float)), dtype)
+                for v in value
+            ]
+        )
+    array = dense_array(value, argument)
+    if array.ndim == 0 and (argument != "start" or len(names) == 1):
+        array = backend_of(array).xp.broadcast_to(array, (len(names),))
+    if tuple(array.shape) not in ((len(names),), (*y.shape[:-1], len(names))):
+        raise ValueError(
+            f"{argument} has shape {tuple(array.shape)}, but the parameters are {list(names)}."
+        )
+    return array
+
+
+def _read_bounds(bounds: Any, names: tuple[str, ...], y: Array) -> tuple[Array, Array]:
+    """From `(lower, upper)`, or from `{name: (lower, upper)}`, where None is no bound."""
+    if isinstance(bounds, Mapping):
+        pairs = dict.fromkeys(names, (None, None)) | dict(bounds)
+        bounds = [
+            {name: infinite if pair[side] is None else pair[side] for name, pair in pairs.items()}
+            for side, infinite in enumerate((-np.inf, np.inf))
+        ]
+    bounds = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError("bounds must be (lower, upper), or {name: (lower, upper)}.")
+    lower, upper = (_per_parameter(side, "bounds", names, y) for side in bounds)
+    if (values := _on_host(lower, upper)) is not None:
+        for *_, j in np.argwhere(~(values[0] <= values[1]))[:1]:
+            raise ValueError(
+                f"the lower bound of {names[j]!r} must not be above the upper, or NaN."
+            )
+    return lower, upper
+
+
+def _on_host(*arrays: Array) -> list[np.ndarray] | None:
+    if not all(backend_of(array).is_concrete(array) for array in arrays):
+        return None
+    return list(np.broadcast_arrays(*(backend_of(array).to_host(array) for array in arrays)))
+
+
+def _inside(lower: Array, upper: Array) -> np.ndarray:
+    if (values := _on_host(lower, upper)) is None:
+        raise TypeError("traced bounds need start=.")
+    low, high = values
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(high - low), (low + high) / 2, np.clip(1.0, low + 1, high - 1))
+
+
+def _require_inside(start: Array, bounds: tuple[Array, Array], names: tuple[str, ...]) -> None:
+    if (values := _on_host(start, *bounds)) is not None:
+        for index in np.argwhere((values[0] < values[1]) | (values[0] > values[2]))[:1]:
+            own, low, high = (part[tuple(index)] for part in values)
+            raise ValueError(
+                f"start has {names[index[-1]]} = {own:g}, outside its bounds, {low:g} to {high:g}."
+            )
+
+
+def _task_for(
+    function: Callable[..., Any],
+    backend: Backend,
+    x: Array,
+    x_axes: int,
+    y: Array,
+    start: Array,
+    precision: Precision,
+    working: Precision,
+) -> tuple[Task, Precision]:
+    """The way to a function's Jacobian, found by trying it on the first member."""
+    dtype = precision.dtype(backend)
+    own_x, own_start = (
+        backend.cast(backend.detach(backend.adopt(array))[(*[0] * (array.ndim - axes), ...)], dtype)
+        for array, axes in ((x, x_axes), (start, 1))
+    )
+    with backend.full_precision():
+        if (autodiff := backend.autodiff(function, own_x, own_start)) is not None:
+            _require_shape(autodiff.values(own_x, own_start), y)
+            return Task(Differentiated(autodiff), x_axes, precision.eps, by_rows=False), precision
+    x, start = (
+        backend_of(array).host_view(backend_of(array).detach(array)) for array in (x, start)
+    )
+    engine = shared_backend(
+        {"x": x, "start": start, "y": backend_of(y).host_view(backend_of(y).detach(y))},
+        numpy_may_lead=True,
+    )
+    if engine is not NUMPY and not all(backend_of(a).is_concrete(a) for a in (x, y, start)):
+        raise TypeError(
+            f"the model cannot be traced. Write it with {backend.name}'s own functions."
+        )
+    with engine.full_precision():
+        x, start = (engine.cast(engine.adopt(array), working.dtype(engine)) for array in (x, start))
+        return _differenced(function, engine, x, x_axes, y, start, working), working
+
+
+def _differenced(
+    function: Callable[..., Any],
+    backend: Backend,
+    x: Array,
+    x_axes: int,
+    y: Array,
+    start: Array,
+    working: Precision,
+) -> Task:
+    xp, model = backend.xp, Differenced(function, x_axes)
+    x = xp.reshape(x, (-1, *x.shape[-x_axes:]))
+    x, start = x[0, ...], xp.reshape(start, (-1, start.shape[-1]))[0, :]
+    values = model.values(backend, x, start)
+    _require_shape(values, y)
+    eps = SINGLE.eps if backend.bits(values.dtype) <= 32 else working.eps
+
+    def agrees(attempt: Callable[[], Array], want: Array) -> bool:
+        try:
+            got, want = backend.to_host(attempt()), backend.to_host(want)
+        except (TypeError, ValueError, IndexError):
+            return False
+        return got.shape == want.shape and np.allclose(got, want, 16 * eps, 0, equal_nan=True)
+
+    def gives_part(rows: slice) -> bool:
+        return agrees(lambda: model.values(backend, x[rows], start), values[rows])
+
+    n = y.shape[-1]
+    count = min(_TRIAL_ROWS, n // 2)
+    by_rows = x_axes == 1 and all(
+        map(gives_part, (slice(0, count), slice(n - count, n), slice(0, n, max(n // 7, 2))))
+    )
+    if y.ndim > 1 and by_rows:
+        pair, together = xp.stack([start, 1.01 * start]), model._replace(broadcasts=True)
+        want = model.values(backend, x, pair)
+        if all(
+            agrees(partial(together.values, backend, each, pair), want)
+            for each in (x, xp.stack([x, x]))
+        ):
+            model = together
+    return Task(model, x_axes, eps, by_rows)
+
+
+def _require_shape(values: Array, y: Array) -> None:
+    if tuple(values.shape) != (y.shape[-1],):
+        raise ValueError(
+            f"the model gave shape {tuple(values.shape)}, but needs a value for each of "
+            f"{y.shape[-1]} points."
+        )

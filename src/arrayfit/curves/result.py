@@ -1,0 +1,182 @@
+"""The result of a curve's fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from arrayfit import metrics
+from arrayfit.backends import (
+    Array,
+    Backend,
+    as_scalar,
+    backend_of,
+    graph_break,
+    pytree,
+    share_pytrees,
+    tree_map,
+)
+from arrayfit.core.arithmetic import row_norms
+from arrayfit.core.inputs import numeric_array, shared_backend
+from arrayfit.core.precision import precision_of
+from arrayfit.core.rank import is_estimable
+from arrayfit.core.sandwich import kept_directions
+from arrayfit.core.solution import Status
+from arrayfit.curves.estimation import CurveEstimates, CurveOptions, to_u
+from arrayfit.curves.models import Named
+from arrayfit.curves.text import equation_of, summary_of
+from arrayfit.design.tables import Table, is_table
+from arrayfit.inference.distributions import check_interval, t_quantile_on_device
+from arrayfit.inference.limits import limits
+from arrayfit.inference.summary import FitSummary
+from arrayfit.linear.arguments import read_inputs, read_numbers, read_row_weights, read_scored
+from arrayfit.linear.model import Model
+from arrayfit.linear.result import checked_scores, decode
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class CurveFit:
+    """A fitted curve, in the data's library, device and floating dtype, with y's batch axes."""
+
+    _estimates: CurveEstimates
+    _model: Model  # of x and y
+    _options: CurveOptions
+    names: tuple[str, ...]  # of the parameters
+    model: str  # the curve's name, or the function's
+
+    _has_intervals = True
+
+    @property
+    def params(self) -> Array:
+        """(..., P), in the order of `names`."""
+        return self._estimates.params[..., 0]
+
+    @property
+    def stderr(self) -> Array:
+        """(..., P), and NaN where the data cannot tell."""
+        return self._estimates.stderr[..., 0]
+
+    @property
+    def converged(self) -> Array:
+        return as_scalar((self._estimates.status <= int(Status.RANK_DEFICIENT))[..., 0, 0])
+
+    @property
+    def status(self) -> Any:
+        return decode(self._estimates.status[..., 0, 0], Status)
+
+    @property
+    def n_obs(self) -> Array:
+        return as_scalar(self._estimates.n_obs[..., 0, 0])
+
+    @property
+    def n_iter(self) -> Array:
+        return as_scalar(self._estimates.steps[..., 0, 0])
+
+    @graph_break
+    def predict(self, x: Any) -> Array:
+        """The curve at x, which a batch shares or has for each member."""
+        backend, x = self._read(x)
+        return backend.call(_predict, (x, self._estimates), self._options)
+
+    @graph_break
+    def interval(
+        self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None
+    ) -> tuple[Array, Array]:
+        """As a linear fit's, from the curve's slope in its parameters."""
+        check_interval(kind, level)
+        weights = read_numbers(weights, "weights", Table(x) if is_table(x) else None)[0]
+        backend, x = self._read(x)
+        rows = x[..., None] if self._options.task.x_axes == 1 else x
+        arrays = x, self._estimates, read_row_weights(weights, rows)
+        return backend.call_detached(_interval, arrays, (self._options, kind, float(level)))
+
+    @graph_break
+    def score(self, x: Any, y: Any = None, weights: Any = None) -> metrics.Scores:
+        """MSE, RMSE, MAE and R² on these rows, one for each member."""
+        if self._model.reader is not None:
+            x, y, weights = read_scored(self._model, x, y, weights)
+        fitted = self.predict(x)
+        if self._options.drop_missing:
+            backend = backend_of(fitted)
+            complete = ~backend.xp.isnan(fitted + backend.adopt(numeric_array(y, "y")))
+            given = (
+                1.0
+                if weights is None
+                else backend.finite(backend.adopt(numeric_array(weights, "weights")))
+            )
+            weights = backend.cast(complete, fitted.dtype) * given
+        return checked_scores(
+            metrics.evaluate_quietly(y, fitted, weights, -1), fitted[..., None], y, weights
+        )
+
+    @graph_break
+    def summary(self) -> FitSummary:
+        """Standard errors and tests, as R's `summary.nls` gives them."""
+        return summary_of(self._estimates, self._model, self.names, self.model)
+
+    @graph_break
+    def equation(self) -> str:
+        """With a line for each member."""
+        task = self._options.task
+        curve = task.model.curve if isinstance(task.model, Named) else None
+        return equation_of(self._estimates, self._model, self.names, curve or self.model)
+
+    def _read(self, x: Any) -> tuple[Backend, Array]:
+        x, axes = read_inputs(self._model, x), self._options.task.x_axes
+        batch = tuple(self._estimates.params.shape[:-2])
+        if axes == 1 and (
+            x.ndim == 0 or (x.ndim == 2 and x.shape[1] == 1 and x.shape[:1] != batch)
+        ):
+            x = backend_of(x).xp.reshape(x, (-1,))
+        if x.ndim < axes or tuple(x.shape[: x.ndim - axes]) not in ((), batch):
+            raise ValueError(
+                f"x has shape {tuple(x.shape)}. It needs {axes} axes of its own, as in the fit"
+                + f", after the batch axes {batch} or alone." * bool(batch)
+            )
+        return shared_backend({"x": x, "the fit": self._estimates.params}, numpy_may_lead=True), x
+
+    def __post_init__(self) -> None:
+        share_pytrees()
+
+    def __repr__(self) -> str:
+        return f"CurveFit({self.model}, {self.names}={self.params}, status={self.status})"
+
+
+def _own_form(backend: Backend, x: Array, found: CurveEstimates) -> tuple[Array, Array]:
+    dtype = backend.xp.result_type(found.own_params.dtype, backend.float_for(x.dtype))
+    x = (
+        backend.cast(x, dtype)
+        if found.placing is None
+        else to_u(backend, x, backend.cast(found.placing, dtype))
+    )
+    return x, backend.cast(found.own_params[..., 0], dtype)
+
+
+def _predict(
+    backend: Backend, arrays: tuple[Array, CurveEstimates], options: CurveOptions
+) -> Array:
+    values = options.task.model.values(backend, *_own_form(backend, *arrays))
+    return backend.cast(values, precision_of(backend, arrays[0]).dtype(backend))
+
+
+def _interval(
+    backend: Backend, arrays: tuple[Any, ...], static: tuple[CurveOptions, str, float]
+) -> tuple[Array, Array]:
+    xp, (x, found, weights), (options, kind, level) = backend.xp, arrays, static
+    steps = tree_map(lambda steps: steps[..., 0, :], found.differences)
+    values, columns, _ = options.task.model.linearised(
+        backend, *_own_form(backend, x, found), steps, None
+    )
+    jacobian = xp.stack([column + xp.zeros_like(values) for column in columns], axis=-1)
+    z = backend.matmul(backend.cast(jacobian, found.own_root.dtype), found.own_root)
+    kept = kept_directions(backend, z, found.rank)
+    spread = xp.where(
+        is_estimable(xp, z, kept, 1e-3), row_norms(xp, xp.where(kept, z, 0.0)), xp.nan
+    )
+    freedom = backend.cast(found.n_obs, z.dtype) - backend.cast(found.rank, z.dtype)
+    sigma = found.noise / xp.sqrt(freedom)
+    new_row = sigma * found.root_largest if kind == "prediction" else None
+    quantile = t_quantile_on_device(backend, level, freedom)
+    ends = limits(backend, values[..., None], sigma * spread, new_row, weights, quantile)
+    return tree_map(
+        lambda end: backend.cast(end[..., 0], precision_of(backend, x).dtype(backend)), ends
+    )

@@ -1,0 +1,92 @@
+"""A curve's summary and equation, on the host."""
+
+import re
+from functools import partial
+
+import numpy as np
+
+from arrayfit.core.home import in_float64
+from arrayfit.core.solution import Status
+from arrayfit.curves.catalogue import Curve
+from arrayfit.curves.estimation import CurveEstimates
+from arrayfit.inference.covariance import Covariance
+from arrayfit.inference.equation import digits_for
+from arrayfit.inference.summary import FitSummary, Labels, Numbers, log_likelihood
+from arrayfit.inference.tables import printable
+from arrayfit.linear.model import Model
+
+
+@np.errstate(all="ignore")
+def summary_of(
+    found: CurveEstimates, model: Model, names: tuple[str, ...], title: str
+) -> FitSummary:
+    found = in_float64(found, "summary()")
+    n, rank = found.n_obs.astype(float), found.rank.astype(float)
+    freedom = np.where(n > rank, n - rank, np.nan)
+    unexplained = (found.residual / np.where(found.y_spread > 0, found.y_spread, np.nan)) ** 2
+    norm = found.residual * found.root_largest
+    numbers = Numbers(
+        estimate=found.params,
+        covariance=Covariance(found.root, found.noise / np.sqrt(freedom)),
+        n_obs=n,
+        n_dropped=found.n_dropped,
+        df_residual=n - rank,
+        df_test=freedom,
+        df_model=rank - 1,
+        residual_norm=norm,
+        sigma=norm / np.sqrt(freedom),
+        r2=1 - unexplained,
+        adjusted_r2=1 - unexplained * (n - 1) / freedom,
+        f=n * np.nan,
+        log_likelihood=log_likelihood(n, found.noise * found.root_largest, found.log_weights),
+    )
+    converged = found.status <= int(Status.RANK_DEFICIENT)
+    conditions = {
+        "The fit did not converge, so there are no standard errors.": ~converged,
+        "The fit is exact, so there are no standard errors.": converged & np.isnan(found.noise),
+        "Parameters without a standard error are not identified.": converged & found.aliased,
+        "A missing estimate is beyond a float's range. Move x's origin.": converged
+        & np.isnan(found.params),
+    }
+    notes = tuple(note for note, holds in conditions.items() if holds.any())
+    target = (model.targets or ("y",))[0]
+    labels = Labels(title, names, None, target, None, True, notes, is_linear=False)
+    return FitSummary(numbers, labels, partial(np.full, found.params.shape[:-1], np.nan))
+
+
+@np.errstate(all="ignore")
+def equation_of(
+    found: CurveEstimates, model: Model, names: tuple[str, ...], curve: Curve | str
+) -> str:
+    found, lines = in_float64(found, "equation()"), []
+    target, x = (model.targets or ("y",))[0], model.given_names[0] if model.given_names else "x"
+    for member in np.ndindex(found.params.shape[:-2]):
+        params, argument = found.params[member][:, 0], x
+        placing = None if found.placing is None else found.placing[member][0]
+        if placing is not None and np.isnan(params).any() and not getattr(curve, "inner", None):
+            params, argument = (
+                found.own_params[member][:, 0],
+                f"(({x} - {placing[0]:.17g})/{placing[1]:.17g})",
+            )
+        # Far from zero, x multiplies every error in a rate.
+        digits = (
+            digits_for(1e3 * abs(placing[0]), placing[1])
+            if placing is not None and abs(placing[0]) > 9 * placing[1]
+            else 7
+        )
+        values = {name: f"{value:.{digits}g}" for name, value in zip(names, params, strict=True)}
+        if isinstance(curve, str):
+            right = (
+                f"{curve}({x}, {', '.join(f'{name}={value}' for name, value in values.items())})"
+            )
+        else:
+            right = (
+                curve.text.format(**values)
+                .replace("+ -", "- ")
+                .replace("- -", "+ ")
+                .replace("--", "")
+            )
+            right = argument.join(re.split(r"\bx\b", right))
+        label = f"[{', '.join(map(str, member))}]" * bool(member)
+        lines.append(printable(f"{target}{label} = {right}"))
+    return "\n".join(lines)
