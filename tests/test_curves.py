@@ -255,8 +255,8 @@ def test_two_derivatives(model, options):
 
 
 def test_vmap_and_a_numpy_function_on_other_arrays(eager):
-    arrays = [eager.array(a.astype(eager.widest)) for a in (x, Y[:2])]
-    want = af.fit_curve("exponential", x, Y[:2]).params
+    arrays = [eager.array(a.astype(eager.widest)) for a in (x, Y[[0, 0]])]
+    want = af.fit_curve("exponential", x, Y[[0, 0]]).params
     if eager.module in ("jax", "torch") and eager.device == "cpu" and not eager.native:
         got = af.fit_curve(exponential, *arrays, start=[1, -1, 0]).params
         np.testing.assert_allclose(host(got), want, rtol=1e-4)

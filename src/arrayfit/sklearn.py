@@ -101,7 +101,8 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _was_edited(self) -> bool:
         """Whether the user has set `coef_` or `intercept_`, as scikit-learn allows."""
-        given, kept = (self.coef_, self.intercept_), getattr(self, "_kept", (None, None))
+        given = self.coef_, self.intercept_
+        kept: Any = getattr(self, "_kept", (None, None))
         if is_foreign(kept[0]):
             return given[0] is not kept[0] or given[1] is not kept[1]
         return not all(map(np.array_equal, given, kept))

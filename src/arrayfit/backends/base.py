@@ -237,8 +237,11 @@ class Backend:
             return function(*arrays)
         return self.xp.concat([function(*take_block(arrays, i, size)) for i in starts], axis=-2)
 
-    def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
-        """`function(arrays)`, perhaps for a part of the batch at a time."""
+    def map_members(self, function: Callable[[Any], Tree], arrays: Any, cost: int = 1) -> Tree:
+        """`function(arrays)`, perhaps for a part of the batch at a time.
+
+        `cost` is the memory that it takes, relative to that of a linear fit.
+        """
         return function(arrays)
 
     def reduce_chunks(

@@ -243,10 +243,10 @@ class JaxBackend(Backend):
     ) -> Array:
         return function(*arrays)
 
-    def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
+    def map_members(self, function: Callable[[Any], Tree], arrays: Any, cost: int = 1) -> Tree:
         if mesh_of(arrays) is not None:
             return function(arrays)
-        return in_parts(function, self.block_entries // 4)(arrays)
+        return in_parts(function, self.block_entries // (4 * cost))(arrays)
 
     def every_nth_row(self, array: Array, stride: int) -> Array:
         def every_nth(rows: Array) -> Array:

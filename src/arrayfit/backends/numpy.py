@@ -63,7 +63,7 @@ class NumpyBackend(Backend):
     ) -> Tree:
         leaves = tree_leaves(arrays)
         columns = next((min(a.shape[-2:]) for a in leaves if a.ndim > 1 and a.shape[-2] > 1), 1)
-        large = sum(array.size for array in leaves) > 2 * self.block_entries
+        large = sum(array.size for array in leaves) > self.block_entries
         pays = large or columns >= _FEWEST_CONTENDING_COLUMNS
         threaded = compiled and pays and columns <= _MOST_THREADED_COLUMNS
         if large:
@@ -111,18 +111,21 @@ class NumpyBackend(Backend):
         parallel_map(fill_share, _shares(size, rows, size))
         return result
 
-    def map_members(self, function: Callable[[Any], Tree], arrays: Any) -> Tree:
+    def map_members(self, function: Callable[[Any], Tree], arrays: Any, cost: int = 1) -> Tree:
         """Cache-sized parts on threads. A member that needs a slow route delays only its part."""
         leaves = tree_leaves(arrays)
-        entries = sum(leaf.size for leaf in leaves)
+        entries = cost * sum(leaf.size for leaf in leaves)
         if leaves[0].ndim == 2 or entries <= self.block_entries:
             return function(arrays)
         members = len(leaves[0])
         size = max(1, _PART_BLOCKS * self.block_entries * members // entries)
+        size = -(
+            -members // (-(-members // (size * worker_count())) * worker_count())
+        )  # even shares
 
         def solve_part(start: int) -> Tree:
             if size == 1 or members == 1:  # without its batch axis, it reaches LAPACK directly
-                part = self.map_members(function, tree_map(lambda a: a[start], arrays))
+                part = self.map_members(function, tree_map(lambda a: a[start], arrays), cost)
                 return tree_map(lambda a: a[None], part)
             return function(tree_map(lambda a: a[start : start + size], arrays))
 

@@ -1,5 +1,6 @@
 """A model's values and Jacobian, by `torch.func`."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,7 +39,9 @@ def try_autodiff(function: Callable[..., Any], x: Array, params: Array) -> Torch
     """None for a function that needs concrete values, as NumPy's own do."""
     model = TorchAutodiff(function, x.ndim)
     try:
-        model.linearised(x, params)
+        # torch warns of its own code the first time that forward mode runs.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            model.linearised(x, params)
     except (RuntimeError, TypeError):
         return None
     return model

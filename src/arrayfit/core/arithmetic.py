@@ -3,7 +3,9 @@
 from operator import add
 from typing import Any
 
-from arrayfit.backends import Array, tree_map
+from arrayfit.backends import NUMPY, Array, backend_of, tree_map
+
+_SAFE = (1e-14, 1e18), (1e-140, 1e150)
 
 
 def column_squares(xp: Any, matrix: Array) -> Array:
@@ -36,6 +38,10 @@ def nonzero(xp: Any, divisor: Array) -> Array:
 
 def safe_column_norms(xp: Any, matrix: Array) -> Array:
     """As `column_norms`, where the squares might overflow or underflow."""
+    if backend_of(matrix) is NUMPY:  # where looking is free, the plain sum usually serves
+        norms, (low, high) = column_norms(xp, matrix), _SAFE[matrix.itemsize > 4]
+        if not norms.size or low < norms.min() <= norms.max() < high:
+            return norms
     largest = xp.max(xp.abs(matrix), axis=-2, keepdims=True)
     return largest * column_norms(xp, matrix / nonzero(xp, largest))
 

@@ -32,6 +32,7 @@ class Curve:
     inner: Formula | None = None  # for u, if another form is better there
     before: "Curve | None" = None  # the sum with one term less, whose fit is a start
     splits: Callable[..., list[Sequence[Any]]] | None = None  # of one term's guesses into two
+    afresh: Callable[[], Sequence[np.ndarray]] | None = None  # as `grid`, for all terms at once
     order: str = ""  # of the parameters, if not that of the text
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -189,6 +190,11 @@ def gaussians(count: int) -> Curve:
     def peak(m: Maths, z: Dual) -> Dual:
         return m.exp(-z * z)
 
+    def afresh() -> list[np.ndarray]:
+        rng, shape = np.random.default_rng(0), (count, 8, 100)
+        centres, widths = rng.uniform(-1, 1, shape), 10 ** rng.uniform(-0.9, 0.1, shape) / count
+        return [each for pair in zip(centres, widths, strict=True) for each in pair]
+
     return Curve(
         f"gaussian{count if count > 1 else ''}",
         _sum_text("{a}*exp(-((x - {m})/{w})^2)", count),
@@ -199,6 +205,7 @@ def gaussians(count: int) -> Curve:
             each for a, at, w in _terms(p, 3) for each in (a, origin + at * unit, m.abs(w) * unit)
         ],
         tries=2 if count == 1 else 4,
+        afresh=afresh,
         before=gaussians(count - 1) if count > 1 else None,
         splits=lambda at, w: [(at - w / 2, w * 0.6, at + w / 2, w * 0.6), (at, w / 2, at, w * 1.5)],
     )

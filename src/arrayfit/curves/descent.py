@@ -7,12 +7,12 @@ from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core.arithmetic import add_trees, diagonal, everywhere, nonzero, safe_column_norms
 from arrayfit.core.factor import Factor, merge_factors, triangularise
 from arrayfit.core.precision import widest
-from arrayfit.curves.models import Bounds, Differenced, Model
+from arrayfit.curves.models import Bounds, Differenced, Differentiated, Model
 from arrayfit.solvers.trust_region import Linearisation, Search, Setting, State
 
 _BLOCK_ROWS = 2**14
 _MOST_CALIBRATIONS = 8
-_FEWEST_SET_ASIDE = 64
+_FEWEST_SET_ASIDE = 32
 
 
 class Points(NamedTuple):
@@ -49,11 +49,20 @@ class Minimum(NamedTuple):
     differences: Array | None  # (..., 1, P) their steps
 
 
-def descend(backend: Backend, task: Task, points: Points, start: Array, bounds: Bounds) -> Minimum:
-    """`start` and each bound are (..., P, 1)."""
+def descend(
+    backend: Backend,
+    task: Task,
+    points: Points,
+    start: Array,
+    bounds: Bounds,
+    trusted: bool = False,
+) -> Minimum:
+    """`start` and each bound are (..., P, 1). A `trusted` start gets an undamped first step."""
     search = _search(backend, task, points, bounds)
     state = search.start(start, _first_linearisation(backend, task, search, start))
-    state = _run(backend, task, points, bounds, state)
+    state = _run(
+        backend, task, points, bounds, state._replace(radius=state.radius * (1e3 if trusted else 1))
+    )
     params, residual, reached = search.finish(state)
     local, rounding = state.point.local, search.rounding(state.point)
     fuzz = task.eps * (search.y_norm + residual)
@@ -96,28 +105,34 @@ def _search(backend: Backend, task: Task, points: Points, bounds: Bounds) -> Sea
 
 
 def _run(backend: Backend, task: Task, points: Points, bounds: Bounds, state: State) -> State:
-    """Where shapes may change, members that have arrived are set aside from the slow few."""
+    """Once few members are left, they go on without those that have arrived."""
     xp, search = backend.xp, _search(backend, task, points, bounds)
     members = points.y.shape[0] if points.y.ndim > 1 else 1
-    if members < _FEWEST_SET_ASIDE or not (task.by_rows and backend.is_concrete(state.radius)):
+    # Each new shape may have to be compiled.
+    compiles = isinstance(task.model, Differentiated) or not backend.is_concrete(state.radius)
+    few = members // (8 if compiles else 2)
+    if few < (_FEWEST_SET_ASIDE * 8 if compiles else _FEWEST_SET_ASIDE):
         return backend.loop(search.active, search.step, state)
 
     def active(state: State) -> Array:
         flags = search.active(state)
-        return flags & (2 * xp.count_nonzero(flags) > members)
+        return flags & (xp.count_nonzero(flags) > few)
 
     state = backend.loop(active, search.step, state)
     flags = search.active(state)
     if not backend.possibly(flags):
         return state
-    slow = xp.nonzero(flags[:, 0, 0])[0]
+    slow = xp.argsort(backend.cast(~flags[:, 0, 0], xp.int8), stable=True)
+    slow = slow[: few if compiles else backend.at_most(xp.count_nonzero(flags), few)]
 
     def take(array: Array) -> Array:
         return xp.take(array, slow, axis=0)
 
     own = Points(points.x if task.shares_x(points) else take(points.x), *tree_map(take, points[1:]))
     finished = _run(backend, task, own, tree_map(take, bounds), tree_map(take, state))
-    place = xp.clip(xp.cumulative_sum(backend.cast(flags[:, 0, 0], slow.dtype)) - 1, min=0)
+    place = xp.clip(
+        xp.cumulative_sum(backend.cast(flags[:, 0, 0], slow.dtype)) - 1, 0, slow.shape[0] - 1
+    )
     return backend.select(
         flags, tree_map(lambda array: xp.take(array, place, axis=0), finished), state
     )
@@ -134,9 +149,8 @@ def _first_linearisation(
     for _ in range(_MOST_CALIBRATIONS):
         local = search.linearise(start, steps)
         norms = safe_column_norms(xp, local.factor.R)
-        better = xp.where(
-            norms == 0, 1e3 * steps, xp.where(xp.isfinite(norms), local.carried, steps / 1e3)
-        )
+        better = xp.where((norms == 0) & (local.carried == steps), 1e3 * steps, local.carried)
+        better = xp.where(xp.isfinite(norms), better, steps / 1e3)
         if not backend.possibly((better > 30 * steps) | (better < steps / 30)):
             break
         steps = backend.cast(better, steps.dtype)
@@ -221,4 +235,6 @@ def _better_steps(
     straight = xp.minimum(reach, steps * (steps * slopes / bends))
     best = straight * (task.eps * reach / straight) ** (1 / 3)
     best = xp.minimum(xp.maximum(best, steps / 1e3), steps * 1e3)
-    return backend.cast(xp.where(xp.isfinite(best) & (slopes > 0), best, steps), steps.dtype)
+    best = xp.where(xp.isfinite(best) & (slopes > 0), best, steps)
+    overshot = (slopes == 0) & (bends > 0)  # both sides lie beyond a peak
+    return backend.cast(xp.where(overshot, steps / 1e3, best), steps.dtype)

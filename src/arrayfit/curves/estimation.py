@@ -92,6 +92,7 @@ def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> Cu
         found = backend.map_members(
             lambda own: _of_members(backend, x if shared else own[1][..., 0], own[0], options),
             (columns, own_x),
+            cost=3,
         )
     else:
         found = _of_members(backend, x, columns, options)
@@ -143,7 +144,7 @@ def _of_members(
     points = points._replace(x=backend.cast(points.x, dtype))
     if task.by_rows and y.shape[-2] >= _FEWEST_ROWS_TO_SAMPLE:
         start = _nearer(backend, task, points, start, bounds)
-    found = descend(backend, task, points, start, bounds)
+    found = descend(backend, task, points, start, bounds, trusted=placing is not None)
 
     dropped = count_dropped(backend, given_weights, weights) if options.drop_missing else None
     return _conclude(rows, points, found, placing, dropped, options)

@@ -4,6 +4,8 @@ The best guess of each of the best regions is followed to its minimum. A sum gro
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,50 +16,60 @@ from arrayfit.curves.descent import Points, Task, descend, weighted
 from arrayfit.curves.dual import ONE, Dual, Maths
 from arrayfit.curves.models import Named
 
-_TRIAL_STEPS = 60
+_TRIAL_STEPS = 40
 
 
 def find_start(
     backend: Backend, curve: Curve, task: Task, points: Points, polish: bool = False
 ) -> Array:
     """(..., P, 1), for the curve in u."""
-    xp, dtype, batch = backend.xp, points.y.dtype, points.y.shape[:-1]
-    grid = curve.grid(points.y.shape[-1])
-    regions = len(grid[0]) if grid else 1
-    flat = np.stack([values.ravel() for values in grid], axis=-1) if grid else np.zeros((1, 0))
-    guesses, known = backend.cast(backend.from_host(flat), dtype), []
-    if curve.before is not None:
+    xp, grid = backend.xp, curve.grid(points.y.shape[-1])
+    if curve.before is None:
+        guesses = _best_guesses(backend, curve, points, grid, [])
+    else:
         before = find_start(backend, curve.before, task, points, polish=True)
         known = [
             before[..., j : j + 1, :]
             for j, linear in enumerate(curve.before.is_linear)
             if not linear
         ]
-        guesses = xp.concat(
-            xp.broadcast_arrays(*known, *(guesses[:, j : j + 1] for j in range(len(grid)))), axis=-1
-        )
+        parts = [
+            _best_guesses(backend, curve, points, grid, known),
+            *_splits(backend, curve, known, len(grid)),
+        ]
+        parts += [_best_guesses(backend, curve, points, curve.afresh(), [])] if curve.afresh else []
+        guesses = xp.concat(parts, axis=-2)
+    starts = _solve_linear(backend, curve, points, guesses, want_params=True)
+    if starts.shape[-2] == 1 and not polish:
+        return starts.mT
+    task = task._replace(model=Named(curve, True), most_steps=_TRIAL_STEPS)
+    return _best_minimum(backend, task, points, starts)
 
-    def scores_of(guesses: Array) -> Array:
-        return _solve_linear(backend, curve, points, guesses, want_params=False)
+
+def _best_guesses(
+    backend: Backend, curve: Curve, points: Points, grid: Sequence[np.ndarray], known: list[Array]
+) -> Array:
+    """(..., tries, nonlinear parameters): those that are `known`, then those of the grid."""
+    xp, (*batch, n), regions = backend.xp, points.y.shape, len(grid[0]) if grid else 1
+    flat = np.stack([values.ravel() for values in grid], axis=-1) if grid else np.zeros((1, 0))
+    guesses = backend.cast(backend.from_host(flat), points.y.dtype)
+    if known:
+        own = (guesses[:, j : j + 1] for j in range(len(grid)))
+        guesses = xp.concat(xp.broadcast_arrays(*known, *own), axis=-1)
 
     members = math.prod(batch) if known or points.roots is not None or points.x.ndim > 1 else 1
-    size = max(1, backend.elementwise_entries // (4 * members * points.y.shape[-1]))
-    scores = xp.reshape(backend.map_rows(scores_of, (guesses,), size), (*batch, regions, -1))
+    scores_of = partial(_solve_linear, backend, curve, points, want_params=False)
+    scores = backend.map_rows(
+        scores_of, (guesses,), max(1, backend.elementwise_entries // (4 * members * n))
+    )
+    scores = xp.reshape(scores, (*batch, regions, -1))
     best = xp.argmax(scores, axis=-1)
     best = best + xp.arange(regions, dtype=best.dtype, device=backend.device) * scores.shape[-1]
     ranked = xp.argsort(-xp.max(scores, axis=-1), axis=-1)[..., : min(curve.tries, regions)]
     chosen = xp.take_along_axis(best, ranked, axis=-1)
     if known:
-        guesses = backend.take_own_rows(guesses, chosen[..., None, :])[..., 0, :, :]
-        guesses = xp.concat([guesses, *_splits(backend, curve, known, len(grid))], axis=-2)
-    else:
-        guesses = backend.take_rows(guesses, chosen)
-    starts = _solve_linear(backend, curve, points, guesses, want_params=True)
-    if starts.shape[-2] == 1 and not polish:
-        return starts.mT
-    return _best_minimum(
-        backend, task._replace(model=Named(curve, True), most_steps=_TRIAL_STEPS), points, starts
-    )
+        return backend.take_own_rows(guesses, chosen[..., None, :])[..., 0, :, :]
+    return backend.take_rows(guesses, chosen)
 
 
 def _splits(backend: Backend, curve: Curve, known: list[Array], size: int) -> list[Array]:

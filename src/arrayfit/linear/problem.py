@@ -117,7 +117,7 @@ def pose(
         require_in_memory(f"{job}, on wide data,", **{x_label: given})
     if method.robust and max(targets, default=1) > 1:
         raise ValueError(
-            f"loss={method.robust} takes one target, since each has its own weights. Fit them as a batch."
+            f"loss={method.robust} takes one target. Fit several apart, or as a batch."
         )
     if method.robust and rows <= columns:
         raise ValueError(f"loss={method.robust} needs more rows than the {columns} columns.")

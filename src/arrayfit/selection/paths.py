@@ -52,7 +52,7 @@ def coefficients(home: Home, summary: Summary, alphas: np.ndarray, setting: Sett
 
 
 def pulls_and_spreads(backend: Backend, summary: Summary, setting: Setting) -> tuple[Array, Array]:
-    """The lasso's alpha at which each target gets its first slope; each column's penalised spread."""
+    """The lasso's alpha for each target's first slope, and each column's penalised spread."""
     xp, scaled = backend.xp, _scale(backend, summary, setting)
     pull = backend.matmul(scaled.targets, scaled.columns.mT) * scaled.y_norm / scaled.cost
     pull = xp.max(pull if setting.shrinkage.positive else xp.abs(pull), axis=1)

@@ -16,6 +16,7 @@ from arrayfit.core.factor import Factor
 _OFFSET = 1e-9
 _ROUNDING = 4  # in eps
 _MOST_STALLS = 3
+_LEAST_EFFECT_KEPT = 1e-2
 
 
 class Linearisation(NamedTuple):
@@ -59,7 +60,7 @@ class Search(NamedTuple):
     def start(self, params: Array, local: Linearisation) -> State:
         xp, point = self.backend.xp, self._point(params, local)
         length = frobenius(xp, point.norms * self.backend.cast(params, point.norms.dtype))
-        radius = xp.where(length > 0, length, point.residual)
+        radius = xp.where(length > 0, 2 * length, point.residual)
         zero = self.backend.full(radius.shape, 0, self.backend.integer)
         arrived = point.offset <= self.rounding(point)
         return State(point, point.norms, radius, zero, zero, arrived)
@@ -94,6 +95,9 @@ class Search(NamedTuple):
         resolved = xp.abs(predicted) > noise
         closer = backend.cast((trial.offset < point.offset) & (actual > -noise), actual.dtype)
         gain = xp.where(resolved, xp.where(predicted > 0, actual / predicted, 0.0), closer)
+        # A parameter that has lost its effect, as a rate does when it runs off, cannot come back.
+        least = _LEAST_EFFECT_KEPT * point.norms * (trial.residual / point.residual)
+        gain = xp.where(everywhere(xp, trial.norms >= least), gain, 0.0)
         accepted = gain > 1e-4
 
         length = frobenius(xp, state.metric * move)
@@ -162,11 +166,25 @@ class Search(NamedTuple):
         if self.bounds is not None:  # a parameter that the step would take outside is held too
             held = self._held(point.params, self._within(state, point.R))
             return xp.where(held, 0.0, self._within(state, xp.where(held.mT, 0.0, point.R)))
-        newton = backend.solve_triangular(point.R, point.projected)
-        inside = (frobenius(xp, state.metric * newton) <= state.radius) & ~point.local.doubtful
+        newton, active = backend.solve_triangular(point.R, point.projected), self.active(state)
+        outside = frobenius(xp, state.metric * newton) > state.radius
+        direction = backend.when(active & outside, lambda: self._damped(state, newton), newton)
         return backend.when(
-            self.active(state) & ~inside, lambda: self._within(state, point.R), newton
+            active & point.local.doubtful, lambda: self._within(state, point.R), direction
         )
+
+    def _damped(self, state: State, newton: Array) -> Array:
+        """As `_within`, for a well-conditioned Jacobian, without the cost of an SVD."""
+        backend, xp, metric = self.backend, self.backend.xp, state.metric
+        R, step, damping = state.point.R / metric.mT, newton * metric / state.radius, 0.0
+        gram, pull = R.mT @ R, R.mT @ state.point.projected / state.radius
+        for _ in range(2):
+            length = frobenius(xp, step)
+            slope = xp.vecdot(step.mT, backend.solve_cholesky(R, step).mT)[..., None]
+            damping = damping + xp.clip(length - 1, min=0.0) * length * length / slope
+            R = backend.cholesky(gram + damping * backend.eye(gram.shape[-1], gram.dtype))
+            step = backend.solve_cholesky(R, pull)
+        return step * state.radius / metric / xp.clip(frobenius(xp, step), min=1.0)
 
     def _within(self, state: State, R: Array) -> Array:
         """The best step in the region: Newton's method on the inverse length finds its damping."""
