@@ -196,7 +196,7 @@ def test_many_rows_and_models_that_need_all_rows_or_scalars(small_blocks):
     noisy = exponential(t, 2, -1, 1) + rng.normal(0, 0.1, len(t))
 
     def running(t, a, b, c):
-        return a * np.cumsum(np.exp(-math.fabs(b) * t)) / len(t) + c
+        return a * np.cumsum(np.exp(np.clip(float(b), -50, 50) * t)) / len(t) + c
 
     for model in (exponential, running):
         want = by_scipy(model, t, noisy, [-1, -2, 1])[0]
@@ -314,3 +314,53 @@ def test_a_start_on_a_plateau_is_no_success(model, centre):
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_points_that_are_tied_only_away_from_the_start():
+    def tied(x, a, b, c):
+        return a * np.exp(-b * x) + c * np.exp(-b * x).mean()
+
+    t = np.linspace(0, 4, 40_000)
+    np.testing.assert_allclose(
+        af.fit_curve(tied, t, tied(t, 2, 3, 0.5), start=[1, 1, 0]).params, [2, 3, 0.5]
+    )
+    batch = af.fit_curve(tied, x, [tied(x, 2, b, 0.5) for b in (1, 3)], start=[1, 1, 0])
+    np.testing.assert_allclose(batch.params, [[2, 1, 0.5], [2, 3, 0.5]])
+
+
+@pytest.mark.parametrize("model", ["exponential", exponential])
+def test_a_fixed_parameter_is_not_counted(model):
+    fit, want = af.fit_curve(model, x, y, bounds={"b": (-1, -1)}), af.fit(np.exp(-x), y)
+    np.testing.assert_allclose(
+        fit.stderr, [want.summary().stderr[1], np.nan, want.summary().stderr[0]], 1e-6
+    )
+    np.testing.assert_allclose(fit.interval(x), want.interval(np.exp(-x)))
+
+
+def test_hard_starts():
+    want = af.fit_curve("exponential", x, y).params
+    np.testing.assert_allclose(af.fit_curve(exponential, x, y, start=[0, -2, 0]).params, want, 1e-6)
+    np.testing.assert_allclose(af.fit_curve("exponential", x, y + 1e8).params[:2], want[:2], 1e-5)
+    t = np.geomspace(0.01, 1000, 30)
+    np.testing.assert_allclose(
+        af.fit_curve("exponential", t, exponential(t, 5, -3, 1)).params, [5, -3, 1]
+    )
+    two = af.fit_curve("exponential2", t, 5 * np.exp(-2 * t) + np.exp(-0.1 * t))
+    np.testing.assert_allclose(two.params, [5, -2, 1, -0.1])
+    t = np.linspace(0, 10, 80)
+    peaks = 3 * np.exp(-4 * (t - 2) ** 2) + 1.5 * np.exp(-4 * (t - 7) ** 2)
+    np.testing.assert_allclose(
+        af.fit_curve("gaussian", t, peaks, bounds={"m": (5, 10)}).params, [1.5, 7, 0.5], 1e-6
+    )
+
+
+def test_jax_with_integer_timestamps_and_a_power_of_zero():
+    steps = np.arange(40)
+    fit = af.fit_curve("exponential", jax.numpy.asarray(steps + 1_700_000_000), np.exp(-steps / 9))
+    np.testing.assert_allclose(fit.predict(steps + 1_700_000_000), np.exp(-steps / 9), atol=1e-4)
+    fit = af.fit_curve(
+        lambda x, b, c: jax.numpy.exp(-((x / c) ** b)),
+        jax.numpy.asarray(steps),
+        np.exp(-((steps / 5) ** 0.6)),
+    )
+    np.testing.assert_allclose(fit.params, [0.6, 5], rtol=1e-4)

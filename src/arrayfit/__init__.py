@@ -8,6 +8,7 @@ from arrayfit.curves.result import CurveFit
 from arrayfit.design.fourier import Fourier
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
+from arrayfit.files.reader import read_table
 from arrayfit.inference.anova import Anova
 from arrayfit.inference.summary import FitSummary
 from arrayfit.linear.accumulator import Accumulator
@@ -25,6 +26,7 @@ from arrayfit.selection.split import split
 from arrayfit.selection.stepwise import Stepwise, stepwise
 from arrayfit.solvers.gradient import GradientDescent
 from arrayfit.solvers.robust import Bisquare, Huber
+from arrayfit.storage import load, save
 
 __all__ = [
     "Accumulator",
@@ -60,9 +62,12 @@ __all__ = [
     "fit_cv",
     "fit_formula",
     "fit_groups",
+    "load",
     "lstsq",
     "metrics",
     "plot",
+    "read_table",
+    "save",
     "split",
     "stepwise",
 ]

@@ -13,6 +13,7 @@ from arrayfit.backends.autodiff import Autodiff
 from arrayfit.backends.base import Backend
 from arrayfit.backends.dynamo import graph_break
 from arrayfit.backends.numpy import NUMPY
+from arrayfit.backends.progress import progress_bar
 from arrayfit.backends.pytrees import pytree, share_pytrees
 from arrayfit.backends.sparse import SPARSE, SparseRows
 from arrayfit.backends.threads import borrow_blas_threads
@@ -36,6 +37,7 @@ __all__ = [
     "is_chunked",
     "is_foreign",
     "out_of_core",
+    "progress_bar",
     "pytree",
     "share_pytrees",
     "tree_leaves",
@@ -123,8 +125,22 @@ def installed_libraries() -> list[str]:
     return ["numpy", *(name for name in _LIBRARIES if name != "dask" and find_spec(name))]
 
 
-def default_backend(library: str) -> Backend:
-    """The backend for a library's default device."""
+def default_backend(library: str, device: str | None = None) -> Backend:
+    """The backend for a library's default device, or for one such as "cpu", "gpu" or "cuda:1"."""
     if library not in installed_libraries():
         raise ValueError(f"backend {library!r} is not one of {installed_libraries()}.")
-    return backend_of(import_module("jax.numpy" if library == "jax" else library).zeros(()))
+    module = import_module("jax.numpy" if library == "jax" else library)
+    if device is None:
+        return backend_of(module.zeros(()))
+    kind, _, index = device.replace("gpu", "cuda").partition(":")
+    try:
+        if library == "jax":
+            return backend_of(
+                module.zeros((), device=sys.modules["jax"].devices(kind)[int(index or 0)])
+            )
+        if library == "cupy" and kind == "cuda":
+            with module.cuda.Device(int(index or 0)):
+                return backend_of(module.zeros(()))
+        return backend_of(module.zeros((), device=kind + f":{index}" * bool(index)))
+    except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
+        raise ValueError(f"backend {library!r} has no device {device!r} here.") from error

@@ -41,7 +41,17 @@ def try_autodiff(function: Callable[..., Any], x: Array, params: Array) -> Torch
     try:
         # torch warns of its own code the first time that forward mode runs.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            model.linearised(x, params)
+            values, jacobian = model.linearised(x, params)
     except (RuntimeError, TypeError):
         return None
+    if not any(map(torch._C._functorch.is_functorch_wrapped_tensor, (x, params, jacobian))):
+        for j in torch.nonzero((jacobian == 0).all(dim=0))[:, 0]:
+            moved = params + 1e-3 * (params + (params == 0)) * (
+                torch.arange(len(params), device=params.device) == j
+            )
+            if not torch.allclose(model.values(x, moved), values, equal_nan=True):
+                raise TypeError(
+                    f"the model hides its parameter {int(j) + 1} from autograd, as math.exp or "
+                    "torch.tensor does. Write it with torch's own functions."
+                )
     return model

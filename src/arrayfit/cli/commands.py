@@ -1,17 +1,31 @@
-"""`arrayfit fit` and `arrayfit compare`."""
+"""`arrayfit fit`, `predict` and `compare`."""
 
+import os
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import typer
 
 import arrayfit as af
-from arrayfit.cli import output
-from arrayfit.cli.dataset import Dataset, house_sales
-from arrayfit.cli.reading import read_dataset
+from arrayfit.backends import default_backend
+from arrayfit.cli import output, predicting, report
+from arrayfit.cli import parameters as p
+from arrayfit.cli.dataset import Dataset, Selection, open_dataset
+from arrayfit.cli.example import house_sales
+from arrayfit.cli.parameters import listed, option
+from arrayfit.cli.recipe import Recipe, Wishes, recipes
+from arrayfit.cli.running import Outcome, follow
+from arrayfit.files.options import Reading
+from arrayfit.files.reader import open_files
+from arrayfit.files.sources import find_files
+from arrayfit.inference.tables import as_text, printable
+from arrayfit.linear.formula import read_formula
+from arrayfit.storage.atomic import replacing
 
 app = typer.Typer(
     help="Least-squares regression: the speed of the normal equations, the accuracy of QR.",
@@ -20,57 +34,241 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_FILE = typer.Argument(exists=True, dir_okay=False, metavar="FILE", help="A CSV file.")
-_TARGET = typer.Option(help="The column to predict.")
-Features = Annotated[
-    str | None,
-    typer.Option(help="Columns to predict from, with commas between. Default: all numeric ones."),
-]
-Decimal = Annotated[Literal[".", ","], typer.Option(help="The file's decimal mark.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]
-
 
 @app.command()
 def fit(
-    file: Annotated[Path, _FILE],
-    target: Annotated[str, _TARGET],
-    features: Features = None,
-    solver: Annotated[str, typer.Option(help="auto, normal, lstsq or gradient.")] = "auto",
-    decimal: Decimal = ".",
-    json: Json = False,
+    files: Annotated[list[str], p.FILES],
+    target: p.Target = None,
+    features: p.Features = None,
+    formula: p.Formula = None,
+    categorical: p.Categorical = None,
+    weights: p.Weights = None,
+    groups: Annotated[
+        str | None, option("Fit each value of this column on its own.", "Columns")
+    ] = None,
+    degree: Annotated[
+        list[str] | None, option("Of a polynomial. Several are ranked.", "Model")
+    ] = None,
+    curve: Annotated[
+        list[str] | None, option("Such as exponential or logistic. Several are ranked.", "Model")
+    ] = None,
+    intercept: Annotated[bool, option("Whether to fit a constant.", "Model")] = True,
+    penalty: Annotated[
+        Literal["ridge", "lasso", "elasticnet"] | None, option("Shrink the coefficients.", "Model")
+    ] = None,
+    alpha: Annotated[
+        float | None, option("The penalty's strength. Default: cross-validated.", "Model")
+    ] = None,
+    l1_ratio: Annotated[float | None, option("For elasticnet. Default: 0.5.", "Model")] = None,
+    folds: Annotated[
+        int | None, option("For cross-validation. Default: 5.", "Model", min=2)
+    ] = None,
+    standardize: Annotated[bool, option("Penalise unit-variance columns.", "Model")] = True,
+    loss: Annotated[
+        Literal["huber", "bisquare"] | None,
+        option("Resist outliers.", "Model", "--loss", "--robust"),
+    ] = None,
+    stepwise: Annotated[bool, option("Select columns.", "Model", "--stepwise")] = False,
+    direction: Annotated[
+        Literal["both", "forward", "backward"] | None, option("For --stepwise.", "Model")
+    ] = None,
+    criterion: Annotated[Literal["aic", "bic"] | None, option("For --stepwise.", "Model")] = None,
+    cov: Annotated[
+        str | None, option("Robust standard errors: HC0 to HC3, or cluster.", "Model")
+    ] = None,
+    clusters: Annotated[str | None, option("The column for clustered errors.", "Model")] = None,
+    test_size: Annotated[
+        float | None, option("The share or count of rows to hold out.", "Model")
+    ] = None,
+    seed: Annotated[int, option("For --test-size. Default: 0.", "Model")] = 0,
+    solver: Annotated[str, option("auto, normal, lstsq or gradient.", "Engine")] = "auto",
+    backend: Annotated[str, option("numpy, jax, torch or cupy.", "Engine")] = "numpy",
+    device: Annotated[str | None, option("Such as cpu, gpu or cuda:1.", "Engine")] = None,
+    decimal: p.Decimal = None,
+    dates: p.Dates = None,
+    encoding: p.Encoding = None,
+    header: p.Header = None,
+    sheet: p.Sheet = None,
+    json: p.Json = False,
+    save: Annotated[
+        Path | None, option("Write the model, for `arrayfit predict`.", "Output")
+    ] = None,
+    plot: Annotated[Path | None, option("Draw the fit: .png, .svg or .pdf.", "Output")] = None,
+    page: Annotated[
+        Path | None, option("Write a self-contained HTML page.", "Output", "--report")
+    ] = None,
 ) -> None:
-    """Fit one column of a CSV file from its other numeric columns."""
-    with _plain_messages():
-        data = _read(file, target, features, decimal)
-        result = af.fit(data.X, data.y, solver=solver, names=data.names)
-        description = output.describe_fit(result, data)
-    text = f"{output.data_text(data)}\n\n{output.fit_text(description)}"
-    typer.echo(output.as_json(description) if json else text)
+    """Fit one column of a file from its others."""
+    roles = {
+        role: name
+        for role, name in dict(weights=weights, groups=groups, clusters=clusters).items()
+        if name
+    }
+    reading = Reading(decimal, dates, encoding, header, sheet, tuple(listed(categorical)))
+    with _plain_messages(), ExitStack() as stack:
+        if not all(map(str.isdigit, listed(degree))):
+            raise ValueError(f"--degree takes whole numbers, not {','.join(degree or ())}.")
+        wishes = Wishes(
+            formula, list(map(int, listed(degree))), listed(curve),
+            penalty, alpha, l1_ratio, folds, standardize,
+            loss, stepwise, direction, criterion, cov, solver, intercept,
+        )  # fmt: skip
+        recipes(wishes, roles)  # refusals come before a long read
+        _require_apart(files, save, plot, page)
+        engine = default_backend(backend, device)
+        data = stack.enter_context(
+            open_dataset(files, Selection(target, _features(features), formula, roles), reading)
+        )
+        split = (
+            None if test_size is None else (int(test_size) if test_size >= 1 else test_size, seed)
+        )
+        if split is not None:
+            data.hold_out(*split)
+        outcomes = _ranked(recipes(wishes, data.roles), data, engine)
+        description = output.describe(outcomes, data)
+        sections, best = output.fit_sections(outcomes, data, description), outcomes[0]
+
+        # No file takes its place until all are complete.
+        if plot or page:
+            rows = report.drawn_rows(data)
+            figures = {"Fit": report.fit_figure(outcomes, rows, data)}
+        if plot:
+            figures["Fit"].savefig(
+                stack.enter_context(replacing(plot, "wb")), format=plot.suffix[1:] or "png"
+            )
+        if page:
+            figures["Residuals"] = report.residual_figure(best.fit, rows, data)
+            code = report.python_lines(best.recipe, data, files, reading, split)
+            text = report.page(f"Fit of {description['target']}", sections, figures, code)
+            stack.enter_context(replacing(page, "w")).write(text)
+        if save:
+            af.save(best.fit, save)
+    typer.echo(output.as_json(description) if json else as_text(sections))
+
+
+def _features(features: list[str] | None) -> list[str] | None:
+    return listed(features) or None
+
+
+def _ranked(wanted: list[Recipe], data: Dataset, engine: Any) -> list[Outcome]:
+    """The best first. Among several, one that cannot be fitted is only reported."""
+    if len(wanted) == 1:
+        return [follow(wanted[0], data, engine)]
+    outcomes, errors = [], []
+    for recipe in wanted:
+        try:
+            outcomes.append(follow(recipe, data, engine))
+        except ValueError as error:
+            errors.append(error)
+            warnings.warn(f"{recipe.label} is left out: {error}", stacklevel=1)
+    if not outcomes:
+        raise errors[0]
+    return sorted(
+        outcomes,
+        key=lambda each: (not np.all(each.fit.converged), np.isnan(each.merit), -each.merit),
+    )
+
+
+@app.command()
+def predict(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="From `arrayfit fit --save` or af.save.")
+    ],
+    files: Annotated[list[str], p.FILES],
+    interval: Annotated[
+        Literal["confidence", "prediction"] | None, option("Add lower and upper limits.", "Output")
+    ] = None,
+    level: Annotated[float, option("Of the interval. Default: 0.95.", "Output")] = 0.95,
+    keep: Annotated[list[str] | None, option("Columns to carry through.", "Output")] = None,
+    path: Annotated[
+        Path | None, option("Default: standard output.", "Output", "--output", "-o")
+    ] = None,
+    decimal: p.Decimal = None,
+    dates: p.Dates = None,
+    encoding: p.Encoding = None,
+    header: p.Header = None,
+    sheet: p.Sheet = None,
+    json: p.Json = False,
+) -> None:
+    """Write one row of CSV with a prediction for each row of a file."""
+    with _plain_messages(), ExitStack() as stack:
+        _require_apart([str(model), *files], path)
+        fitted = af.load(model)
+        hints = [variable.name for variable in predicting.inputs_of(fitted)]
+        opened = stack.enter_context(
+            open_files(files, Reading(decimal, dates, encoding, header, sheet), hints)
+        )
+        batches = predicting.predictions(fitted, opened, listed(keep), interval, level)
+        file = stack.enter_context(replacing(path, "w")) if path else sys.stdout
+        if json:
+            held = list(batches)
+            columns = {name: [cell for batch in held for cell in batch[name]] for name in held[0]}
+            empty = predicting.is_empty(columns)
+            rows, missing = len(empty), int(empty.sum())
+            print(
+                output.as_json({"n_rows": rows, "missing_rows": missing, "columns": columns}),
+                file=file,
+            )
+        else:
+            rows, missing = predicting.write_csv(batches, file)
+        if missing:
+            typer.echo(
+                f"{missing:,} of {rows:,} rows have no prediction, for a missing value.", err=True
+            )
 
 
 @app.command()
 def compare(
-    file: Annotated[Path | None, _FILE] = None,
-    target: Annotated[str | None, _TARGET] = None,
-    features: Features = None,
-    decimal: Decimal = ".",
-    json: Json = False,
+    files: Annotated[list[str] | None, p.FILES] = None,
+    target: p.Target = None,
+    features: p.Features = None,
+    formula: p.Formula = None,
+    categorical: p.Categorical = None,
+    weights: p.Weights = None,
+    decimal: p.Decimal = None,
+    dates: p.Dates = None,
+    encoding: p.Encoding = None,
+    header: p.Header = None,
+    sheet: p.Sheet = None,
+    json: p.Json = False,
 ) -> None:
-    """Time every solver on every installed backend, on a CSV file or on a built-in table."""
-    with _plain_messages():
-        if file is not None and target is not None:
-            data = _read(file, target, features, decimal)
-        elif file is None and target is None and features is None:
-            data = house_sales()
-        else:
+    """Time every solver on every installed backend, on a file or on a built-in table."""
+    with _plain_messages(), ExitStack() as stack:
+        data = None
+        if files:
+            selection = Selection(
+                target, _features(features), formula, {"weights": weights} if weights else {}
+            )
+            reading = Reading(decimal, dates, encoding, header, sheet, tuple(listed(categorical)))
+            data = stack.enter_context(open_dataset(files, selection, reading))
+            table, y, options = data.whole(), data.target, dict(data.roles, missing="drop")
+            if formula:
+                table, y, _, options = read_formula(formula, table, None, options, {})  # type: ignore[assignment]
+            comparison = af.compare(table, y, **options)
+        elif target or features or formula or weights:
             raise ValueError("give a FILE with its --target, or neither for the built-in table.")
-        comparison = af.compare(data.X, data.y, names=data.names)
-    text = f"{output.data_text(data)}\n\n{comparison}"
-    typer.echo(output.as_json(output.describe_comparison(comparison, data)) if json else text)
+        else:
+            comparison = af.compare(house_sales(), "price")
+        estimates, model = comparison.reference._estimates, comparison.reference._model
+        counts = int(estimates.n_obs), int(estimates.n_dropped or 0)
+        description = (
+            output.describe_data(data, *counts) if data else {"n_obs": counts[0], "dropped_rows": 0}
+        )
+        description |= {"target": (model.targets or ("y",))[0], "features": list(model.names)}
+    if json:
+        typer.echo(output.as_json(description | {"rows": output.describe_comparison(comparison)}))
+    else:
+        typer.echo(f"{as_text([output.data_section(description, data)])}\n\n{comparison}")
 
 
-def _read(file: Path, target: str, features: str | None, decimal: str) -> Dataset:
-    return read_dataset(file, target, None if features is None else features.split(","), decimal)
+def _require_apart(inputs: list[str], *outputs: Path | None) -> None:
+    taken = [Path(file).resolve() for pattern in inputs for file in find_files(pattern)]
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise ValueError(
+                f"{str(path)!r} is also an input or another output. Choose another name."
+            )
+        taken.append(path.resolve())
 
 
 @contextmanager
@@ -80,8 +278,11 @@ def _plain_messages() -> Iterator[None]:
         warnings.simplefilter("default", UserWarning)
         try:
             yield
-        except ValueError as error:
-            typer.echo(f"Error: {output.printable(str(error))}", err=True)
+        except BrokenPipeError:  # as for `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(0) from None
+        except (ValueError, TypeError, OSError, MemoryError) as error:
+            typer.echo(f"Error: {printable(str(error) or 'there is not enough memory.')}", err=True)
             raise typer.Exit(1) from error
-    for warning in caught:
-        typer.echo(f"Warning: {warning.message}", err=True)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        typer.echo(f"Warning: {printable(message)}", err=True)

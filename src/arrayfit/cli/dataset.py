@@ -1,35 +1,172 @@
-"""The numbers that a command works on, and the built-in example."""
+"""The columns and rows of a file that a command works on."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+import arrayfit as af
+from arrayfit.design.tables import Column
+from arrayfit.files.kinds import Field
+from arrayfit.files.options import Reading
+from arrayfit.files.reader import Files, open_files
+from arrayfit.files.spool import Spool
 
-class Dataset(NamedTuple):
-    X: np.ndarray
-    y: np.ndarray
-    names: list[str]
-    target: str
-    ignored_columns: list[str]
-    dropped_rows: int
+Table = dict[str, Column]
+
+_MOST_LOADED_CELLS = 2**22
 
 
-def house_sales(rows: int = 200_000) -> Dataset:
-    """Invented sales in raw units: a Unix time beside a rate, and columns that move together."""
-    rng = np.random.default_rng(0)
-    area = rng.lognormal(4.6, 0.35, rows)
-    sold_at = rng.uniform(1.70e9, 1.76e9, rows)
-    columns = {
-        "area_m2": (area, 2900),
-        "rooms": (np.maximum(1, np.round(area / 28 + rng.normal(0, 0.6, rows))), 6500),
-        "plot_m2": (area * rng.lognormal(1.2, 0.4, rows), 45),
-        "year_built": (rng.integers(1900, 2024, rows), 420),
-        "km_to_centre": (rng.gamma(2, 4, rows), -3100),
-        "district_income": (rng.normal(58_000, 14_000, rows), 1.6),
-        "mortgage_rate": (0.045 - 2e-10 * (sold_at - 1.7e9) + rng.normal(0, 0.002, rows), -9e5),
-        "sold_at_unix": (sold_at, 4e-4),
+class Selection(NamedTuple):
+    """Columns as the user named them."""
+
+    target: str | None
+    features: list[str] | None = None
+    formula: str | None = None
+    roles: dict[str, str] = {}  # noqa: RUF012  the columns for weights, groups and clusters
+
+
+@dataclass
+class Dataset:
+    spool: Spool
+    target: str | None
+    features: list[str]
+    roles: dict[str, str]
+    left_out: dict[str, str]  # the reason for each column
+    _held_out: list[np.ndarray] = field(default_factory=list)  # for each batch, the test rows
+
+    @property
+    def columns(self) -> list[str]:
+        return list(
+            dict.fromkeys([*self.features, *filter(None, [self.target]), *self.roles.values()])
+        )
+
+    @property
+    def is_large(self) -> bool:
+        return sum(self.spool.sizes) * len(self.spool.fields) > _MOST_LOADED_CELLS
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self._held_out)
+
+    def hold_out(self, test_size: float, seed: int) -> None:
+        """Among the complete rows, those that `af.split` picks."""
+        complete = [~incomplete_rows(batch) for batch in self.batches()]
+        flags = np.concat(complete)
+        rows = np.flatnonzero(flags)
+        flags[af.split(rows, rows, test_size=test_size, seed=seed)[0]] = False
+        self._held_out = np.split(flags, np.cumsum(self.spool.sizes)[:-1])
+
+    def batches(self, *, test: bool = False) -> Iterator[Table]:
+        wanted = self.columns
+        for i, columns in enumerate(self.spool.batches()):
+            named = {
+                each.name: column for each, column in zip(self.spool.fields, columns, strict=True)
+            }
+            table = {name: named[name] for name in wanted}
+            yield take(table, self._held_out[i] == test) if self._held_out else table
+
+    def labelled(self, table: Table) -> Table:
+        """A row without its group or cluster is incomplete, like one without its target."""
+        labels = {name: table[name] for role, name in self.roles.items() if role != "weights"}
+        return take(table, ~incomplete_rows(labels)) if labels else table
+
+    def unlabelled_rows(self) -> int:
+        batches = self.batches() if self.roles.keys() - {"weights"} else ()
+        return sum(rows_of(batch) - rows_of(self.labelled(batch)) for batch in batches)
+
+    def whole(self) -> Table:
+        return self.labelled(joined(list(self.batches())))
+
+    def sample(self, most: int) -> Table:
+        """Evenly spaced training rows."""
+        stride = -(-sum(self.spool.sizes) // most)
+        return self.labelled(
+            joined([take(b, np.arange(0, rows_of(b), stride)) for b in self.batches()])
+        )
+
+
+def rows_of(table: Table) -> int:
+    return len(next(iter(table.values())).values)
+
+
+def take(table: Table, rows: np.ndarray | slice) -> Table:
+    return {name: column._replace(values=column.values[rows]) for name, column in table.items()}
+
+
+def joined(tables: list[Table]) -> Table:
+    return {
+        name: column._replace(values=np.concat([t[name].values for t in tables]))
+        for name, column in tables[0].items()
     }
-    X = np.column_stack([values for values, _ in columns.values()])
-    slopes = np.array([slope for _, slope in columns.values()])
-    price = 420_000 + (X - X.mean(axis=0)) @ slopes + rng.normal(0, 35_000, rows)
-    return Dataset(X, price, list(columns), "price", [], 0)
+
+
+def incomplete_rows(table: Table) -> np.ndarray:
+    return np.any([column.missing for column in table.values()], axis=0)
+
+
+@contextmanager
+def open_dataset(patterns: list[str], selection: Selection, reading: Reading) -> Iterator[Dataset]:
+    target, features, formula, roles = selection
+    if (target is None) == (formula is None) or (formula and features):
+        raise ValueError("give --target, with --features if you wish, or else --formula.")
+    labels = [column for role, column in roles.items() if role != "weights"]
+    reading = reading._replace(categorical=(*reading.categorical, *labels))
+    with open_files(patterns, reading, [*filter(None, [target]), *roles.values()]) as files:
+        target, roles = (
+            target and files.find(target),
+            {role: files.find(name) for role, name in roles.items()},
+        )
+        asked = (
+            _mentioned(formula, files.names) if formula else list(map(files.find, features or ()))
+        )
+        taken = [*filter(None, [target]), *roles.values()]
+        if target in asked:
+            raise ValueError(f"{target!r} is the target, so it cannot also be a feature.")
+        takes_rest = re.search(r"(?<![\w`)])\.(?![\w`])", formula) if formula else not features
+        rest = [name for name in files.names if name not in (*asked, *taken)] if takes_rest else []
+        fields = {name: files.field(name) for name in (*asked, *rest, *taken)}
+        left_out = {name: reason for name in rest if (reason := fields[name].aside)}
+        _require_kinds(fields, asked, [*filter(None, [target, roles.get("weights")])])
+        spool = files.read(
+            _with_labels(files, [f for name, f in fields.items() if name not in left_out]),
+            to_fit=True,
+        )
+
+        for each, has_values in zip(spool.fields, spool.has_values, strict=True):
+            if each.name in rest and (not has_values or len(each.levels) == 1):
+                left_out.setdefault(each.name, "one value" if has_values else "empty")
+            elif not has_values and each.name in fields:
+                raise ValueError(f"column {each.name!r} is empty.")
+        kept = [name for name in dict.fromkeys((*asked, *rest)) if name not in left_out]
+        if not kept:
+            raise ValueError(f"there is no column to predict from. Its columns are {files.names}.")
+        yield Dataset(spool, target, kept, roles, left_out)
+
+
+def _mentioned(formula: str, names: list[str]) -> list[str]:
+    return [name for name in names if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula)]
+
+
+def _require_kinds(fields: dict[str, Field], asked: list[str], numeric: list[str]) -> None:
+    for name in numeric:
+        if fields[name].kind == "text":
+            raise ValueError(f"column {name!r} holds text, but it needs numbers.")
+    for name in asked:
+        if fields[name].kind == "text" and fields[name].aside:
+            raise ValueError(
+                f"column {name!r} is {fields[name].aside}. Leave it out, or pass --categorical to "
+                "fit a dummy for each value."
+            )
+
+
+def _with_labels(files: Files, fields: list[Field]) -> list[Field]:
+    """The first column too if it is text, since that is where a row says that it is a total."""
+    name = files.names[0]
+    if files.names.count(name) > 1 or name in (each.name for each in fields):
+        return fields
+    first = files.field(name)
+    return [*fields, replace(first, labels_only=True)] if first.kind == "text" else fields

@@ -1,78 +1,159 @@
-"""Results as text for people, and as strict JSON for programs."""
+"""Results as sections for people, and as strict JSON for programs."""
 
 import json
 import math
 from typing import Any
 
+import numpy as np
+
 import arrayfit as af
 from arrayfit.cli.dataset import Dataset
+from arrayfit.cli.running import Outcome
+from arrayfit.inference.tables import Section, number
+
+_MOST_EQUATIONS = 8
+_STATISTICS = (
+    "sigma",
+    "r",
+    "r2",
+    "adjusted_r2",
+    "f",
+    "f_p",
+    "df_residual",
+    "log_likelihood",
+    "aic",
+    "bic",
+)
 
 
-def describe_data(data: Dataset) -> dict[str, Any]:
+def describe_data(data: Dataset, n_obs: int, dropped: int) -> dict[str, Any]:
+    kinds = {each.name: each.kind for each in data.spool.fields}
     return {
         "target": data.target,
-        "n_obs": len(data.y),
-        "dropped_rows": data.dropped_rows,
-        "ignored_columns": data.ignored_columns,
+        "features": data.features,
+        "n_obs": n_obs,
+        "dropped_rows": dropped,
+        "ignored_columns": list(data.left_out),
+        "categorical_columns": [name for name in data.features if kinds[name] == "text"],
+        "date_columns": [name for name in data.features if kinds[name] == "date"],
     }
 
 
-def describe_fit(fit: af.Fit, data: Dataset) -> dict[str, Any]:
-    scores = fit.score(data.X, data.y)
-    return describe_data(data) | {
-        "intercept": float(fit.intercept),
-        "coef": dict(zip(fit.names, map(float, fit.coef), strict=True)),
-        "scores": {name: float(value) for name, value in scores._asdict().items()},
-        "rank": int(fit.rank),
-        "condition": float(fit.condition),
-        "solver": str(fit.solver),
-        "status": str(fit.status),
+def describe(outcomes: list[Outcome], data: Dataset) -> dict[str, Any]:
+    """The best outcome comes first. A grouped fit has a list wherever another has a number."""
+    recipe, fit, search, summary, scores, test_scores = outcomes[0]
+    is_curve, names = isinstance(fit, af.CurveFit), fit.names
+    dropped = int(np.sum(fit._estimates.n_dropped)) + data.unlabelled_rows()
+    description = describe_data(data, int(np.sum(fit.n_obs)), dropped) | {
+        "target": fit._model.targets[0],
+        "model": recipe.label,
+        "equation": fit.equation(),
+        "intercept": None if is_curve else fit.intercept,
+        "coef": dict(zip(names, (fit.params if is_curve else fit.coef).T, strict=True)),
+        "scores": scores,
+        "test_scores": test_scores,
+        "status": np.vectorize(str)(np.array(fit.status, object)),
+        "groups": getattr(fit, "groups", None),
+        "alpha": getattr(search, "alpha", getattr(recipe.options.get("penalty"), "alpha", None)),
+        "selected": getattr(search, "selected", None),
+        "summary": summary and _summary(summary),
+    }
+    if not is_curve:
+        solver = np.vectorize(str)(np.array(fit.solver, object))
+        description |= {"rank": fit.rank, "condition": fit.condition, "solver": solver}
+    if len(outcomes) > 1:
+        description["ranking"] = [
+            {
+                "model": each.recipe.label,
+                "merit": each.merit,
+                "equation": each.fit.equation(),
+                "scores": each.scores,
+                "test_scores": each.test_scores,
+            }
+            for each in outcomes
+        ]
+    return description
+
+
+def _summary(summary: af.FitSummary) -> dict[str, Any]:
+    columns = {name: getattr(summary, name).T for name in ("estimate", "stderr", "t", "p")}
+    columns |= dict(zip(("lower", "upper"), summary.conf_int().T, strict=True))
+    terms = [
+        {"name": name} | {key: values[j] for key, values in columns.items()}
+        for j, name in enumerate(summary.names)
+    ]
+    return {"terms": terms, "notes": summary.notes} | {
+        name: getattr(summary, name) for name in _STATISTICS
     }
 
 
-def describe_comparison(comparison: af.Comparison, data: Dataset) -> dict[str, Any]:
+def data_section(description: dict[str, Any], data: Dataset | None) -> Section:
+    left_out = [f"{name} ({reason})" for name, reason in (data.left_out if data else {}).items()]
+    lists = {
+        "Fitted with a dummy for each level": description.get("categorical_columns"),
+        "Dates, as days since 1970": description.get("date_columns"),
+        "Left out": left_out,
+    }
+    lines = [f"{description['n_obs']:,} rows of {description['target']}"]
+    lines += [f"Rows dropped for missing values: {description['dropped_rows']:,}"] * bool(
+        description["dropped_rows"]
+    )
+    return Section(
+        "",
+        lines=(
+            *lines,
+            *(f"{title}: {', '.join(names)}" for title, names in lists.items() if names),
+        ),
+    )
+
+
+def fit_sections(
+    outcomes: list[Outcome], data: Dataset, description: dict[str, Any]
+) -> list[Section]:
+    best, sections = outcomes[0], [data_section(description, data)]
+    if len(outcomes) > 1:
+        merit = "held-out R²" if data.is_split else "adjusted R²"
+        rows = tuple(
+            (each.recipe.label, number(each.merit), number(each.scores["rmse"]))
+            for each in outcomes
+        )
+        sections.append(Section("Ranking", ("model", merit, "RMSE"), rows))
+    if isinstance(best.search, af.Stepwise):
+        sections += best.search.steps.sections()
+    lines = description["equation"].splitlines()[:_MOST_EQUATIONS]
+    if description["alpha"] is not None:
+        lines.append(
+            f"alpha = {description['alpha']:.6g}"
+            + ", by cross-validation" * (best.search is not None)
+        )
+    sections.append(Section("", lines=tuple(lines)))
+    sections += best.summary.sections() if best.summary else []
+    scored = {"fitted rows": best.scores, "held-out rows": best.test_scores}
+    metrics = tuple(
+        (title, *map(number, scores.values())) for title, scores in scored.items() if scores
+    )
+    return [*sections, Section("", ("", "MSE", "RMSE", "MAE", "R²"), metrics)]
+
+
+def describe_comparison(comparison: af.Comparison) -> list[dict[str, Any]]:
     fields = ("solver", "backend", "status", "note", "time", "first_time", "n_iter", "distance")
-    rows = [
+    return [
         {name: getattr(row, name) for name in fields}
         | {"scores": row.scores and row.scores._asdict()}
         for row in comparison.rows
     ]
-    return describe_data(data) | {"features": data.names, "rows": rows}
 
 
 def as_json(description: dict[str, Any]) -> str:
     """JSON has no NaN or infinity: they become null."""
 
     def finite(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
         if isinstance(value, dict):
             return {key: finite(entry) for key, entry in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [finite(entry) for entry in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     return json.dumps(finite(description), indent=2, allow_nan=False)
-
-
-def data_text(data: Dataset) -> str:
-    lines = [f"{printable(data.target)} from {len(data.names)} columns, on {len(data.y):,} rows"]
-    if data.dropped_rows:
-        lines.append(f"Rows dropped for missing values: {data.dropped_rows:,}")
-    if data.ignored_columns:
-        lines.append(f"Left out, not numeric: {', '.join(map(printable, data.ignored_columns))}")
-    return "\n".join(lines)
-
-
-def fit_text(description: dict[str, Any]) -> str:
-    terms = [("(intercept)", description["intercept"]), *description["coef"].items()]
-    width = max(len(printable(name)) for name, _ in terms)
-    lines = [f"{printable(name):<{width}}  {value: .10g}" for name, value in terms]
-    scores = "MSE {mse:.6g}   RMSE {rmse:.6g}   MAE {mae:.6g}   R² {r2:.6g}"
-    route = "Solver {solver}, rank {rank}, condition number {condition:.3g}"
-    return "\n".join(
-        [*lines, "", scores.format(**description["scores"]), route.format(**description)]
-    )
-
-
-def printable(name: str) -> str:
-    """A name from a file must not reach the terminal as control codes."""
-    return name if name.isprintable() else repr(name)

@@ -27,7 +27,9 @@ class Curve:
     linear: str  # the parameters in which it is linear, which need no guess
     grid: Callable[[int], Sequence[np.ndarray]]  # for that many rows: (regions, guesses) each other
     to_x: Callable[..., Sequence[Dual]]  # of (maths, origin, unit, *params)
-    domain: Literal["any", "zero or more", "positive"] = "any"  # only "any" moves the origin
+    domain: Literal["any", "zero or more", "positive"] = "any"
+    from_lowest: bool = False  # whether u starts at zero, so that a fast decay does not overflow
+    has_level: bool = False  # whether it can add any constant
     tries: int = 1  # the best regions that are followed to their minimum
     inner: Formula | None = None  # for u, if another form is better there
     before: "Curve | None" = None  # the sum with one term less, whose fit is a start
@@ -41,6 +43,10 @@ class Curve:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.order.split() or dict.fromkeys(re.findall(r"\{(\w+)\}", self.text)))
+
+    @property
+    def origin(self) -> str:
+        return "zero" if self.domain != "any" else "lowest" if self.from_lowest else "middle"
 
     @property
     def is_linear(self) -> list[bool]:
@@ -65,8 +71,8 @@ def _logistic(m: Maths, z: Dual) -> Dual:
 
 
 def _rate_pairs(_: int) -> list[np.ndarray]:
-    rates = _signed(0.1, 40, 12)
-    return [rates[index].reshape(12, -1) for index in np.triu_indices(len(rates), 1)]
+    rates = np.r_[-np.geomspace(1e5, 0.2, 26), np.geomspace(0.2, 60, 10)]
+    return [rates[index].reshape(18, -1) for index in np.triu_indices(len(rates), 1)]
 
 
 def _steps(_: int) -> list[np.ndarray]:
@@ -91,7 +97,9 @@ CURVES = [
         "{a}*exp({b}*x) + {c}",
         lambda m, x, a, b, c: a * m.exp(b * x) + c,
         linear="a c",
-        grid=lambda _: [_signed(0.03, 40, 20)[None]],
+        grid=lambda _: [np.r_[-np.geomspace(1e6, 0.06, 44), np.geomspace(0.06, 70, 20)][None]],
+        from_lowest=True,
+        has_level=True,
         to_x=lambda m, origin, unit, a, b, c: (*_moved_exponential(m, origin, unit, a, b), c),
     ),
     Curve(
@@ -105,6 +113,7 @@ CURVES = [
             *_moved_exponential(m, origin, unit, c, d),
         ),
         tries=6,
+        from_lowest=True,
     ),
     Curve(
         "power",
@@ -141,6 +150,7 @@ CURVES = [
         grid=lambda _: _crossed(np.geomspace(0.4, 60, 8), np.geomspace(1e-7, 4, 60), regions=4),
         to_x=_rising_hill,
         order="a b c d",
+        has_level=True,
         domain="zero or more",
         tries=3,
     ),
@@ -152,6 +162,7 @@ CURVES = [
         grid=_steps,
         to_x=lambda _, origin, unit, a, k, middle, d: (a, k / unit, origin + middle * unit, d),
         order="a k m d",
+        has_level=True,
         tries=4,
     ),
     Curve(
@@ -281,6 +292,7 @@ def fourier(count: int) -> Curve:
         to_x=to_x,
         tries=4,
         inner=series,
+        has_level=True,
     )
 
 

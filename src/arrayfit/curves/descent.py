@@ -10,7 +10,7 @@ from arrayfit.core.precision import widest
 from arrayfit.curves.models import Bounds, Differenced, Differentiated, Model
 from arrayfit.solvers.trust_region import Linearisation, Search, Setting, State
 
-_BLOCK_ROWS = 2**14
+FEWEST_ROWS_IN_BLOCKS = 2**14
 _MOST_CALIBRATIONS = 8
 _FEWEST_SET_ASIDE = 32
 
@@ -91,7 +91,7 @@ def _reduce_points(backend: Backend, function: Any, merge: Any, points: Points) 
         lambda *block: function(*tree_map(lambda array: array[..., 0], block)),
         merge,
         (backend.xp.broadcast_to(x, y.shape), y, roots),
-        max(_BLOCK_ROWS, backend.block_entries // 16),
+        max(FEWEST_ROWS_IN_BLOCKS, backend.block_entries // 16),
     )
 
 
@@ -145,16 +145,19 @@ def _first_linearisation(
     if not isinstance(task.model, Differenced):
         return search.linearise(start, None)
     xp = backend.xp
-    steps = task.eps ** (1 / 3) * nonzero(xp, xp.abs(start.mT))
+    steps = first = task.eps ** (1 / 3) * nonzero(xp, xp.abs(start.mT))
     for _ in range(_MOST_CALIBRATIONS):
         local = search.linearise(start, steps)
         norms = safe_column_norms(xp, local.factor.R)
-        better = xp.where((norms == 0) & (local.carried == steps), 1e3 * steps, local.carried)
-        better = xp.where(xp.isfinite(norms), better, steps / 1e3)
+        unfelt = (norms == 0) & (local.carried == steps) & (start.mT == 0)
+        better = xp.where(
+            xp.isfinite(norms), xp.where(unfelt, 1e3 * steps, local.carried), steps / 1e3
+        )
         if not backend.possibly((better > 30 * steps) | (better < steps / 30)):
-            break
+            return local
         steps = backend.cast(better, steps.dtype)
-    return local
+    # No step has an effect while an amplitude is zero.
+    return search.linearise(start, xp.where(norms > 0, steps, first))
 
 
 def _linearise(
@@ -184,7 +187,7 @@ def _linearise(
             ..., None, :
         ] if bends else None
 
-    whole = None if task.by_rows and n > _BLOCK_ROWS else evaluate(*points)
+    whole = None if task.by_rows and n > FEWEST_ROWS_IN_BLOCKS else evaluate(*points)
 
     def reduce(function: Any, merge: Any) -> Any:
         if whole is not None:

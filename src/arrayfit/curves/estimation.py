@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, tree_leaves, tree_map
 from arrayfit.core.arithmetic import nonzero, row_norms, safe_column_norms
-from arrayfit.core.precision import Precision, widest
+from arrayfit.core.precision import Precision, precision_of, widest
 from arrayfit.core.rank import is_estimable
 from arrayfit.core.rows import (
     Frame,
@@ -21,15 +21,22 @@ from arrayfit.core.rows import (
 )
 from arrayfit.core.sandwich import kept_directions
 from arrayfit.core.solution import Status
-from arrayfit.curves.descent import Minimum, Points, Task, descend, residual_norm, weighted
+from arrayfit.curves.descent import (
+    FEWEST_ROWS_IN_BLOCKS,
+    Minimum,
+    Points,
+    Task,
+    descend,
+    residual_norm,
+    weighted,
+)
 from arrayfit.curves.dual import Dual, Maths
 from arrayfit.curves.models import Bounds, Named, as_duals
-from arrayfit.curves.starts import find_start
+from arrayfit.curves.starts import best_minimum, find_start, many_starts
 from arrayfit.design.basis import extent
 from arrayfit.solvers import closed_form
 
 _SAMPLE_ROWS = 2048
-_FEWEST_ROWS_TO_SAMPLE = 8 * _SAMPLE_ROWS
 
 
 class CurveArrays(NamedTuple):
@@ -129,32 +136,37 @@ def _of_members(
     if start is None:
         assert isinstance(task.model, Named)
         curve = task.model.curve
-        placing = _placing(backend, x, weights, curve.domain == "any", dtype)
+        placing = _placing(backend, x, weights, curve.origin, dtype, options.precision)
         in_u = points._replace(x=to_u(backend, x, placing))
-        start = find_start(
-            backend, curve, task, _sample(backend, in_u), polish=not task.model.inner
-        )
-        placing = placing + xp.zeros_like(start[..., :1, :])
+        sample = _sample(backend, in_u)
+        placing = placing + xp.zeros_like(points.y[..., None, :1])
         if task.model.inner:
-            points = in_u
+            points, start = in_u, find_start(backend, curve, task, sample)
         else:  # bounds are in the user's form
             assert bounds is not None
-            start = to_users(backend, task.model, start, placing)[0]
-            start, placing = xp.minimum(xp.maximum(start, bounds[0]), bounds[1]), None
+            starts = many_starts(backend, curve, task, sample)[..., None]
+            starts = to_users(backend, task.model, starts, placing[..., None, :, :])[0][..., 0]
+            starts = xp.minimum(xp.maximum(starts, bounds[0].mT), bounds[1].mT)
+            sample = _sample(backend, points._replace(x=backend.cast(x, dtype)))
+            start, placing = best_minimum(backend, task, sample, starts, bounds), None
     points = points._replace(x=backend.cast(points.x, dtype))
-    if task.by_rows and y.shape[-2] >= _FEWEST_ROWS_TO_SAMPLE:
+    if task.by_rows and y.shape[-2] > FEWEST_ROWS_IN_BLOCKS:
         start = _nearer(backend, task, points, start, bounds)
     found = descend(backend, task, points, start, bounds, trusted=placing is not None)
 
+    fixed = xp.zeros_like(start, dtype=xp.bool) if bounds is None else bounds[0] == bounds[1]
     dropped = count_dropped(backend, given_weights, weights) if options.drop_missing else None
-    return _conclude(rows, points, found, placing, dropped, options)
+    return _conclude(rows, points, found, placing, dropped, fixed, options)
 
 
-def _placing(backend: Backend, x: Array, weights: Array | None, moves: bool, dtype: DType) -> Array:
+def _placing(
+    backend: Backend, x: Array, weights: Array | None, where: str, dtype: DType, stored: Precision
+) -> Array:
     xp, column = backend.xp, x[..., None]
     column = column if weights is None else xp.broadcast_to(column, weights.shape)
     low, high = extent(backend, column, weights, dtype)
-    origin = backend.rounded(low / 2 + high / 2) if moves else xp.zeros_like(low)
+    origin = {"middle": low / 2 + high / 2, "lowest": low, "zero": xp.zeros_like(low)}[where]
+    origin = backend.cast(backend.rounded(backend.cast(origin, stored.dtype(backend))), dtype)
     return xp.concat([origin, nonzero(xp, xp.maximum(high - origin, origin - low))], axis=-1)
 
 
@@ -201,15 +213,23 @@ def _conclude(
     found: Minimum,
     placing: Array | None,
     dropped: Array | None,
+    fixed: Array,
     options: CurveOptions,
 ) -> CurveEstimates:
     backend, xp, task, count = rows.backend, rows.backend.xp, options.task, found.R.shape[-1]
+    found = found._replace(R=xp.where(fixed.mT, 0.0, found.R))
     own_root, rank, aliased, idle = _inverse(backend, task, found)
+    own_root, idle = xp.where(fixed, 0.0, own_root), idle & ~fixed
+    count = count - xp.sum(backend.cast(fixed, rank.dtype), axis=-2, keepdims=True)
+    if placing is not None:  # in u, a nonlinear parameter's natural size is 1
+        assert isinstance(task.model, Named)
+        linear = backend.from_host(np.array(task.model.curve.is_linear)[:, None])
+        idle = idle | (~linear & (safe_column_norms(xp, found.R).mT < found.fuzz))
     n_obs = count_rows(rows)[..., None, None]
     freedom = backend.cast(n_obs, backend.wide) - backend.cast(rank, backend.wide)
-    real = (found.residual > found.rounding * max(1, options.precision.eps / task.eps / 4)) & (
-        freedom > 0
-    )
+    real = (
+        found.residual > found.rounding * max(1, precision_of(backend, rows.Y).eps / task.eps / 4)
+    ) & (freedom > 0)
     noise = xp.where(real, found.residual, xp.nan)
 
     params, root = backend.cast(found.params, backend.wide), own_root
@@ -224,7 +244,7 @@ def _conclude(
     identified = is_estimable(xp, root, kept) & (~aliased if placing is None else True)
     root = xp.where(identified & ~xp.isnan(params), xp.where(kept, root, 0.0), xp.nan)
 
-    valid = xp.isfinite(found.residual) & (n_obs >= count)
+    valid = xp.isfinite(found.residual) & (backend.cast(n_obs, count.dtype) >= count)
     status = xp.where(rank < count, int(Status.RANK_DEFICIENT), xp.zeros_like(rank))
     stuck = ~found.reached | xp.any(idle, axis=-2, keepdims=True)
     status = xp.where(
@@ -259,7 +279,7 @@ def _conclude(
         status=status,
         steps=found.steps,
         idle=idle,
-        aliased=~identified,
+        aliased=~identified & ~fixed,
     )
 
 

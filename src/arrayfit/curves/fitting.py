@@ -15,6 +15,7 @@ from arrayfit.core.solution import Status
 from arrayfit.curves.differentiation import attach
 from arrayfit.curves.estimation import CurveArrays, CurveEstimates, estimate
 from arrayfit.curves.models import Named
+from arrayfit.curves.probing import rechecked
 from arrayfit.curves.problem import CurveProblem, pose
 from arrayfit.curves.result import CurveFit
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning, users_stack_level
@@ -49,7 +50,11 @@ def fit_curve(
     _require_domain(problem)
 
     def plain(arrays: CurveArrays) -> CurveEstimates:
+        nonlocal options
         found = backend.call_detached(estimate, arrays, options)
+        if (task := rechecked(options, arrays, found.own_params[..., 0])) is not options.task:
+            options = options._replace(task=task)
+            found = backend.call_detached(estimate, arrays, options)
         _report(problem, found)
         return found
 

@@ -51,6 +51,11 @@ class Differentiated(NamedTuple):
 
     def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Linear:
         values, jacobian = self.autodiff.linearised(x, params)
+        if x.shape[-1] == values.shape[-1] and x.ndim <= values.ndim:
+            # A power of x is flat in its parameters at zero, where autodiff finds 0 · ∞.
+            jacobian = backend.xp.where(
+                (x == 0)[..., None] & backend.xp.isnan(jacobian), 0.0, jacobian
+            )
         return Linear(values, [jacobian[..., j] for j in range(params.shape[-1])], [])
 
 
@@ -70,7 +75,13 @@ class Differenced(NamedTuple):
                 [self.values(backend, x if shared else x[i, ...], params[i, ...]) for i in members]
             )
         each = (params[j] if params.ndim == 1 else params[..., j : j + 1] for j in range(count))
-        values = self.function(x, *each)
+        if type(x) is np.ndarray:  # it may be the caller's own
+            x = x.view()
+            x.flags.writeable = False
+        try:
+            values = self.function(x, *each)
+        except OverflowError:  # from Python's math, where NumPy would give infinity
+            return x * backend.xp.nan
         if type(values) is not np.ndarray:
             values = numeric_array(values, "the model's value")
             if backend_of(values).name != backend.name:

@@ -2,24 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, Array, Backend, backend_of, is_foreign, tree_map
+from arrayfit.backends import Array, Backend, backend_of, is_foreign, tree_map
 from arrayfit.core.inputs import dense_array, shared_backend
-from arrayfit.core.precision import DOUBLE, SINGLE, Precision, precision_of, widest
+from arrayfit.core.precision import DOUBLE, precision_of, widest
 from arrayfit.curves.catalogue import curve_named
 from arrayfit.curves.descent import Task
 from arrayfit.curves.estimation import CurveArrays, CurveOptions
-from arrayfit.curves.models import Differenced, Differentiated, Named
+from arrayfit.curves.models import Named
+from arrayfit.curves.probing import task_for
 from arrayfit.linear.arguments import read_tables
 from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.model import Model
 from arrayfit.linear.options import check_missing
-
-_TRIAL_ROWS = 64
 
 
 class CurveProblem(NamedTuple):
@@ -38,6 +36,7 @@ def pose(
     curve = curve_named(model, terms) if isinstance(model, str) else None
     if curve is None and (not callable(model) or terms is not None):
         raise TypeError("model must be a curve's name, or a function f(x, *params) without terms=.")
+    several = curve is None and isinstance(x, tuple)  # of predictors, as SciPy's users write them
     x, y, weights, _, reader, targets = read_tables(x, y, weights)
     require_in_memory("fit_curve", x=x, y=y)
     x, y = dense_array(x, "x"), dense_array(y, "y")
@@ -47,12 +46,13 @@ def pose(
     if x.ndim == 2 and y.ndim == 1 and x.shape[1] == 1:
         x = x[:, 0]
     x_axes = _x_axes(x, y, weights)
+    x_axes = x.ndim if several else x_axes
     if x_axes > 1 and (curve or drop_missing):
         wanted = f"model={model!r}" if curve else "missing='drop'"
         raise ValueError(f"x has shape {tuple(x.shape)}, but {wanted} needs one value for each y.")
 
     names = curve.names if curve else _parameter_names(model, start)
-    if y.shape[-1] < len(names):
+    if y.shape[-1] < len(names) and bounds is None:
         raise ValueError(
             f"there are {y.shape[-1]} points for {len(names)} parameters, {names}. Add points."
         )
@@ -65,7 +65,7 @@ def pose(
     if start is not None and bounds is not None:
         _require_inside(start, bounds, names)
 
-    precision = precision_of(backend, x if backend_of(x).kind(x.dtype) == "float" else y)
+    precision = precision_of(backend, x)
     on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
     working = DOUBLE if on_host else widest(backend)
     if curve:
@@ -73,7 +73,7 @@ def pose(
             Named(curve, inner=start is None and bounds is None), 1, working.eps, by_rows=True
         )
     else:
-        task, working = _task_for(model, backend, x, x_axes, y, start, precision, working)
+        task, working = task_for(model, backend, x, x_axes, y, start, precision, working)
 
     def padded(array: Array, own_axes: int = 1) -> Array:
         return array[(*[None] * (y.ndim - 1 + own_axes - array.ndim), ...)]
@@ -114,7 +114,8 @@ def _x_axes(x: Array, y: Array, weights: Array | None) -> int:
 def _parameter_names(function: Callable[..., Any], start: Any) -> tuple[str, ...]:
     """Those after x. A start says how many, if some have defaults or they are `*params`."""
     try:
-        _, *parameters = inspect.signature(function).parameters.values()
+        first, *parameters = inspect.signature(function).parameters.values()
+        parameters = [first] if first.kind is first.VAR_POSITIONAL else parameters
     except ValueError:
         parameters = []
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -205,89 +206,3 @@ def _require_inside(start: Array, bounds: tuple[Array, Array], names: tuple[str,
             raise ValueError(
                 f"start has {names[index[-1]]} = {own:g}, outside its bounds, {low:g} to {high:g}."
             )
-
-
-def _task_for(
-    function: Callable[..., Any],
-    backend: Backend,
-    x: Array,
-    x_axes: int,
-    y: Array,
-    start: Array,
-    precision: Precision,
-    working: Precision,
-) -> tuple[Task, Precision]:
-    """The way to a function's Jacobian, found by trying it on the first member."""
-    dtype = precision.dtype(backend)
-    own_x, own_start = (
-        backend.cast(backend.detach(backend.adopt(array))[(*[0] * (array.ndim - axes), ...)], dtype)
-        for array, axes in ((x, x_axes), (start, 1))
-    )
-    with backend.full_precision():
-        if (autodiff := backend.autodiff(function, own_x, own_start)) is not None:
-            _require_shape(autodiff.values(own_x, own_start), y)
-            return Task(Differentiated(autodiff), x_axes, precision.eps, by_rows=False), precision
-    x, start = (
-        backend_of(array).host_view(backend_of(array).detach(array)) for array in (x, start)
-    )
-    engine = shared_backend(
-        {"x": x, "start": start, "y": backend_of(y).host_view(backend_of(y).detach(y))},
-        numpy_may_lead=True,
-    )
-    if engine is not NUMPY and not all(backend_of(a).is_concrete(a) for a in (x, y, start)):
-        raise TypeError(
-            f"the model cannot be traced. Write it with {backend.name}'s own functions."
-        )
-    with engine.full_precision():
-        x, start = (engine.cast(engine.adopt(array), working.dtype(engine)) for array in (x, start))
-        return _differenced(function, engine, x, x_axes, y, start, working), working
-
-
-def _differenced(
-    function: Callable[..., Any],
-    backend: Backend,
-    x: Array,
-    x_axes: int,
-    y: Array,
-    start: Array,
-    working: Precision,
-) -> Task:
-    xp, model = backend.xp, Differenced(function, x_axes)
-    x = xp.reshape(x, (-1, *x.shape[-x_axes:]))
-    x, start = x[0, ...], xp.reshape(start, (-1, start.shape[-1]))[0, :]
-    values = model.values(backend, x, start)
-    _require_shape(values, y)
-    eps = SINGLE.eps if backend.bits(values.dtype) <= 32 else working.eps
-
-    def agrees(attempt: Callable[[], Array], want: Array) -> bool:
-        try:
-            got, want = backend.to_host(attempt()), backend.to_host(want)
-        except (TypeError, ValueError, IndexError):
-            return False
-        return got.shape == want.shape and np.allclose(got, want, 16 * eps, 0, equal_nan=True)
-
-    def gives_part(rows: slice) -> bool:
-        return agrees(lambda: model.values(backend, x[rows], start), values[rows])
-
-    n = y.shape[-1]
-    count = min(_TRIAL_ROWS, n // 2)
-    by_rows = x_axes == 1 and all(
-        map(gives_part, (slice(0, count), slice(n - count, n), slice(0, n, max(n // 7, 2))))
-    )
-    if y.ndim > 1 and by_rows:
-        pair, together = xp.stack([start, 1.01 * start]), model._replace(broadcasts=True)
-        want = model.values(backend, x, pair)
-        if all(
-            agrees(partial(together.values, backend, each, pair), want)
-            for each in (x, xp.stack([x, x]))
-        ):
-            model = together
-    return Task(model, x_axes, eps, by_rows)
-
-
-def _require_shape(values: Array, y: Array) -> None:
-    if tuple(values.shape) != (y.shape[-1],):
-        raise ValueError(
-            f"the model gave shape {tuple(values.shape)}, but needs a value for each of "
-            f"{y.shape[-1]} points."
-        )

@@ -5,6 +5,7 @@ The best guess of each of the best regions is followed to its minimum. A sum gro
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,10 @@ from arrayfit.core.precision import widest
 from arrayfit.curves.catalogue import Curve
 from arrayfit.curves.descent import Points, Task, descend, weighted
 from arrayfit.curves.dual import ONE, Dual, Maths
-from arrayfit.curves.models import Named
+from arrayfit.curves.models import Bounds, Named
 
 _TRIAL_STEPS = 40
+_BOUNDED_TRIES = 12
 
 
 def find_start(
@@ -42,8 +44,19 @@ def find_start(
     starts = _solve_linear(backend, curve, points, guesses, want_params=True)
     if starts.shape[-2] == 1 and not polish:
         return starts.mT
-    task = task._replace(model=Named(curve, True), most_steps=_TRIAL_STEPS)
-    return _best_minimum(backend, task, points, starts)
+    return best_minimum(backend, task._replace(model=Named(curve, True)), points, starts)
+
+
+def many_starts(backend: Backend, curve: Curve, task: Task, points: Points) -> Array:
+    """(..., starts, P): the best, and others, since bounds may rule it out."""
+    best = find_start(backend, curve, task, points, polish=True).mT
+    if curve.before is not None and curve.afresh is None:
+        return best
+    grid = curve.afresh() if curve.before and curve.afresh else curve.grid(points.y.shape[-1])
+    guesses = _best_guesses(backend, replace(curve, tries=_BOUNDED_TRIES), points, grid, [])
+    return backend.xp.concat(
+        [best, _solve_linear(backend, curve, points, guesses, want_params=True)], axis=-2
+    )
 
 
 def _best_guesses(
@@ -98,7 +111,11 @@ def _solve_linear(
     ]
     x, roots = tree_map(lambda array: array[..., None, :], (points.x, points.roots))
     partials = (curve.inner or curve.formula)(Maths(xp), Dual(x), *params).partials
-    y = weighted(backend, points.y, points.roots)[..., None]
+    y = points.y
+    if curve.has_level and not want_params:  # or a large level would round the scores alike
+        counted = y * 0 if roots is None else points.roots
+        y = y - xp.take_along_axis(y, xp.argmax(counted, axis=-1, keepdims=True), axis=-1)
+    y = weighted(backend, y, points.roots)[..., None]
 
     basis: list[Array] = []
     along, triangle = [], []
@@ -128,7 +145,9 @@ def _solve_linear(
     return xp.concat(xp.broadcast_arrays(*values), axis=-1)
 
 
-def _best_minimum(backend: Backend, task: Task, points: Points, starts: Array) -> Array:
+def best_minimum(
+    backend: Backend, task: Task, points: Points, starts: Array, bounds: Bounds = None
+) -> Array:
     """All of each member's starts descend as one batch."""
     xp, (*batch, tries, count) = backend.xp, starts.shape
 
@@ -139,7 +158,9 @@ def _best_minimum(backend: Backend, task: Task, points: Points, starts: Array) -
     own = Points(
         points.x if task.shares_x(points) else repeated(points.x), *tree_map(repeated, points[1:])
     )
-    found = descend(backend, task, own, xp.reshape(starts, (-1, count, 1)), None)
+    bounds = tree_map(lambda bound: repeated(bound[..., 0])[..., None], bounds)
+    task = task._replace(most_steps=_TRIAL_STEPS)
+    found = descend(backend, task, own, xp.reshape(starts, (-1, count, 1)), bounds)
     residual = xp.reshape(
         xp.where(xp.isnan(found.residual), xp.inf, found.residual), (*batch, 1, tries)
     )

@@ -24,10 +24,6 @@ class Reader(Protocol):
         """The table's columns that it reads."""
 
     @property
-    def terms(self) -> dict[str, tuple[int, ...]]:
-        """The columns of X that belong together."""
-
-    @property
     def dummies(self) -> tuple[int, ...]:
         """The columns of X that a basis leaves alone."""
 

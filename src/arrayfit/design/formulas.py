@@ -31,45 +31,36 @@ class FormulaReader:
     right: Any
     variables: tuple[Variable, ...]  # the table's columns that either side uses
     context: Mapping[str, Any]  # the caller's names that the formula uses
+    names: tuple[str, ...]
+
+    dummies = ()  # a formula takes no basis
 
     @property
     def has_intercept(self) -> bool:
         return any(term.degree == 0 for term in self.right.terms)
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.right.column_names[self.has_intercept :])
-
-    @property
     def inputs(self) -> tuple[Variable, ...]:
         used = names_in(self.right.formula)
         return tuple(each for each in self.variables if each.name in used)
 
-    @property
-    def terms(self) -> dict[str, tuple[int, ...]]:
-        lead, indices = self.has_intercept, self.right.term_indices
-        return {
-            str(term): tuple(j - lead for j in own) for term, own in indices.items() if term.degree
-        }
-
-    @property
-    def dummies(self) -> tuple[int, ...]:
-        return ()  # a formula takes no basis
-
     def read(self, table: Table, ignored: np.ndarray | None = None) -> np.ndarray:
-        return self._evaluate(self.right, table, ignored)[:, self.has_intercept :]
+        X = self._evaluate(self.right, table, ignored, self.has_intercept + len(self.names))
+        return X[:, self.has_intercept :]
 
     def response(self, table: Table) -> np.ndarray:
-        return _squeezed(self._evaluate(self.left, table, None))
+        return _squeezed(self._evaluate(self.left, table, None, len(self.left.terms)))
 
-    def _evaluate(self, side: Any, table: Table, ignored: np.ndarray | None) -> np.ndarray:
+    def _evaluate(
+        self, side: Any, table: Table, ignored: np.ndarray | None, width: int
+    ) -> np.ndarray:
         used = names_in(side.formula)
         variables = [each for each in self.variables if each.name in used]
         columns = {each.name: table[each.name] for each in variables}
         left_out = _left_out(columns, ignored)
         columns = _as_known(variables, columns, left_out)
         if left_out.all():
-            return np.full((len(left_out), len(side.column_names)), np.nan)
+            return np.full((len(left_out), width), np.nan)
         return _materialise(side, columns, left_out, self.context, side is self.right)[0]
 
 
@@ -104,7 +95,8 @@ def learn_formula(
     else:
         raise ValueError(_depends_on_other_rows(formula))
 
-    reader = FormulaReader(left_spec, right_spec, tuple(variables), context)
+    names = tuple(right_spec.column_names[any(term.degree == 0 for term in right) :])
+    reader = FormulaReader(left_spec, right_spec, tuple(variables), context, names)
     if left_spec.factor_contrasts:
         raise TypeError(f"the left side of {formula!r} is text or categories. It needs numbers.")
     if not reader.names:

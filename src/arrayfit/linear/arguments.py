@@ -11,6 +11,7 @@ from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.design.encoding import Design, Reader, learn_design
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.tables import (
+    Column,
     Table,
     is_series,
     is_table,
@@ -118,6 +119,8 @@ def read_labels(labels: Any, table: Table | None) -> Any:
         if table is None:
             raise TypeError(f"{labels!r} names a column, but X is not a table.")
         labels = table.native(labels)
+    if isinstance(labels, Column):
+        return labels if labels.has_levels else labels.values
     if is_series(labels) and (column := read_column(labels, "labels")).has_levels:
         return column
     return labels

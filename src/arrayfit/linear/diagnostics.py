@@ -33,6 +33,8 @@ def diagnostics(
     fit: Fit, X: Any, y: Any = None, weights: Any = None, *, groups: Any = None
 ) -> Diagnostics:
     """Leverage, studentised residuals and Cook's distance, for the rows and weights of the fit."""
+    if not isinstance(fit, Fit):
+        raise TypeError("af.diagnostics takes a linear fit. For a curve, see af.plot.diagnostics.")
     estimates, model = fit._estimates, fit._model
     require_least_squares(estimates, model, "af.diagnostics")
     members = fit._members(X, groups)

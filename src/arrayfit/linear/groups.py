@@ -10,6 +10,7 @@ from arrayfit import metrics
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, graph_break, pytree, tree_map
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
+from arrayfit.design.encoding import Design
 from arrayfit.design.tables import Table, is_table
 from arrayfit.linear.arguments import read_inputs, read_labels, read_together
 from arrayfit.linear.buckets import Bucket, encode, into_buckets
@@ -80,7 +81,11 @@ class GroupedFit(Fit):
             groups = self._column
         if groups is None:
             return None
-        shape = (table.rows,) if table else numeric_array(X, "X").shape
+        shape = (
+            (table.rows,)
+            if table
+            else numeric_array(X.X if isinstance(X, Design) else X, "X").shape
+        )
         if len(shape) not in (1, 2):
             raise ValueError(f"X has shape {tuple(shape)}. With groups it needs (rows, columns).")
         labels, codes = encode(read_labels(groups, table), shape[0])

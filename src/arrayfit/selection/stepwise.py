@@ -147,7 +147,7 @@ def _check(direction: Any, criterion: Any, start: Any) -> None:
 
 
 def _terms(model: Model) -> dict[Any, tuple[int, ...]]:
-    if model.reader is not None:
+    if isinstance(model.reader, Encoding):
         return {name: columns for name, columns in model.reader.terms.items() if columns}
     names: Any = model.given_names or range(model.n_inputs)
     if len(set(names)) < model.n_inputs:

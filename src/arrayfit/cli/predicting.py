@@ -1,0 +1,139 @@
+"""Predictions for a file, as one row for each of its rows."""
+
+import csv
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+
+import arrayfit as af
+from arrayfit.cli.dataset import Table, incomplete_rows, rows_of, take
+from arrayfit.design.encoding import Variable, as_levels
+from arrayfit.design.tables import FLAGS, Column
+from arrayfit.files import cells
+from arrayfit.files.kinds import Field
+from arrayfit.files.reader import Files
+
+_BLOCK_CELLS = 2**21
+
+Batch = dict[str, list[Any]]  # the output's columns
+
+
+def inputs_of(fit: Any) -> list[Variable]:
+    model = fit._model
+    variables = list(model.reader.inputs if model.reader else map(Variable, model.inputs))
+    if isinstance(fit, af.GroupedFit):
+        if fit._column is None:
+            raise ValueError(
+                "the model does not know which column holds its groups. Fit it to a table."
+            )
+        variables.append(Variable(fit._column, levels=fit._labels))
+    elif np.ndim(fit.n_obs):
+        raise ValueError("the model is a batch of fits, and a file has rows for one.")
+    return variables
+
+
+def predictions(
+    fit: Any, files: Files, keep: list[str], interval: str | None, level: float
+) -> Iterator[Batch]:
+    variables, kept = inputs_of(fit), list(dict.fromkeys(map(files.find, keep)))
+    fields = [_field(files, variable) for variable in variables]
+    spool = files.read(
+        [*fields, *(Field(name, "text", verbatim=True) for name in kept)], to_fit=False
+    )
+    size, done = max(_BLOCK_CELLS // len(fit._model.inputs), 256), 0
+    for columns in spool.batches():
+        table = {
+            each.name: _as_in_fit(column, each, done)
+            for each, column in zip(variables, columns, strict=False)
+        }
+        texts = dict(zip(kept, columns[len(variables) :], strict=True))
+        for rows in (slice(start, start + size) for start in range(0, rows_of(table), size)):
+            carried = {
+                name: [c.levels[i] for i in c.values] for name, c in take(texts, rows).items()
+            }
+            found = _predict(fit, take(table, rows), interval, level)
+            for name in carried.keys() & found.keys():
+                raise ValueError(
+                    f"--keep {name} would stand beside the output's own column of that name."
+                )
+            yield carried | found
+        done += rows_of(table)
+
+
+def _field(files: Files, variable: Variable) -> Field:
+    """The model, not the file, says what a column holds."""
+    found = files.field(variable.name)
+    if variable.levels and not any(isinstance(level, str) for level in variable.levels):
+        return replace(found, kind="number")
+    kind: Any = "date" if variable.is_date else "text" if variable.levels else "number"
+    return replace(found, kind=kind, is_plain=found.is_plain and kind == "number")
+
+
+def _as_in_fit(column: Column, variable: Variable, first_row: int) -> Column:
+    """Checked here, where an unseen level's row is known among all rows."""
+    if variable.levels is None or variable.levels == FLAGS:
+        return column
+    column = as_levels(column)
+    position = {
+        level.strip() if isinstance(level, str) else level: i
+        for i, level in enumerate(variable.levels)
+    }
+    codes = np.array([*(position.get(level, -2) for level in column.levels), -1])[column.values]
+    for row in np.flatnonzero(codes == -2)[:1]:
+        raise ValueError(
+            f"column {variable.name!r} has {column.levels[column.values[row]]!r} in data row "
+            f"{first_row + row + 1}, which the model has not seen. It knows {list(position)[:20]}."
+        )
+    return Column("category", codes, variable.levels)
+
+
+def _predict(fit: Any, table: Table, interval: str | None, level: float) -> Batch:
+    complete = ~incomplete_rows(table)
+    own: Any = take(table, complete if complete.any() else slice(0, 0))
+    if fit._model.reader is None and not isinstance(fit, af.GroupedFit):
+        own = np.stack([column.values for column in own.values()], axis=1)
+    names = ["prediction", *(["lower", "upper"] if interval else [])]
+    coef = getattr(fit, "coef", None)
+    targets = coef.shape[-1] if coef is not None and not fit._estimates.one_target else 0
+    values = np.full((len(names), len(complete), targets or 1), np.nan)
+    if complete.any():
+        found = [fit.predict(own), *(fit.interval(own, interval, level) if interval else ())]
+        values[:, complete] = np.reshape(found, (len(names), -1, targets or 1))
+    suffixes = [f"_{name}" for name in fit._model.targets or range(targets)] if targets else [""]
+    return {
+        name + suffix: values[i, :, j].tolist()
+        for j, suffix in enumerate(suffixes)
+        for i, name in enumerate(names)
+    }
+
+
+def is_empty(batch: Batch) -> np.ndarray:
+    return np.isnan(
+        next(values for name, values in reversed(batch.items()) if name.startswith("prediction"))
+    )
+
+
+def write_csv(batches: Iterator[Batch], file: IO[str]) -> tuple[int, int]:
+    """The number of rows, and of those without a prediction."""
+    writer, rows, empty = csv.writer(file, lineterminator="\n"), 0, 0
+    quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for batch in batches:
+        if rows == 0:
+            writer.writerow(map(_cell, batch))
+        columns = [list(map(_cell, values)) for values in batch.values()]
+        # Python leaves a lone carriage return unquoted, where it would start a row.
+        risky = any("\r" in cell for column in columns for cell in column)
+        (quoting if risky else writer).writerows(zip(*columns, strict=True))
+        rows, empty = rows + len(columns[0]), empty + int(is_empty(batch).sum())
+    return rows, empty
+
+
+def _cell(value: str | float) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(value)
+    runs = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
+    return f"'{value}" if runs and not cells.is_number(value) and value != "-" else value

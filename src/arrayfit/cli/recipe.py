@@ -1,0 +1,135 @@
+"""What the options ask for, as calls of the public functions."""
+
+from typing import Any, NamedTuple
+
+import arrayfit as af
+
+PENALTIES: dict[str, Any] = {"ridge": af.Ridge, "lasso": af.Lasso, "elasticnet": af.ElasticNet}
+LOSSES: dict[str, Any] = {"huber": af.Huber, "bisquare": af.Bisquare}
+
+
+class Recipe(NamedTuple):
+    """`af.<function>(*leading, table, target, *trailing, **options)`"""
+
+    label: str
+    function: str
+    leading: tuple[Any, ...]
+    trailing: tuple[Any, ...]
+    options: dict[str, Any]
+
+    @property
+    def streams(self) -> bool:
+        """Whether a summary of the rows serves."""
+        needs_rows = {"loss", "cov", "clusters"} & self.options.keys() or self.options.get(
+            "solver"
+        ) == "gradient"
+        return self.function in ("fit", "fit_cv", "stepwise") and not needs_rows
+
+
+class Wishes(NamedTuple):
+    formula: str | None
+    degrees: list[int]
+    curves: list[str]
+    penalty: str | None
+    alpha: float | None
+    l1_ratio: float | None
+    folds: int | None
+    standardize: bool
+    loss: str | None
+    stepwise: bool
+    direction: str | None
+    criterion: str | None
+    cov: str | None
+    solver: str
+    intercept: bool
+
+
+def recipes(wishes: Wishes, roles: dict[str, str]) -> list[Recipe]:
+    """One for each degree and curve. Options that a function cannot take are refused by it."""
+    _require_partners(wishes)
+    options: dict[str, Any] = {role: column for role, column in roles.items() if role != "groups"}
+    options |= {"missing": "drop"}
+    options |= {} if wishes.intercept else {"intercept": False}
+    options |= {} if wishes.solver == "auto" else {"solver": wishes.solver}
+    options |= {"cov": wishes.cov} if wishes.cov else {}
+    options |= {"loss": LOSSES[wishes.loss]()} if wishes.loss else {}
+    if wishes.curves:
+        given = {
+            *options,
+            *roles,
+            *(name for name in ("penalty", "stepwise", "formula") if getattr(wishes, name)),
+        }
+        for name in sorted(given - {"weights", "missing"}):
+            raise ValueError(f"--curve cannot be combined with --{name}.")
+
+    found = [Recipe(name, "fit_curve", (name,), (), options) for name in wishes.curves]
+    for degree in wishes.degrees or ([] if found else [0]):
+        basis = {"basis": af.Polynomial(degree)} if degree > 1 else {}
+        found.append(
+            _linear(
+                f"degree {degree}" if degree else "linear",
+                wishes,
+                roles.get("groups"),
+                options | basis,
+            )
+        )
+    return found
+
+
+def _linear(label: str, wishes: Wishes, groups: str | None, options: dict[str, Any]) -> Recipe:
+    penalty: dict[str, Any] = {"standardize": wishes.standardize} | (
+        {} if wishes.l1_ratio is None else {"l1_ratio": wishes.l1_ratio}
+    )
+    searches = (
+        "--stepwise"
+        if wishes.stepwise
+        else "cross-validation"
+        if wishes.penalty and wishes.alpha is None
+        else None
+    )
+    if searches and (groups or wishes.formula):
+        cure = "" if wishes.stepwise else " Give the penalty an --alpha."
+        raise ValueError(
+            f"{searches} cannot be combined with --{'groups' if groups else 'formula'}.{cure}"
+        )
+    if wishes.stepwise:
+        own = {
+            name: value
+            for name in ("direction", "criterion", "penalty")
+            if (value := getattr(wishes, name))
+        }
+        return Recipe(label, "stepwise", (), (), options | own)
+    if searches:
+        return Recipe(
+            label, "fit_cv", (), (wishes.penalty,), options | penalty | {"folds": wishes.folds or 5}
+        )
+    if wishes.penalty:
+        options = options | {"penalty": PENALTIES[wishes.penalty](wishes.alpha, **penalty)}
+    if wishes.formula:
+        return Recipe(
+            label,
+            "fit_formula",
+            (wishes.formula,),
+            (),
+            options | ({"groups": groups} if groups else {}),
+        )
+    return Recipe(
+        label, "fit_groups" if groups else "fit", (), (groups,) if groups else (), options
+    )
+
+
+def _require_partners(wishes: Wishes) -> None:
+    needs = {
+        "--alpha needs --penalty": wishes.alpha is not None and not wishes.penalty,
+        "--no-standardize needs --penalty": not wishes.standardize and not wishes.penalty,
+        "--l1-ratio needs --penalty elasticnet": wishes.l1_ratio is not None
+        and wishes.penalty != "elasticnet",
+        "--folds needs --penalty without --alpha": wishes.folds is not None
+        and (not wishes.penalty or wishes.alpha is not None),
+        "--direction and --criterion need --stepwise": (wishes.direction or wishes.criterion)
+        and not wishes.stepwise,
+        "--degree must be 1 or more": any(degree < 1 for degree in wishes.degrees),
+    }
+    for message, applies in needs.items():
+        if applies:
+            raise ValueError(f"{message}.")

@@ -1,0 +1,120 @@
+"""What a user's function allows, found by trying it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayfit.backends import NUMPY, Array, Backend, backend_of
+from arrayfit.core.inputs import shared_backend
+from arrayfit.core.precision import SINGLE, Precision
+from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task
+from arrayfit.curves.estimation import CurveArrays, CurveOptions
+from arrayfit.curves.models import Differenced, Differentiated
+
+_TRIAL_ROWS = 64
+
+
+def task_for(
+    function: Callable[..., Any],
+    backend: Backend,
+    x: Array,
+    x_axes: int,
+    y: Array,
+    start: Array,
+    precision: Precision,
+    working: Precision,
+) -> tuple[Task, Precision]:
+    """The way to a function's Jacobian, found by trying it on the first member."""
+    dtype = precision.dtype(backend)
+    own_x, own_start = (
+        backend.cast(backend.detach(backend.adopt(array))[(*[0] * (array.ndim - axes), ...)], dtype)
+        for array, axes in ((x, x_axes), (start, 1))
+    )
+    with backend.full_precision():
+        if (autodiff := backend.autodiff(function, own_x, own_start)) is not None:
+            _require_shape(autodiff.values(own_x, own_start), y)
+            return Task(Differentiated(autodiff), x_axes, precision.eps, by_rows=False), precision
+    return _by_differences(function, x, x_axes, y, start, working), working
+
+
+def rechecked(options: CurveOptions, arrays: CurveArrays, params: Array) -> Task:
+    """A zero in the start can hide that a function ties its points together."""
+    task, (x, y, *_) = options.task, arrays
+    in_parts = y.ndim > 1 or y.shape[-1] > FEWEST_ROWS_IN_BLOCKS
+    if not (isinstance(task.model, Differenced) and task.by_rows and in_parts):
+        return task
+    again = _by_differences(task.model.function, x, task.x_axes, y, params, options.working)
+    assert isinstance(again.model, Differenced)
+    return task if again.by_rows and again.model.broadcasts >= task.model.broadcasts else again
+
+
+def _by_differences(
+    function: Callable[..., Any], x: Array, x_axes: int, y: Array, start: Array, working: Precision
+) -> Task:
+    views = {
+        name: backend_of(a).host_view(backend_of(a).detach(a))
+        for name, a in dict(x=x, y=y, start=start).items()
+    }
+    engine = shared_backend(views, numpy_may_lead=True)
+    if not all(backend_of(array).is_concrete(array) for array in views.values()):
+        raise TypeError(f"the model cannot be traced. Write it with {engine.name}'s own functions.")
+    with engine.full_precision():
+        x, start = (
+            engine.cast(engine.adopt(views[name]), working.dtype(engine)) for name in ("x", "start")
+        )
+        return _differenced(function, engine, x, x_axes, y, start, working)
+
+
+def _differenced(
+    function: Callable[..., Any],
+    backend: Backend,
+    x: Array,
+    x_axes: int,
+    y: Array,
+    start: Array,
+    working: Precision,
+) -> Task:
+    xp, model = backend.xp, Differenced(function, x_axes)
+    x = xp.reshape(x, (-1, *x.shape[-x_axes:]))
+    x, start = x[0, ...], xp.reshape(start, (-1, start.shape[-1]))[0, :]
+    values = model.values(backend, x, start)
+    _require_shape(values, y)
+    if backend is NUMPY and np.may_share_memory(values, model.values(backend, x, start)):
+        model = model._replace(function=lambda *arguments: np.array(function(*arguments)))
+        values = values.copy()
+    eps = SINGLE.eps if backend.bits(values.dtype) <= 32 else working.eps
+
+    def agrees(attempt: Callable[[], Array], want: Array) -> bool:
+        try:
+            got, want = backend.to_host(attempt()), backend.to_host(want)
+        except (TypeError, ValueError, IndexError):
+            return False
+        return got.shape == want.shape and np.allclose(got, want, 16 * eps, 0, equal_nan=True)
+
+    def gives_part(rows: slice) -> bool:
+        return agrees(lambda: model.values(backend, x[rows], start), values[rows])
+
+    n = y.shape[-1]
+    count = min(_TRIAL_ROWS, n // 2)
+    by_rows = x_axes == 1 and all(
+        map(gives_part, (slice(0, count), slice(n - count, n), slice(0, n, max(n // 7, 2))))
+    )
+    if y.ndim > 1 and by_rows:
+        pair, together = xp.stack([start, 1.01 * start]), model._replace(broadcasts=True)
+        want = model.values(backend, x, pair)
+        if all(
+            agrees(partial(together.values, backend, each, pair), want)
+            for each in (x, xp.stack([x, x]))
+        ):
+            model = together
+    return Task(model, x_axes, eps, by_rows)
+
+
+def _require_shape(values: Array, y: Array) -> None:
+    if tuple(values.shape) != (y.shape[-1],):
+        raise ValueError(
+            f"the model gave shape {tuple(values.shape)}, but needs a value for each of "
+            f"{y.shape[-1]} points."
+        )

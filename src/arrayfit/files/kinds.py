@@ -1,0 +1,95 @@
+"""What each column holds, judged from its first rows, and its cells as that kind."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from arrayfit.files import cells
+
+# A column with this share of numbers is one of numbers, and its other cells are faults.
+_LEAST_NUMBERS = 0.2
+_FEW_LEVELS = 50
+_ID = re.compile(
+    r"(?i:(.*[ _.-])?(id|index|key|no|nr|number|code)|row ?\w{0,6}|#"
+    r"|unnamed: \d+|column1|__index_level_\d+__)|.*[a-z](Id|ID)"
+)
+
+TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(totals?|sums?|summe|gesamt|average|mean)\b.*|.*\btotals?:?", re.I
+)
+
+Kind = Literal["number", "flag", "date", "text"]
+
+
+@dataclass
+class Field:
+    """A column, and what has been learned of it so far."""
+
+    name: str
+    kind: Kind
+    is_plain: bool = False  # whether a parser can read it without help
+    aside: str | None = None  # why it is no predictor unless asked for
+    verbatim: bool = False  # whether every cell is kept as it stands, and none is missing
+    labels_only: bool = False  # whether only the labels of totals are worth keeping
+    order: str | None = None  # of day and month
+    levels: dict[str, int] = field(default_factory=dict)
+
+    def read(self, column: Any, decimal: str, first_row: int) -> np.ndarray:
+        """An Arrow column as floats, or text as positions among the levels, with -1 if missing."""
+        if column.type == "double":
+            return column.to_numpy(zero_copy_only=False)
+        coded = column.fill_null("").dictionary_encode()
+        texts, index = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+        if self.kind == "text":
+            return np.array(list(map(self._code, texts)), np.int32)[index]
+        present = [not cells.is_missing(text) for text in texts]
+        if self.kind == "date":
+            self.order = self.order or cells.date_order(texts, self.name)
+            values = cells.days(texts, self.order)
+        else:
+            values = np.array([cells.number(text, decimal) for text in texts], float)
+        for row in np.flatnonzero((np.isnan(values) & present)[index])[:1]:
+            wanted = "dates" if self.kind == "date" else "numbers"
+            raise ValueError(
+                f"column {self.name!r} holds {wanted}, but data row {first_row + row + 1} has "
+                f"{texts[index[row]]!r}. Correct or empty that cell, or remove the row if it gives "
+                "units or a note. To fit a dummy for each value, pass --categorical."
+            )
+        return values[index]
+
+    def _code(self, text: str) -> int:
+        if not self.verbatim:
+            text = text.strip()
+            if cells.is_missing(text) and text.casefold() != "none":  # often a level of its own
+                return -1
+            text = text if not self.labels_only or TOTAL.fullmatch(text) else "other"
+        return self.levels.setdefault(text, len(self.levels))
+
+
+def classify(name: str, sample: Sequence[str], decimal: str) -> Field:
+    present = [text.strip() for text in sample if not cells.is_missing(text)]
+    distinct = set(present)
+    plain = re.compile(rf"-?\d*\{decimal}?\d+([eE][+-]?\d+)?")
+    if all(map(plain.fullmatch, distinct)):
+        counts = len(distinct) == len(present) > 2 and all(map(str.isdigit, present))
+        is_id = counts and _ID.fullmatch(name) and (name != "column1" or _counts_rows(present))
+        return Field(name, "number", is_plain=True, aside="an ID" if is_id else None)
+    if all(map(cells.is_flag, distinct)):
+        return Field(name, "flag")
+    kinds: tuple[tuple[Kind, Any], ...] = ("date", cells.is_date), ("number", cells.is_number)
+    for kind, holds in kinds:
+        matching = set(filter(holds, distinct))
+        if (
+            sum(text in matching for text in present) > _LEAST_NUMBERS * len(present)
+            or len(matching) > _FEW_LEVELS
+        ):
+            return Field(name, kind)
+    free = len(distinct) > max(len(present) / 2, 2)
+    return Field(name, "text", aside="free text or an ID" if free else None)
+
+
+def _counts_rows(texts: list[str]) -> bool:
+    return int(texts[0]) <= 1 and int(texts[-1]) - int(texts[0]) == len(texts) - 1
