@@ -25,6 +25,7 @@ SECTIONS = {
     "stepwise": "selection",
     "curves": "curves",
     "starts": "curves",
+    "files": "command_line",
 }
 
 

@@ -120,7 +120,7 @@ def test_predict_keeps_rows_order_and_text(sales, tmp_path):
     want = (
         smf.ols("price ~ area + city", SALES)
         .fit()
-        .get_prediction({"area": [50.5], "city": ["Oslo"]})
+        .get_prediction(pd.DataFrame({"area": [50.5], "city": ["Oslo"]}))
     )
     assert list(map(float, rows[0][2:])) == pytest.approx(
         [*want.predicted_mean, *want.conf_int(obs=True)[0]]

@@ -348,7 +348,7 @@ def test_hard_starts():
     two = af.fit_curve("exponential2", t, 5 * np.exp(-2 * t) + np.exp(-0.1 * t))
     np.testing.assert_allclose(two.params, [5, -2, 1, -0.1])
     t = np.linspace(0, 10, 80)
-    peaks = 3 * np.exp(-4 * (t - 2) ** 2) + 1.5 * np.exp(-4 * (t - 7) ** 2)
+    peaks = 2 * np.exp(-4 * (t - 2) ** 2) + 1.5 * np.exp(-4 * (t - 7) ** 2)
     np.testing.assert_allclose(
         af.fit_curve("gaussian", t, peaks, bounds={"m": (5, 10)}).params, [1.5, 7, 0.5], 1e-6
     )

@@ -167,7 +167,7 @@ class _Judge:
         self.reference = fit(
             design._replace(X=X), self._y, weights=host.get("weights"), solver="lstsq", **options
         )
-        self._fitted = self.reference.predict(X)
+        self._fitted = self.reference.predict(design._replace(X=X))
         complete = np.isfinite(self._fitted + self._y).reshape(len(X), -1).all(axis=1)
         self._weights = np.nan_to_num(host.get("weights", 1.0) * complete.astype(np.float64))
         self._weights /= self._weights.max()
@@ -213,6 +213,6 @@ def _row(label: str, backend: Backend, run: partial[Fit], X: Array, judge: _Judg
         while sum(times) < _WARM_SECONDS and len(times) < _MOST_WARM_RUNS:
             times.append(timed()[1])
 
-    distance, scores = judge.measure(backend.to_host(result.predict(X)))
+    distance, scores = judge.measure(backend.to_host(result.predict(Design(X, None))))
     outcome = result, statistics.median(times), first_time, int(result.n_iter), distance, scores
     return Row(label, backend.name, str(result.status), note, *outcome)

@@ -40,7 +40,7 @@ class Field:
     def read(self, column: Any, decimal: str, first_row: int) -> np.ndarray:
         """An Arrow column as floats, or text as positions among the levels, with -1 if missing."""
         if column.type == "double":
-            return column.to_numpy(zero_copy_only=False)
+            return np.from_dlpack(column)  # to_numpy would load pandas
         coded = column.fill_null("").dictionary_encode()
         texts, index = coded.dictionary.to_pylist(), coded.indices.to_numpy()
         if self.kind == "text":

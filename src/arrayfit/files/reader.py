@@ -81,7 +81,10 @@ class Files:
             for j, each in zip(positions, fields, strict=True)
         ]
         totals, done, expected = Totals(fields), 0, _expected_rows(source)
-        with closing(read_batches(source, wanted, decimal, careful)) as batches:
+        verbatim = any(each.verbatim for each in fields)
+        with closing(
+            read_batches(source, wanted, decimal, careful=careful, verbatim=verbatim)
+        ) as batches:
             for batch in batches:
                 columns = [
                     each.read(column, decimal, done)

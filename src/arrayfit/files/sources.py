@@ -6,10 +6,10 @@ import io
 import re
 import shutil
 import sys
-import warnings
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import mkstemp
 from typing import Any, NamedTuple
@@ -20,6 +20,15 @@ from arrayfit.files.options import Reading
 
 BATCH_CELLS = 2**20
 _SAMPLE_ROWS = 2000
+_CSV: dict[str, Any] = dict(
+    auto_detect=False,
+    header=False,
+    quotechar='"',
+    escapechar='"',
+    comment="",
+    compression="none",
+    buffer_size=2**23,
+)
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -119,10 +128,9 @@ def _sheet_as_csv(file: str, sheet: str | None, scratch: Path) -> Path:
         book = CalamineWorkbook.from_path(file)
         if sheet not in (None, *book.sheet_names):
             raise ValueError(f"it has no sheet {sheet!r}, only {book.sheet_names}.")
+        open_sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
         filled = [
-            name
-            for name in book.sheet_names
-            if sheet in (None, name) and book.get_sheet_by_name(name).height
+            name for name in book.sheet_names if sheet in (None, name) and open_sheet(name).height
         ]
         if len(filled) != 1:
             raise ValueError(
@@ -130,7 +138,7 @@ def _sheet_as_csv(file: str, sheet: str | None, scratch: Path) -> Path:
                 if filled
                 else "it is empty."
             )
-        rows = book.get_sheet_by_name(filled[0]).to_python()
+        rows = open_sheet(filled[0]).to_python()
     except CalamineError as error:
         raise ValueError(f"it is cut off, damaged, or no workbook: {error}") from error
     handle, path = mkstemp(dir=scratch)
@@ -139,12 +147,16 @@ def _sheet_as_csv(file: str, sheet: str | None, scratch: Path) -> Path:
     return Path(path)
 
 
-def _connect() -> Any:
+def _connect(memory: str = "4GB") -> Any:
     import duckdb
 
-    settings: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    settings: Any = {
+        "autoinstall_known_extensions": False,
+        "temp_directory": "",
+        "memory_limit": memory,
+    }
     connection = duckdb.connect(config=settings)
-    connection.execute("set streaming_buffer_size = '16MB'; set enable_progress_bar = false")
+    connection.execute("set streaming_buffer_size = '32MB'; set enable_progress_bar = false")
     return connection
 
 
@@ -165,52 +177,53 @@ def _parquet(label: str, path: Path) -> Source:
 
 
 def read_batches(
-    source: Source, wanted: list[tuple[int, bool]], decimal: str, careful: bool
+    source: Source, wanted: list[tuple[int, bool]], decimal: str, *, careful: bool, verbatim: bool
 ) -> Generator[Any, None, None]:
     """Arrow batches of the columns at those positions, each as floats (if true) or as text.
 
-    The `careful` way takes irregular rows, and reads text alone. It adds a last column: how many
-    cells each row has beyond those of the header, which is negative if it has fewer.
+    The `careful` way takes irregular rows, and reads text alone. It adds a last column: 1 for a
+    row with more cells than the header, and -1 for one with fewer.
     """
     import duckdb
 
     count, rows = len(source.names), max(BATCH_CELLS // len(wanted), 2048)
-    picks = [f"c{j}::{'double' if as_float else 'varchar'}" for j, as_float in wanted]
-    aliases = ", ".join(f"c{j}" for j in range(count))
-    parameters: list[Any] = [_literal(source.path)]
-    table = f"read_parquet(?) as t({aliases})"
-    if source.delimiter is not None:
-        floats = {j for j, as_float in wanted if as_float} - {
-            j for j, as_float in wanted if not as_float
-        }
-        types = {
+    picks = [
+        f"coalesce(#{j + 1}::double, 'nan')" if as_float else f"#{j + 1}::varchar"
+        for j, as_float in wanted
+    ]
+    if careful and source.delimiter:
+        extra = f"trim(concat(#{count + 1}, #{count + 2})) != ''"
+        picks.append(f"case when {extra} then 1 when #{count} is null then -1 else 0 end")
+    floats = {j for j, as_float in wanted if as_float} - {
+        j for j, as_float in wanted if not as_float
+    }
+    # Padding gives an absent cell as null, which must then differ from an empty one.
+    nulls = (
+        ["\x01"] if careful else [""] if verbatim else [text for text in MISSING if text != "None"]
+    )
+    layout: dict[str, Any] = dict(
+        columns={
             f"c{j}": "double" if j in floats else "varchar" for j in range(count + 2 * careful)
-        }
-        # Padding gives a missing cell as null, which must then differ from an empty one.
-        nulls = (
-            ["\x01"]
-            if careful
-            else [""]
-            if any(not as_float for _, as_float in wanted)
-            else MISSING
-        )
-        parameters += [types, source.delimiter, source.skipped, nulls, decimal if floats else "."]
-        table = (
-            "read_csv(?, columns = ?, delim = ?, skip = ?, nullstr = ?, decimal_separator = ?, "
-            "auto_detect = false, header = false, quote = '\"', escape = '\"', comment = '', "
-            "compression = 'none', buffer_size = 8000000"
-            + ", null_padding = true, parallel = false, strict_mode = false" * careful
-            + ")"
-        )
-        if careful:
-            last, extra = f"c{count - 1}", f"trim(concat(c{count}, c{count + 1})) != ''"
-            picks.append(f"case when {extra} then 1 when {last} is null then -1 else 0 end")
-    with _connect() as connection:
+        },
+        delimiter=source.delimiter,
+        skiprows=source.skipped,
+        na_values=nulls,
+        decimal=decimal if floats else ".",
+        null_padding=careful,
+        parallel=not careful,
+        strict_mode=not careful,
+    )
+    # DuckDB keeps a CSV file's buffers until it reaches its limit.
+    with _connect(f"{200 + count // 4}MB" if source.delimiter else "4GB") as connection:
         try:
-            result = connection.execute(f"select {', '.join(picks)} from {table}", parameters)
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                batches = result.to_arrow_reader(rows)
-            yield from batches
+            path = _literal(source.path)
+            table = (
+                connection.read_csv(path, **layout, **_CSV)
+                if source.delimiter
+                else connection.read_parquet(path)
+            )
+            named = (f"{pick} as c{j}" for j, pick in enumerate(picks))
+            yield from table.project(", ".join(named)).to_arrow_reader(rows)
         except (duckdb.Error, OSError) as error:
             if careful:
                 raise
