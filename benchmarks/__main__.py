@@ -26,6 +26,7 @@ SECTIONS = {
     "curves": "curves",
     "starts": "curves",
     "files": "command_line",
+    "sweep": "sweep",
 }
 
 

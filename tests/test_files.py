@@ -113,6 +113,7 @@ LONG = "x,price\n" + "".join(f"{i % 97},{i % 89}\n" for i in range(5000))
         (CLEAN.replace("rooms", "area"), "2 columns named 'area'"),
         (CLEAN.partition("\n")[2], "no header"),
         ("name,price\na,1\nb,2\nc,4\n", "no column to predict from"),
+        ("x,price\n" + "Oslo,1\nBern,2\n" * 4 + "oslo.,3\n", "both 'Oslo' and 'oslo.'"),
         ("x,price\n", "no rows"),
         ("", "empty"),
     ],

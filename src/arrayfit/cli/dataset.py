@@ -10,7 +10,7 @@ import numpy as np
 
 import arrayfit as af
 from arrayfit.design.tables import Column
-from arrayfit.files.kinds import Field
+from arrayfit.files.kinds import Field, require_distinct_levels
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import Files, open_files
 from arrayfit.files.spool import Spool
@@ -141,6 +141,8 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
                 left_out.setdefault(each.name, "one value" if has_values else "empty")
             elif not has_values and each.name in fields:
                 raise ValueError(f"column {each.name!r} is empty.")
+            if each.name in (*asked, *rest) and each.name not in map(files.find, reading.categorical):
+                require_distinct_levels(each)
         kept = [name for name in dict.fromkeys((*asked, *rest)) if name not in left_out]
         if not kept:
             raise ValueError(f"there is no column to predict from. Its columns are {files.names}.")

@@ -117,7 +117,7 @@ def fit_sections(
             (each.recipe.label, number(each.merit), number(each.scores["rmse"]))
             for each in outcomes
         )
-        sections.append(Section("Ranking", ("model", merit, "RMSE"), rows))
+        sections.append(Section("Ranking", ("model", merit, "RMSE of fitted rows"), rows))
     if isinstance(best.search, af.Stepwise):
         sections += best.search.steps.sections()
     lines = description["equation"].splitlines()[:_MOST_EQUATIONS]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, tree_leaves, tree_map
-from arrayfit.core.arithmetic import nonzero, row_norms, safe_column_norms
+from arrayfit.core.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
 from arrayfit.core.precision import Precision, precision_of, widest
 from arrayfit.core.rank import is_estimable
 from arrayfit.core.rows import (
@@ -148,7 +148,8 @@ def _of_members(
             starts = to_users(backend, task.model, starts, placing[..., None, :, :])[0][..., 0]
             starts = xp.minimum(xp.maximum(starts, bounds[0].mT), bounds[1].mT)
             sample = _sample(backend, points._replace(x=backend.cast(x, dtype)))
-            start, placing = best_minimum(backend, task, sample, starts, bounds), None
+            start = best_minimum(backend, task, sample, starts, bounds)
+            start, placing = _conventional(backend, task.model, start, placing, bounds), None
     points = points._replace(x=backend.cast(points.x, dtype))
     if task.by_rows and y.shape[-2] > FEWEST_ROWS_IN_BLOCKS:
         start = _nearer(backend, task, points, start, bounds)
@@ -157,6 +158,18 @@ def _of_members(
     fixed = xp.zeros_like(start, dtype=xp.bool) if bounds is None else bounds[0] == bounds[1]
     dropped = count_dropped(backend, given_weights, weights) if options.drop_missing else None
     return _conclude(rows, points, found, placing, dropped, fixed, options)
+
+
+def _conventional(
+    backend: Backend, model: Named, params: Array, like: Array, bounds: tuple[Array, Array]
+) -> Array:
+    """With signs such as a width's as `to_x` gives them, if the bounds allow that."""
+    if model.curve.inner is not None:
+        return params
+    xp = backend.xp
+    in_place = xp.concat([xp.zeros_like(like[..., :1]), xp.ones_like(like[..., :1])], axis=-1)
+    tidy = to_users(backend, model, params, in_place)[0]
+    return xp.where(everywhere(xp, (tidy >= bounds[0]) & (tidy <= bounds[1])), tidy, params)
 
 
 def _placing(

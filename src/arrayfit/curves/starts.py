@@ -164,7 +164,5 @@ def best_minimum(
     residual = xp.reshape(
         xp.where(xp.isnan(found.residual), xp.inf, found.residual), (*batch, 1, tries)
     )
-    # Among equals the first wins, whose signs are the conventional ones.
-    residual = residual * (1 + 1e-9 * xp.arange(tries, dtype=residual.dtype, device=backend.device))
     params = xp.reshape(found.params, starts.shape).mT
     return backend.take_columns(params, xp.argmin(residual, axis=-1, keepdims=True))

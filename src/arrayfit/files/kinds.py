@@ -1,6 +1,7 @@
 """What each column holds, judged from its first rows, and its cells as that kind."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -93,3 +94,15 @@ def classify(name: str, sample: Sequence[str], decimal: str) -> Field:
 
 def _counts_rows(texts: list[str]) -> bool:
     return int(texts[0]) <= 1 and int(texts[-1]) - int(texts[0]) == len(texts) - 1
+
+
+def require_distinct_levels(column: Field) -> None:
+    """Another spelling of a level would get a dummy of its own."""
+    seen: dict[str, str] = {}
+    for level in column.levels:
+        key = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
+        if seen.setdefault(key, level) != level:
+            raise ValueError(
+                f"column {column.name!r} holds both {seen[key]!r} and {level!r}, which differ only "
+                "in how they are typed. Spell them alike, or pass --categorical to keep both."
+            )
