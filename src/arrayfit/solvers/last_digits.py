@@ -87,13 +87,13 @@ def _estimate_error(rows: Rows, moments: Moments, solution: Solution) -> tuple[A
         own = spread / xp.maximum(xp.abs(constant), residual / root)
         leverage = xp.maximum(leverage, own)
     leverage = xp.max(leverage, axis=-2, keepdims=True)
-    if rows.expansion is not None and rows.expansion.rewrites:
+    if rows.expansion is not None and rows.expansion.rewrites:  # rounding averages out over rows
         x_scale = frame_scales(rows)[0].mT
         numbers = xp.concat([constant, coef * x_scale], axis=-2)
         roots = xp.concat([-constant_root, whitener / norm * x_scale], axis=-2)
         both = rows.expansion.reported(xp.concat([numbers, roots], axis=-1))[..., 1:, :]
         own = row_norms(xp, both[..., rows.k :]) / xp.abs(both[..., : rows.k])
-        leverage = xp.maximum(leverage, xp.max(own, axis=-2, keepdims=True) * 64 / rows.n**0.5)
+        leverage = xp.maximum(leverage, xp.max(own, axis=-2, keepdims=True) * 16 / rows.n**0.5)
     error = leverage * (moments.norm[..., p:] + length + weakest * residual)
     return xp.max(xp.where(length > 0, error, 0.0), axis=-1, keepdims=True), leverage, weakest
 
