@@ -29,7 +29,9 @@ def chart():
         "np.linalg.lstsq": lambda: np.linalg.lstsq(design, y)[0],
     }
     figure = Figure((7, 3.3), layout="constrained")
-    ax = figure.add_subplot(xscale="log", xlabel="milliseconds (fewer is better)", ylabel="correct digits")
+    ax = figure.add_subplot(
+        xscale="log", xlabel="milliseconds (fewer is better)", ylabel="correct digits"
+    )
     for name, timing in race(runs, judge_of(X, y)).items():
         point, colour = (timing.seconds * 1e3, timing.digits), "C3" if name == "arrayfit" else "0.3"
         ax.scatter(*point, color=colour)

@@ -41,6 +41,8 @@ def lasso(case, X, y, share):
         "`Lasso`": lambda: linear_model.Lasso(alpha).fit(X, y).coef_,
         "skglm": lambda: skglm.Lasso(alpha).fit(X, y).coef_,
     }
+    if np.count_nonzero(tight.coef_) > X.shape[1] / 4:
+        del peers["skglm"]  # it is made for sparse solutions, and takes minutes here
     against_fastest(
         case,
         lambda: af.fit(X, y, penalty=af.Lasso(alpha)).coef,

@@ -6,7 +6,9 @@ import re
 
 import pandas as pd
 import pytest
-from commands import fails, fitted
+from commands import fails, fitted, run
+
+import arrayfit as af
 
 ROWS = [
     (f"town {i}", 100.25 * i, i * i % 7, f"2024-03-{5 * i % 28 + 1:02}", 3 + 200.5 * i - i * i % 7)
@@ -125,3 +127,58 @@ def test_a_doubtful_file_gets_one_message(saved, content, message):
 
 def test_a_missing_file():
     assert "no file" in fails("fit", "absent*.csv", "--target", "price")
+
+
+@pytest.mark.parametrize(
+    ("tail", "cause"),
+    [
+        ("Average,651.6,2.25,,1304\nTotal,7819.5,27,,15648\n", "row 13, with 'Average'"),
+        ("Total,7822,,,15655\n", "row 13, with 'Total'"),
+        ("All,7819.5,27,,15648\nSource: a survey,,,,\n", "row 13, with 'All'"),
+        ("town 13,TRUE,1,2024-03-01,5\n", "row 13 has 'TRUE'"),
+    ],
+)
+def test_a_last_row_that_is_no_data_is_named(saved, tail, cause):
+    assert cause in fails("fit", saved(CLEAN + tail), "--target", "price")
+
+
+def test_a_row_that_lacks_every_used_value_is_counted(saved):
+    path = saved("x,y,note\n1,2,a\n,,b\n,,\n3,5,c\n4,5,d\n5,9,e\n")
+    found = fitted(path, "--target", "y", "--features", "x")
+    assert (found["n_obs"], found["dropped_rows"]) == (4, 1)
+
+
+def test_row_numbers_and_repeated_ids_are_no_predictors(saved):
+    table = TABLE.assign(customer_id=[7, 8, 9] * 4).set_axis([0, 2, 5, 6] * 3)
+    assert_clean(fitted(saved(table.to_csv()), "--target", "price"))
+
+
+def test_whole_numbers_are_one_level_however_they_are_written(saved, tmp_path):
+    saved(CLEAN, "a.csv"), saved(TABLE.astype({"rooms": float}).to_csv(index=False), "b.csv")
+    options = "--target", "price", "--features", "rooms", "--categorical", "rooms"
+    assert len(fitted(tmp_path / "?.csv", *options)["coef"]) == TABLE.rooms.nunique() - 1
+
+
+def test_parquet_text_takes_decimal_commas_and_keeps_the_level_na(tmp_path):
+    area = TABLE.area.map("{:.3f}".format).str.replace(".", ",")
+    TABLE.assign(area=area, region=["NA", "EU"] * 6).to_parquet(tmp_path / "t.parquet")
+    options = "--target", "price", "--features", "area,rooms,region", "--decimal", ","
+    assert_clean(fitted(tmp_path / "t.parquet", *options))
+
+
+def test_predict_keeps_a_known_level_that_looks_missing(saved, tmp_path):
+    table = pd.DataFrame({"region": ["NA", "EU"] * 3, "y": [1.0, 5.0] * 3})
+    af.save(af.fit(table, "y"), tmp_path / "m")
+    found = run("predict", tmp_path / "m", saved("region\nNA\nEU\n")).stdout.split()[1:]
+    assert list(map(float, found)) == pytest.approx([1, 5])
+
+
+@pytest.mark.parametrize("content", ["x0\n1,5\n2,5\n", '"1,5"\n"2,5"\n'])
+def test_predict_reads_one_column_with_decimal_commas(saved, tmp_path, content):
+    af.save(af.fit([1.0, 2.0, 3.0], [2.0, 4.0, 6.0]), tmp_path / "m")
+    found = run("predict", tmp_path / "m", saved(content), "--decimal", ",").stdout.split()[1:]
+    assert list(map(float, found)) == pytest.approx([3, 5])
+
+
+def test_a_misspelt_name_in_a_formula_gets_a_suggestion(saved):
+    assert "'rooms'" in fails("fit", saved(CLEAN), "--formula", "price ~ log(area) + roms")

@@ -113,6 +113,10 @@ def fit(
             penalty, alpha, l1_ratio, folds, standardize,
             loss, stepwise, direction, criterion, cov, solver, intercept,
         )  # fmt: skip
+        if test_size is not None and not (0 < test_size < 1 or test_size.is_integer()):
+            raise ValueError(
+                f"--test-size takes a share below 1 or a whole number, not {test_size}."
+            )
         recipes(wishes, roles)  # refusals come before a long read
         _require_apart(files, save, plot, page)
         engine = default_backend(backend, device)

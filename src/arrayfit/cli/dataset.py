@@ -1,5 +1,6 @@
 """The columns and rows of a file that a command works on."""
 
+import keyword
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import arrayfit as af
-from arrayfit.design.tables import Column
+from arrayfit.design.tables import Column, suggest
 from arrayfit.files.kinds import Field, require_distinct_levels
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import Files, open_files
@@ -124,8 +125,10 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
             _mentioned(formula, files.names) if formula else list(map(files.find, features or ()))
         )
         taken = [*filter(None, [target]), *roles.values()]
-        if target in asked:
-            raise ValueError(f"{target!r} is the target, so it cannot also be a feature.")
+        if target in (*asked, *roles.values()):
+            raise ValueError(
+                f"{target!r} is the target, so it cannot also be a feature or have a role."
+            )
         takes_rest = re.search(r"(?<![\w`)])\.(?![\w`])", formula) if formula else not features
         rest = [name for name in files.names if name not in (*asked, *taken)] if takes_rest else []
         fields = {name: files.field(name) for name in (*asked, *rest, *taken)}
@@ -139,9 +142,14 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
         for each, has_values in zip(spool.fields, spool.has_values, strict=True):
             if each.name in rest and (not has_values or len(each.levels) == 1):
                 left_out.setdefault(each.name, "one value" if has_values else "empty")
+            elif each.name in rest and len(each.levels) > max(sum(spool.sizes) / 2, 2):
+                if each.name not in map(files.find, reading.categorical):
+                    left_out.setdefault(each.name, "free text or an ID")
             elif not has_values and each.name in fields:
                 raise ValueError(f"column {each.name!r} is empty.")
-            if each.name in (*asked, *rest) and each.name not in map(files.find, reading.categorical):
+            if each.name in (*asked, *rest) and each.name not in map(
+                files.find, reading.categorical
+            ):
                 require_distinct_levels(each)
         kept = [name for name in dict.fromkeys((*asked, *rest)) if name not in left_out]
         if not kept:
@@ -150,6 +158,14 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
 
 
 def _mentioned(formula: str, names: list[str]) -> list[str]:
+    from formulaic.transforms import TRANSFORMS
+
+    unquoted = re.sub(r"""([`'"]).*?\1""", "", formula)
+    for word in re.findall(r"(?<![\w.])[^\W\d]\w*(?![\w.]|\s*(?:\(|=[^=]))", unquoted):
+        if word not in (*names, *TRANSFORMS, *keyword.kwlist, "TRUE", "FALSE"):
+            raise ValueError(
+                f"the formula names {word!r}, which is no column. {suggest(word, names)}"
+            )
     return [name for name in names if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula)]
 
 

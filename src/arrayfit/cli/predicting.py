@@ -39,7 +39,10 @@ def predictions(
     fit: Any, files: Files, keep: list[str], interval: str | None, level: float
 ) -> Iterator[Batch]:
     variables, kept = inputs_of(fit), list(dict.fromkeys(map(files.find, keep)))
-    fields = [_field(files, variable) for variable in variables]
+    names = [variable.name for variable in variables]
+    if fit._model.reader is None and not files.has_header and len(files.names) == len(names):
+        names = files.names  # neither side has names, so positions match
+    fields = [_field(files.field(name), each) for name, each in zip(names, variables, strict=True)]
     spool = files.read(
         [*fields, *(Field(name, "text", verbatim=True) for name in kept)], to_fit=False
     )
@@ -63,13 +66,15 @@ def predictions(
         done += rows_of(table)
 
 
-def _field(files: Files, variable: Variable) -> Field:
+def _field(found: Field, variable: Variable) -> Field:
     """The model, not the file, says what a column holds."""
-    found = files.field(variable.name)
+    if variable.levels == FLAGS or (found.kind == "flag" and not variable.levels):
+        return replace(found, kind="flag")
     if variable.levels and not any(isinstance(level, str) for level in variable.levels):
         return replace(found, kind="number")
     kind: Any = "date" if variable.is_date else "text" if variable.levels else "number"
-    return replace(found, kind=kind, is_plain=found.is_plain and kind == "number")
+    meant = frozenset(level for level in variable.levels or () if cells.is_missing(str(level)))
+    return replace(found, kind=kind, is_plain=found.is_plain and kind == "number", meant=meant)
 
 
 def _as_in_fit(column: Column, variable: Variable, first_row: int) -> Column:
@@ -78,9 +83,11 @@ def _as_in_fit(column: Column, variable: Variable, first_row: int) -> Column:
         return column
     column = as_levels(column)
     position = {
-        level.strip() if isinstance(level, str) else level: i
+        cells.level(level) if isinstance(level, str) else level: i
         for i, level in enumerate(variable.levels)
     }
+    if len(position) < len(variable.levels):
+        raise ValueError(f"a file cannot tell the levels of {variable.name!r} apart.")
     codes = np.array([*(position.get(level, -2) for level in column.levels), -1])[column.values]
     for row in np.flatnonzero(codes == -2)[:1]:
         raise ValueError(

@@ -60,7 +60,8 @@ def recipes(wishes: Wishes, roles: dict[str, str]) -> list[Recipe]:
             *(name for name in ("penalty", "stepwise", "formula") if getattr(wishes, name)),
         }
         for name in sorted(given - {"weights", "missing"}):
-            raise ValueError(f"--curve cannot be combined with --{name}.")
+            flag = "no-intercept" if name == "intercept" else name
+            raise ValueError(f"--curve cannot be combined with --{flag}.")
 
     found = [Recipe(name, "fit_curve", (name,), (), options) for name in wishes.curves]
     for degree in wishes.degrees or ([] if found else [0]):

@@ -51,11 +51,18 @@ def is_flag(text: str) -> bool:
     return text.strip().casefold() in _FLAGS
 
 
+def flag(text: str, decimal: str) -> float | None:
+    return _FLAGS.get(text.strip().casefold(), number(text, decimal))
+
+
+def level(text: str) -> str:
+    """pandas writes 1 as 1.0 in a column that has a missing value."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
+
+
 def number(text: str, decimal: str) -> float | None:
     """With thousands separators, a currency sign, a percent sign or an accountant's brackets."""
     text = text.strip().replace("−", "-")
-    if is_flag(text):
-        return _FLAGS[text.casefold()]
     if text.lstrip("+-").casefold() in ("inf", "infinity"):
         return float(text)
     parts = _DRESS.fullmatch(text)

@@ -13,13 +13,12 @@ from arrayfit.files import cells
 # A column with this share of numbers is one of numbers, and its other cells are faults.
 _LEAST_NUMBERS = 0.2
 _FEW_LEVELS = 50
-_ID = re.compile(
-    r"(?i:(.*[ _.-])?(id|index|key|no|nr|number|code)|row ?\w{0,6}|#"
-    r"|unnamed: \d+|column1|__index_level_\d+__)|.*[a-z](Id|ID)"
-)
+_ID = re.compile(r"(?i:(.*[ _.-])?id|unnamed: \d+|__index_level_\d+__)|.*[a-z](Id|ID)")
+_ID_IF_DISTINCT = re.compile(r"(?i:(.*[ _.-])?(key|no|nr|number|code)|index|row ?\w{0,6}|#)")
 
 TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(totals?|sums?|summe|gesamt|average|mean)\b.*|.*\btotals?:?", re.I
+    r"((grand|sub)[ -]?)?(totals?|sums?|summe|gesamt|average|mean)\b.*|.*\btotals?:?|(over)?all",
+    re.I,
 )
 
 Kind = Literal["number", "flag", "date", "text"]
@@ -35,6 +34,7 @@ class Field:
     aside: str | None = None  # why it is no predictor unless asked for
     verbatim: bool = False  # whether every cell is kept as it stands, and none is missing
     labels_only: bool = False  # whether only the labels of totals are worth keeping
+    meant: frozenset[str] = frozenset()  # levels, though they may look like missing values
     order: str | None = None  # of day and month
     levels: dict[str, int] = field(default_factory=dict)
 
@@ -51,32 +51,33 @@ class Field:
             self.order = self.order or cells.date_order(texts, self.name)
             values = cells.days(texts, self.order)
         else:
-            values = np.array([cells.number(text, decimal) for text in texts], float)
+            parse = cells.flag if self.kind == "flag" else cells.number
+            values = np.array([parse(text, decimal) for text in texts], float)
         for row in np.flatnonzero((np.isnan(values) & present)[index])[:1]:
             wanted = "dates" if self.kind == "date" else "numbers"
             raise ValueError(
                 f"column {self.name!r} holds {wanted}, but data row {first_row + row + 1} has "
                 f"{texts[index[row]]!r}. Correct or empty that cell, or remove the row if it gives "
-                "units or a note. To fit a dummy for each value, pass --categorical."
+                "units or a note. A fit with --categorical gives each value a dummy."
             )
         return values[index]
 
     def _code(self, text: str) -> int:
         if not self.verbatim:
-            text = text.strip()
-            if cells.is_missing(text) and text.casefold() != "none":  # often a level of its own
+            text = cells.level(text)
+            is_meant = text in self.meant or text.casefold() == "none"  # often a level of its own
+            if cells.is_missing(text) and not is_meant:
                 return -1
             text = text if not self.labels_only or TOTAL.fullmatch(text) else "other"
         return self.levels.setdefault(text, len(self.levels))
 
 
-def classify(name: str, sample: Sequence[str], decimal: str) -> Field:
+def classify(name: str, sample: Sequence[str], decimal: str, *, has_header: bool) -> Field:
     present = [text.strip() for text in sample if not cells.is_missing(text)]
     distinct = set(present)
     plain = re.compile(rf"-?\d*\{decimal}?\d+([eE][+-]?\d+)?")
     if all(map(plain.fullmatch, distinct)):
-        counts = len(distinct) == len(present) > 2 and all(map(str.isdigit, present))
-        is_id = counts and _ID.fullmatch(name) and (name != "column1" or _counts_rows(present))
+        is_id = len(distinct) > 2 and _is_id(name, present, has_header)
         return Field(name, "number", is_plain=True, aside="an ID" if is_id else None)
     if all(map(cells.is_flag, distinct)):
         return Field(name, "flag")
@@ -92,8 +93,14 @@ def classify(name: str, sample: Sequence[str], decimal: str) -> Field:
     return Field(name, "text", aside="free text or an ID" if free else None)
 
 
-def _counts_rows(texts: list[str]) -> bool:
-    return int(texts[0]) <= 1 and int(texts[-1]) - int(texts[0]) == len(texts) - 1
+def _is_id(name: str, texts: list[str], has_header: bool) -> bool:
+    if not all(map(str.isdigit, texts)):
+        return False
+    if name == "column1":  # pandas and R give their row numbers no name
+        counts_rows = int(texts[0]) <= 1 and int(texts[-1]) - int(texts[0]) == len(texts) - 1
+        return has_header or (counts_rows and len(set(texts)) == len(texts))
+    is_distinct = len(set(texts)) == len(texts)
+    return bool(_ID.fullmatch(name) or (is_distinct and _ID_IF_DISTINCT.fullmatch(name)))
 
 
 def require_distinct_levels(column: Field) -> None:

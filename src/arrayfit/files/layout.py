@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from arrayfit.files import cells
-from arrayfit.files.options import folded
+from arrayfit.files.options import Reading, folded
 
 _SAMPLE_LINES = 2000
 _SAMPLE_BYTES = 2**21
@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     sample: list[list[str]]  # the first rows of data
 
 
-def find_layout(path: Path, header: bool | None, hints: list[str]) -> Layout:
+def find_layout(path: Path, reading: Reading, hints: list[str]) -> Layout:
     """`hints` are names that the header is known to hold."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         lines = list(islice(file.readlines(_SAMPLE_BYTES), _SAMPLE_LINES))
@@ -31,7 +31,9 @@ def find_layout(path: Path, header: bool | None, hints: list[str]) -> Layout:
         raise UnicodeError
     # On a tie a comma loses, since it may be a decimal mark.
     delimiter = max("\t;|,", key=lambda each: _regularity(_parse(lines[:200], each))[0])
-    rows = _parse(lines, delimiter)
+    if reading.decimal == "," and set(map(folded, hints)) == {folded(lines[0])}:
+        delimiter = "\t"  # one column
+    rows, header = _parse(lines, delimiter), reading.header
     width = _regularity(rows)[1]
     first = _first_row(rows[:_MOST_TITLE_ROWS], width, set(map(folded, hints)))
     top, below = rows[first], [row for row in rows[first + 1 :] if any(map(str.strip, row))]

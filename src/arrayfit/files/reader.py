@@ -35,6 +35,7 @@ class Files:
     def __init__(self, sources: list[Source], reading: Reading, stack: ExitStack) -> None:
         self._sources, self._reading, self._stack = sources, reading, stack
         self.names = sources[0].names
+        self.has_header = _has_header(self.names)
         self._categorical = set(map(self.find, reading.categorical))
 
     def find(self, name: str) -> str:
@@ -45,11 +46,13 @@ class Files:
     def field(self, name: str) -> Field:
         source = self._sources[0]
         name = self.find(name)
+        # Parquet has nulls of its own.
+        meant = frozenset(() if source.delimiter else filter(None, cells.MISSING))
         if name in self._categorical:
-            return Field(name, "text")
+            return Field(name, "text", meant=meant)
         sample = _sample(source, _position(name, self.names))
         decimal = "," if any("," in text for text in sample) else "."
-        return classify(name, sample, decimal)
+        return replace(classify(name, sample, decimal, has_header=self.has_header), meant=meant)
 
     def read(self, fields: Sequence[Field], *, to_fit: bool) -> Spool:
         """Rows `to_fit` are checked for totals, and blank ones are left out."""
@@ -73,39 +76,38 @@ class Files:
     ) -> None:
         fields = spool.fields
         positions = [_position(each.name, source.names) for each in fields]
-        decimal = self._decimal(
-            source, [j for j, each in zip(positions, fields, strict=True) if each.kind == "number"]
-        )
+        numeric = [j for j, each in zip(positions, fields, strict=True) if each.kind == "number"]
+        decimal = self._decimal(source, [j for j in numeric if j not in source.typed])
+        marks = ["." if j in source.typed else decimal for j in positions]
         wanted = [
-            (j, each.is_plain and not careful and _is_plain(source, j, decimal))
-            for j, each in zip(positions, fields, strict=True)
+            (j, each.is_plain and not careful and _is_plain(source, j, mark))
+            for j, each, mark in zip(positions, fields, marks, strict=True)
         ]
         totals, done, expected = Totals(fields), 0, _expected_rows(source)
-        verbatim = any(each.verbatim for each in fields)
+        verbatim = any(each.verbatim or each.meant for each in fields)
         with closing(
             read_batches(source, wanted, decimal, careful=careful, verbatim=verbatim)
         ) as batches:
             for batch in batches:
                 columns = [
-                    each.read(column, decimal, done)
-                    for each, column in zip(fields, batch.columns, strict=False)
+                    each.read(column, mark, done)
+                    for each, column, mark in zip(fields, batch.columns, marks, strict=False)
                 ]
                 blank = _blank_rows(fields, columns)
-                if batch.num_columns > len(fields):
+                if batch.num_columns > len(fields) + 1:
                     _require_whole_rows(batch.columns[-1].to_numpy(), blank, done)
+                blank &= np.from_dlpack(batch.columns[len(fields)]) > 0
                 _require_usable(fields, columns, done)
                 if to_fit:
-                    totals.watch(columns, blank)
+                    totals.watch(columns)
                 done += len(blank)
                 spool.append(
                     [values[~blank] for values in columns] if to_fit and blank.any() else columns
                 )
                 show(done, max(expected, done), "rows")
-        totals.check_ends()
+        totals.check()
 
     def _decimal(self, source: Source, positions: list[int]) -> str:
-        if source.delimiter is None:
-            return "."
         if self._reading.decimal:
             return self._reading.decimal
         if (
@@ -116,11 +118,10 @@ class Files:
             return "."
         own = [text for j in positions for text in _sample(source, j)]
         try:
-            return cells.decimal_mark(own, source.delimiter)
+            return cells.decimal_mark(own, source.delimiter or "")
         except ValueError:  # the other columns may tell
-            return cells.decimal_mark(
-                (text for row in source.sample for text in row), source.delimiter
-            )
+            texts = (t for row in source.sample for j, t in enumerate(row) if j not in source.typed)
+            return cells.decimal_mark(texts, source.delimiter or "")
 
 
 @contextmanager
@@ -136,16 +137,19 @@ def open_files(
         )
 
 
+def _has_header(names: list[str]) -> bool:
+    return not all(re.fullmatch(r"column\d+", name) for name in names)
+
+
 def _position(name: str, names: list[str]) -> int:
     found = [j for j, other in enumerate(names) if other == name]
     found = found or [j for j, other in enumerate(names) if folded(other) == folded(name)]
     if len(found) > 1:
         raise ValueError(f"it has {len(found)} columns named {name!r}. Rename all but one.")
     if not found:
-        unnamed = all(re.fullmatch(r"column\d+", other) for other in names)
         cure = (
             f"It has no header, so its columns are column1 to column{len(names)}."
-            if unnamed
+            if not _has_header(names)
             else suggest(name, names)
         )
         raise ValueError(f"it has no column {name!r}. {cure}")

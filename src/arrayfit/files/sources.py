@@ -43,6 +43,7 @@ class Source(NamedTuple):
     sample: list[list[str]]
     delimiter: str | None = None  # None for Parquet
     skipped: int = 0
+    typed: frozenset[int] = frozenset()  # the columns that are not stored as text
 
 
 def find_files(pattern: str) -> list[str]:
@@ -84,12 +85,12 @@ def open_source(file: str, reading: Reading, hints: list[str], scratch: Path) ->
         if suffix in (".parquet", ".pq"):
             return _parquet(label, Path(file))
         if suffix in _WORKBOOKS:
-            path = _sheet_as_csv(file, reading.sheet, scratch)
+            path = _sheet_as_csv(file, reading.sheet, reading.decimal or ".", scratch)
         elif suffix == ".gz" or reading.encoding or not Path(file).is_file():
             path = _plain_copy(file, reading.encoding, scratch)
         else:
             path = Path(file)
-        delimiter, skipped, names, sample = find_layout(path, reading.header, hints)
+        delimiter, skipped, names, sample = find_layout(path, reading, hints)
         return Source(label, path, names, sample, delimiter, skipped)
 
 
@@ -107,7 +108,7 @@ def _plain_copy(file: str, encoding: str | None, scratch: Path) -> Path:
     return Path(path)
 
 
-def _sheet_as_csv(file: str, sheet: str | None, scratch: Path) -> Path:
+def _sheet_as_csv(file: str, sheet: str | None, decimal: str, scratch: Path) -> Path:
     import csv
 
     try:
@@ -122,7 +123,7 @@ def _sheet_as_csv(file: str, sheet: str | None, scratch: Path) -> Path:
             f"{cell:.0f}"
             if cell.is_integer()
             else repr(cell) + "0" * bool(re.fullmatch(r"-?\d+\.\d{3}", repr(cell)))
-        )
+        ).replace(".", decimal)
 
     try:
         book = CalamineWorkbook.from_path(file)
@@ -171,9 +172,10 @@ def _parquet(label: str, path: Path) -> Source:
             [_literal(path)],
         )
         names = [column[0] for column in found.description]
-        return Source(
-            label, path, names, [[cell or "" for cell in row] for row in found.fetchall()]
-        )
+        sample = [[cell or "" for cell in row] for row in found.fetchall()]
+        types = connection.read_parquet(_literal(path)).types
+        typed = frozenset(j for j, each in enumerate(types) if each != "VARCHAR")
+        return Source(label, path, names, sample, typed=typed)
 
 
 def read_batches(
@@ -181,6 +183,7 @@ def read_batches(
 ) -> Generator[Any, None, None]:
     """Arrow batches of the columns at those positions, each as floats (if true) or as text.
 
+    One more column says whether the row is a line of text with all its other cells empty.
     The `careful` way takes irregular rows, and reads text alone. It adds a last column: 1 for a
     row with more cells than the header, and -1 for one with fewer.
     """
@@ -191,6 +194,11 @@ def read_batches(
         f"coalesce(#{j + 1}::double, 'nan')" if as_float else f"#{j + 1}::varchar"
         for j, as_float in wanted
     ]
+    others = ", ".join(
+        [*(f"#{j + 1}" for j in sorted({*range(count)} - dict(wanted).keys())), "''"]
+    )
+    picks.append(f"trim(concat({others})) = ''" if source.delimiter else "false")
+    picks[-1] = f"({picks[-1]})::tinyint"
     if careful and source.delimiter:
         extra = f"trim(concat(#{count + 1}, #{count + 2})) != ''"
         picks.append(f"case when {extra} then 1 when #{count} is null then -1 else 0 end")
