@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import arrayfit as af
+from arrayfit.design.formula_text import TRANSFORMS, formulaic
 from arrayfit.design.tables import Column, suggest
 from arrayfit.files.kinds import Field, require_distinct_levels
 from arrayfit.files.options import Reading
@@ -158,15 +159,15 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
 
 
 def _mentioned(formula: str, names: list[str]) -> list[str]:
-    from formulaic.transforms import TRANSFORMS
-
+    """A word that is no column, call, keyword or constant is a slip."""
+    found = [name for name in names if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula)]
+    known = {*formulaic().transforms.TRANSFORMS, *TRANSFORMS, *keyword.kwlist}
+    known |= set(re.findall(r"\w+", " ".join(found)))
     unquoted = re.sub(r"""([`'"]).*?\1""", "", formula)
     for word in re.findall(r"(?<![\w.])[^\W\d]\w*(?![\w.]|\s*(?:\(|=[^=]))", unquoted):
-        if word not in (*names, *TRANSFORMS, *keyword.kwlist, "TRUE", "FALSE"):
-            raise ValueError(
-                f"the formula names {word!r}, which is no column. {suggest(word, names)}"
-            )
-    return [name for name in names if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula)]
+        if word not in known:
+            raise ValueError(f"the formula's {word!r} is no column. {suggest(word, names)}")
+    return found
 
 
 def _require_kinds(fields: dict[str, Field], asked: list[str], numeric: list[str]) -> None:
