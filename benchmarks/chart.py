@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 from sklearn.linear_model import LinearRegression, Ridge
 
 import arrayfit as af
@@ -35,8 +36,10 @@ def chart():
     for name, timing in race(runs, judge_of(X, y)).items():
         point, colour = (timing.seconds * 1e3, timing.digits), "C3" if name == "arrayfit" else "0.3"
         ax.scatter(*point, color=colour)
-        ax.annotate(name, point, (6, -3), textcoords="offset points", color=colour)
+        ax.annotate(name, point, (6, -9 if name.startswith("np.") else 2), textcoords="offset points", color=colour)
         print(f"{name}: {point[0]:.0f} ms, {point[1]:.1f} digits")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_minor_locator(NullLocator())
     low, high = ax.get_xlim()
     ax.set(xlim=(low, 4 * high), title="500,000 × 100, float64, condition number 300, two cores")
     ax.margins(y=0.12)
