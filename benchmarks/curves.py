@@ -90,7 +90,7 @@ def curves():
     print(f"\nThe first call of a process, on 64 points: {own:.1f} ms, against {theirs:.1f} ms.")
 
 
-def starts(seeds=200):
+def starts(seeds=100):
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from random_curves import CURVES, reaches_the_optimum
 
