@@ -36,7 +36,13 @@ def chart():
     for name, timing in race(runs, judge_of(X, y)).items():
         point, colour = (timing.seconds * 1e3, timing.digits), "C3" if name == "arrayfit" else "0.3"
         ax.scatter(*point, color=colour)
-        ax.annotate(name, point, (6, -9 if name.startswith("np.") else 2), textcoords="offset points", color=colour)
+        ax.annotate(
+            name,
+            point,
+            (6, -9 if name.startswith("np.") else 2),
+            textcoords="offset points",
+            color=colour,
+        )
         print(f"{name}: {point[0]:.0f} ms, {point[1]:.1f} digits")
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_minor_locator(NullLocator())

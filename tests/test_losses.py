@@ -137,7 +137,7 @@ def test_a_kinked_loss_has_no_derivative():
 def test_bad_losses():
     with pytest.raises(ValueError, match=r"solver='normal' .* cannot take loss="):
         af.fit(X, y, loss=pinball, solver="normal")
-    with pytest.raises(TypeError, match="loss must be .* or a function"):
+    with pytest.raises(TypeError, match=r"loss must be .* or a function"):
         af.fit(X, y, loss="huber")
     with pytest.raises(ValueError, match=r"loss gave shape \(2,\)"):
         af.fit(X, y, loss=lambda prediction, target: jnp.stack([prediction, target]))
