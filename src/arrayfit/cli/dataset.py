@@ -12,7 +12,7 @@ import numpy as np
 import arrayfit as af
 from arrayfit.design.formula_text import TRANSFORMS, formulaic
 from arrayfit.design.tables import Column, suggest
-from arrayfit.files.kinds import Field, require_distinct_levels
+from arrayfit.files.kinds import FREE_TEXT, Field, is_free_text, require_distinct_levels
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import Files, open_files
 from arrayfit.files.spool import Spool
@@ -141,16 +141,18 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
         )
 
         for each, has_values in zip(spool.fields, spool.has_values, strict=True):
+            is_guessed = each.name not in files.categorical
             if each.name in rest and (not has_values or len(each.levels) == 1):
                 left_out.setdefault(each.name, "one value" if has_values else "empty")
-            elif each.name in rest and len(each.levels) > max(sum(spool.sizes) / 2, 2):
-                if each.name not in map(files.find, reading.categorical):
-                    left_out.setdefault(each.name, "free text or an ID")
+            elif (
+                each.name in rest
+                and is_guessed
+                and is_free_text(len(each.levels), sum(spool.sizes))
+            ):
+                left_out.setdefault(each.name, FREE_TEXT)
             elif not has_values and each.name in fields:
                 raise ValueError(f"column {each.name!r} is empty.")
-            if each.name in (*asked, *rest) and each.name not in map(
-                files.find, reading.categorical
-            ):
+            if each.name in (*asked, *rest) and is_guessed:
                 require_distinct_levels(each)
         kept = [name for name in dict.fromkeys((*asked, *rest)) if name not in left_out]
         if not kept:

@@ -21,6 +21,8 @@ TOTAL = re.compile(
     re.I,
 )
 
+FREE_TEXT = "free text or an ID"
+
 Kind = Literal["number", "flag", "date", "text"]
 
 
@@ -89,8 +91,12 @@ def classify(name: str, sample: Sequence[str], decimal: str, *, has_header: bool
             or len(matching) > _FEW_LEVELS
         ):
             return Field(name, kind)
-    free = len(distinct) > max(len(present) / 2, 2)
-    return Field(name, "text", aside="free text or an ID" if free else None)
+    is_free = is_free_text(len(distinct), len(present))
+    return Field(name, "text", aside=FREE_TEXT if is_free else None)
+
+
+def is_free_text(levels: int, rows: int) -> bool:
+    return levels > max(rows / 2, 2)
 
 
 def _is_id(name: str, texts: list[str], has_header: bool) -> bool:

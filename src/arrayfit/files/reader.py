@@ -36,7 +36,7 @@ class Files:
         self._sources, self._reading, self._stack = sources, reading, stack
         self.names = sources[0].names
         self.has_header = _has_header(self.names)
-        self._categorical = set(map(self.find, reading.categorical))
+        self.categorical = set(map(self.find, reading.categorical))
 
     def find(self, name: str) -> str:
         """The column's name as the file spells it."""
@@ -48,7 +48,7 @@ class Files:
         name = self.find(name)
         # Parquet has nulls of its own.
         meant = frozenset(() if source.delimiter else filter(None, cells.MISSING))
-        if name in self._categorical:
+        if name in self.categorical:
             return Field(name, "text", meant=meant)
         sample = _sample(source, _position(name, self.names))
         decimal = "," if any("," in text for text in sample) else "."
@@ -110,13 +110,9 @@ class Files:
     def _decimal(self, source: Source, positions: list[int]) -> str:
         if self._reading.decimal:
             return self._reading.decimal
-        if (
-            positions
-            and not any("," in text for j in positions for text in _sample(source, j))
-            and source.delimiter != ";"
-        ):
-            return "."
         own = [text for j in positions for text in _sample(source, j)]
+        if positions and source.delimiter != ";" and not any("," in text for text in own):
+            return "."
         try:
             return cells.decimal_mark(own, source.delimiter or "")
         except ValueError:  # the other columns may tell
