@@ -27,6 +27,7 @@ SECTIONS = {
     "starts": "curves",
     "files": "command_line",
     "sweep": "sweep",
+    "growth": "sweep",
     "chart": "chart",
 }
 

@@ -1,199 +1,83 @@
 """Each feature through each interface, on inputs that nothing was tuned on, worst ratio first."""
 
-import itertools
 import statistics
+import time
+import tracemalloc
 import warnings
 from functools import partial
 
 import numpy as np
-from sklearn import linear_model
 
 import arrayfit as af
-import arrayfit.sklearn
 from benchmarks.data import regression
 from benchmarks.harness import correct_digits, race
+from benchmarks.sweep_cases import FAMILIES
 
 
-def least_squares(X, y, weights=None):
-    """Fitted values by arrayfit and by the faster of scikit-learn's two ways."""
-    head = X[:50]
-    peers = {
-        "`Ridge`": lambda: (
-            linear_model.Ridge(1e-10, solver="cholesky").fit(X, y, weights).predict(head)
-        ),
-        "`LinearRegression`": lambda: (
-            linear_model.LinearRegression().fit(X, y, weights).predict(head)
-        ),
-    }
-    if X.size > 5e6:
-        del peers["`LinearRegression`"]
-    return lambda: af.fit(X, y, weights=weights).predict(head), peers
-
-
-def arrays():
-    rng = np.random.default_rng(3)
-    for n, p in [(73, 3), (1237, 11), (31_007, 23), (1_500_001, 1), (211_111, 57), (7001, 3000)]:
-        yield f"{n:,} × {p:,}", *least_squares(*regression(n, p))
-    X, y = regression(150_001, 37)
-    yield "Fortran order", *least_squares(np.asfortranarray(X), y)
-    yield "a strided view", *least_squares(X[::2, ::2], y[::2])
-    yield "float32", *least_squares(X.astype("f4"), y.astype("f4"))
-    yield "integers", *least_squares((100 * X).astype(int), y)
-    yield "weights", *least_squares(X, y, rng.uniform(1, 3, len(y)))
-    yield "correlated 0.99", *least_squares(*regression(150_001, 37, correlation=0.99))
-    yield "1,000 targets", *least_squares(X[:9001], y[:9001, None] + rng.normal(size=(9001, 1000)))
-    dummies = np.eye(301)[rng.integers(0, 301, 30_011)]
-    yield "300 dummies", *least_squares(dummies[:, 1:], y[:30_011])
-    yield "rank-deficient", *least_squares(np.c_[X, X[:, 0] + X[:, 1]], y)
-    for rows in (7, 150_001):
-        ours, peer = af.fit(X, y), linear_model.LinearRegression().fit(X, y)
-        some, theirs = (X[:rows], y[:rows]), "`LinearRegression`"
-        yield (
-            f"`predict`, {rows:,} rows",
-            partial(ours.predict, some[0]),
-            {theirs: partial(peer.predict, some[0])},
-        )
-        yield (
-            f"`score`, {rows:,} rows",
-            lambda f=ours, a=some: f.score(*a).r2,
-            {theirs: partial(peer.score, *some)},
-        )
-
-
-def libraries():
-    import dask.array as da
-    import jax
-    import torch
-
-    def in_jax(X, y):
-        return jax.numpy.linalg.lstsq(X, y)[0]
-
-    def in_torch(X, y):
-        return torch.linalg.lstsq(X, y[:, None], driver="gels").solution[:, 0]
-
-    jitted = jax.jit(af.lstsq), jax.jit(in_jax)
-    for n, p in [(311, 7), (120_007, 43)]:
-        X, y = np.random.default_rng(0).normal(size=(n, p)).astype("f4"), regression(n, 1, "f4")[1]
-        J, T = (tuple(map(convert, (X, y))) for convert in (jax.numpy.asarray, torch.asarray))
-        yield (
-            f"JAX, {n:,} × {p}",
-            partial(af.lstsq, *J),
-            {"`jnp.linalg.lstsq`": partial(in_jax, *J)},
-        )
-        yield (
-            f"JAX under `jit`, {n:,} × {p}",
-            partial(jitted[0], *J),
-            {"the same, jitted": partial(jitted[1], *J)},
-        )
-        yield f"torch, {n:,} × {p}", partial(af.lstsq, *T), {"torch `gels`": partial(in_torch, *T)}
-    lazy = da.from_array(X, (17_001, -1)), da.from_array(y, 17_001)
-    yield (
-        "Dask, 8 chunks",
-        partial(af.lstsq, *lazy),
-        {"`da.linalg.lstsq`": lambda: da.linalg.lstsq(*lazy)[0].compute()},
-    )
-
-    def on_new_shapes(solve):
-        sizes = itertools.count(1000)
-
-        def run():
-            padding = next(sizes) - 1000
-            return solve(*(jax.device_put(np.r_[a[:1000], 0 * a[:padding]]) for a in (X, y)))
-
-        return run
-
-    yield (
-        "JAX, a new shape each call",
-        on_new_shapes(af.lstsq),
-        {"`jnp.linalg.lstsq`": on_new_shapes(in_jax)},
-    )
-
-
-def tables():
-    import pandas as pd
-    import polars as pl
-    import statsmodels.formula.api as smf
-
-    for n in (211, 90_001):
-        X, y = regression(n, 13)
-        frame = pd.DataFrame(X).add_prefix("x")
-        for name, table in dict(pandas=frame, Polars=pl.from_pandas(frame)).items():
-            peer = {"`Ridge`": lambda t=table, y=y: linear_model.Ridge(1e-10).fit(t, y).coef_}
-            yield f"{name}, {n:,} × 13", lambda t=table, y=y: af.fit(t, y).coef, peer
-        frame = frame.assign(y=y, g=np.array(list("abcde"))[np.arange(n) % 5])
-        formula = "y ~ x0 * g + I(x1**2)"
-        yield (
-            f"formula and errors, {n:,} rows",
-            lambda t=frame, f=formula: np.sort(af.fit_formula(f, t).summary().stderr),
-            {"`smf.ols`": lambda t=frame, f=formula: np.sort(smf.ols(f, t).fit().bse)},
-        )
-
-
-def features():
-    from scipy.interpolate import LSQUnivariateSpline
-    from scipy.optimize import curve_fit, nnls
-
-    def cases(n):
-        X, y = regression(n, 19, correlation=0.6)
-        X /= X.std(axis=0)
-        x = np.linspace(0, 3, n)
-        decay = 3 * np.exp(-x) + np.random.default_rng(0).normal(0, 0.1, n)
-        for name in ("Ridge", "Lasso"):
-            ours, peer = getattr(arrayfit.sklearn, name)(0.05), getattr(linear_model, name)(0.05)
-            yield (
-                f"estimator `{name}`",
-                lambda m=ours: m.fit(X, y).coef_,
-                {f"`{name}`": lambda m=peer: m.fit(X, y).coef_},
-            )
-        yield (
-            "`positive`",
-            lambda: af.fit(X, y, positive=True, intercept=False).coef,
-            {"`nnls`": lambda: nnls(X, y)[0]},
-        )
-        yield (
-            "`fit_cv`, lasso",
-            lambda: af.fit_cv(X, y, "lasso").mse,
-            {"`LassoCV`": lambda: linear_model.LassoCV().fit(X, y).mse_path_.mean(1)},
-        )
-        yield (
-            "Huber",
-            lambda: af.fit(X, y, loss=af.Huber()).coef,
-            {"`HuberRegressor`": lambda: linear_model.HuberRegressor().fit(X, y).coef_},
-        )
-        yield (
-            "quartic",
-            lambda: af.fit(x, decay, basis=af.Polynomial(4)).coef,
-            {"`np.polyfit`": lambda: np.polyfit(x, decay, 4)[3::-1]},
-        )
-        yield (
-            "spline",
-            lambda: af.fit(x, decay, basis=af.Spline([1, 2])).predict(x[:9]),
-            {"`LSQUnivariateSpline`": lambda: LSQUnivariateSpline(x, decay, [1, 2])(x[:9])},
-        )
-        model = lambda x, a, k: a * np.exp(-k * x)  # noqa: E731
-        yield (
-            "curve",
-            lambda: af.fit_curve(model, x, decay, start=[1, 2]).params,
-            {"`curve_fit`": lambda: curve_fit(model, x, decay, [1, 2])[0]},
-        )
-
-    for n in (307, 100_003):
-        yield from ((f"{name}, {n:,} rows", *runs) for name, *runs in cases(n))
+def measure(case, ours, peers):
+    """The speed-up over the fastest peer, and the rest of the table's row."""
+    want = np.asarray(ours(), float)
+    times = race({"ours": ours, **peers}, partial(correct_digits, exact=want))
+    own, name = times.pop("ours"), min(times, key=lambda name: times[name].seconds)
+    if times[name].digits < 1:
+        raise SystemExit(f"{case}: arrayfit and {name} disagree")
+    return times[name].seconds / own.seconds, case, own.seconds, name, times[name].seconds
 
 
 def sweep():
     warnings.simplefilter("ignore")
-    rows = []
-    for case, ours, peers in itertools.chain(arrays(), libraries(), tables(), features()):
-        want = np.asarray(ours(), float)
-        times = race({"ours": ours, **peers}, partial(correct_digits, exact=want))
-        own, name = times.pop("ours"), min(times, key=lambda name: times[name].seconds)
-        if times[name].digits < 1:
-            raise SystemExit(f"{case}: arrayfit and {name} disagree")
-        rows.append(
-            (times[name].seconds / own.seconds, case, own.seconds, name, times[name].seconds)
-        )
+    rows = [measure(*case) for family in FAMILIES for case in family()]
     print("\n## Sweep\n\n| case | ms | peer | its ms | speed-up |\n|---|--:|---|--:|--:|")
     for ratio, case, seconds, name, its in sorted(rows):
-        print(f"| {case} | {seconds * 1e3:.3g} | {name} | {its * 1e3:.4g} | {ratio:.2f}× |")
+        print(f"| {case} | {seconds * 1e3:.4g} | {name} | {its * 1e3:.4g} | {ratio:.2f}× |")
     print(f"| geometric mean | | | | {statistics.geometric_mean(row[0] for row in rows):.2f}× |")
+
+
+def _jobs(n):
+    X, y = regression(n, 17)
+    fit, x, labels = af.fit(X, y), np.linspace(0, 3, n), np.arange(n) % (n // 50)
+    decay = np.exp(-x) + 0.01 * np.sin(np.arange(n) ** 2.0)
+    return {
+        "fit": lambda: af.fit(X, y),
+        "QR": lambda: af.fit(X, y, solver="lstsq"),
+        "gradient": lambda: af.fit(X, y, solver="gradient"),
+        "`score`": lambda: fit.score(X, y),
+        "`interval`": lambda: fit.interval(X),
+        "`diagnostics`": lambda: af.diagnostics(fit, X, y),
+        "HC3": lambda: af.fit(X, y, cov="HC3"),
+        "clusters": lambda: af.fit(X, y, clusters=labels),
+        "groups": lambda: af.fit_groups(X, y, labels),
+        "`fit_cv`": lambda: af.fit_cv(X, y, "lasso"),
+        "`stepwise`": lambda: af.stepwise(X, y),
+        "Huber": lambda: af.fit(X, y, loss=af.Huber()),
+        "spline": lambda: af.fit(x, decay, basis=af.Spline(8)),
+        "curve": lambda: af.fit_curve("exponential", x, decay),
+    }
+
+
+def _cost(job):
+    """Warm milliseconds, and the peak of NumPy's extra megabytes."""
+    times = []
+    for _ in range(3):
+        began = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - began)
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return min(times) * 1e3, peak / 1e6
+
+
+def growth():
+    warnings.simplefilter("ignore")
+    small, large = (
+        {name: _cost(job) for name, job in _jobs(n).items()} for n in (3 * 10**5, 3 * 10**6)
+    )
+    print(
+        "\n## Growth\n\n| 17 columns | ms, 300,000 rows | ms, 3,000,000 | MB, 300,000 | MB, 3,000,000 |"
+    )
+    print("|---|--:|--:|--:|--:|")
+    for name in small:
+        times, sizes = zip(small[name], large[name], strict=True)
+        print(f"| {name} | " + " | ".join(f"{value:.0f}" for value in (*times, *sizes)) + " |")
