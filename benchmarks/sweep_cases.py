@@ -216,7 +216,8 @@ def workflows():
 
         def by_torch(features, y):
             design = torch.nn.functional.pad(features, (1, 0), value=1)
-            return torch.linalg.lstsq(design, y[:, None], driver="gels").solution[1:]
+            Q, R = torch.linalg.qr(design)  # the backward pass of `lstsq` takes n² memory
+            return torch.linalg.solve_triangular(R, Q.T @ y[:, None], upper=True)[1:]
 
         four = [
             getattr(metrics, name)
@@ -242,7 +243,7 @@ def workflows():
         yield (
             "torch, with backward",
             partial(backward, lambda X, y: af.fit(X, y).coef),
-            {"torch `gels`": partial(backward, by_torch)},
+            {"torch `qr`": partial(backward, by_torch)},
         )
 
     for n in (419, 170_003):

@@ -4,8 +4,8 @@ It also does the work for the concrete CPU arrays of JAX and PyTorch, which it v
 only NumPy reaches the symmetric BLAS kernel that halves the cost of a Gram matrix.
 """
 
+import threading
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 
 from arrayfit.backends import tiny
 from arrayfit.backends.base import Backend, merge_in_tree, take_block
+from arrayfit.backends.numpy_namespace import LeanNumpy
 from arrayfit.backends.progress import counting_calls
 from arrayfit.backends.threads import borrow_blas_threads, parallel_map, worker_count
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
@@ -52,6 +53,14 @@ class NumpyBackend(Backend):
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(dtype, copy=False)
 
+    def float_for(self, dtype: DType) -> DType:
+        return np.float32 if dtype.itemsize <= 4 and self.kind(dtype) == "float" else np.float64
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+        array = np.empty(shape, dtype)
+        array.fill(value)
+        return array
+
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
@@ -61,20 +70,28 @@ class NumpyBackend(Backend):
     def call(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
-        leaves = tree_leaves(arrays)
-        columns = next((min(a.shape[-2:]) for a in leaves if a.ndim > 1 and a.shape[-2] > 1), 1)
-        large = sum(array.size for array in leaves) > self.block_entries
-        pays = large or columns >= _FEWEST_CONTENDING_COLUMNS
-        threaded = compiled and pays and columns <= _MOST_THREADED_COLUMNS
-        if large:
+        entries = columns = 0
+        for array in tree_leaves(arrays):
+            entries += array.size
+            if not columns and array.ndim > 1 and array.shape[-2] > 1:
+                columns = min(array.shape[-2:])
+        if large := entries > self.block_entries:
             # glibc returns freed blocks to the system, to fault them in again for the next block,
             # until it has seen a larger allocation freed. This one is never touched.
             np.empty(2**24, np.uint8)
-        with self.full_precision(), borrow_blas_threads() if threaded else nullcontext():
-            return function(self, arrays, options)
+        pays = large or columns >= _FEWEST_CONTENDING_COLUMNS
+        with self.full_precision():
+            if not (compiled and pays and columns <= _MOST_THREADED_COLUMNS):
+                return function(self, arrays, options)
+            with borrow_blas_threads():
+                return function(self, arrays, options)
 
     def possibly(self, flag: Array) -> bool:
-        return bool(flag if flag.size == 1 else flag.any())
+        return bool(np.count_nonzero(flag))
+
+    def select(self, flag: Array, new: Tree, old: Tree) -> Tree:
+        count = np.count_nonzero(flag)
+        return new if count == flag.size else super().select(flag, new, old) if count else old
 
     def reduce_rows(
         self,
@@ -92,30 +109,35 @@ class NumpyBackend(Backend):
         rows = arrays[0].shape[-2]
         size = _evened(rows, size)
         with counting_calls(function, -(-rows // size)) as function:
-            return reduce(merge, parallel_map(reduce_share, _shares(0, rows, size)))
+            return reduce(merge, parallel_map(reduce_share, _shares(rows, size)))
 
     def map_rows(
         self, function: Callable[..., Array], arrays: tuple[Array, ...], size: int
     ) -> Array:
         rows = arrays[0].shape[-2]
-        first = function(*take_block(arrays, 0, size))
         if rows <= size:
-            return first
-        result = np.empty((*first.shape[:-2], rows, first.shape[-1]), first.dtype)
-        result[..., :size, :] = first
+            return function(*arrays)
+        size, result, allocating = _evened(rows, size), None, threading.Lock()
 
         def fill_share(starts: range) -> None:
+            nonlocal result
             for i in starts:
-                result[..., i : i + size, :] = function(*take_block(arrays, i, size))
+                block = function(*take_block(arrays, i, size))
+                with allocating:
+                    if result is None:
+                        result = np.empty((*block.shape[:-2], rows, block.shape[-1]), block.dtype)
+                result[..., i : i + size, :] = block
 
-        parallel_map(fill_share, _shares(size, rows, size))
+        parallel_map(fill_share, _shares(rows, size))
         return result
 
     def map_members(self, function: Callable[[Any], Tree], arrays: Any, cost: int = 1) -> Tree:
         """Cache-sized parts on threads. A member that needs a slow route delays only its part."""
         leaves = tree_leaves(arrays)
+        if leaves[0].ndim == 2:
+            return function(arrays)
         entries = cost * sum(leaf.size for leaf in leaves)
-        if leaves[0].ndim == 2 or entries <= self.block_entries:
+        if entries <= self.block_entries:
             return function(arrays)
         members = len(leaves[0])
         size = max(1, _PART_BLOCKS * self.block_entries * members // entries)
@@ -140,8 +162,17 @@ class NumpyBackend(Backend):
             part = slice(share.start, share.stop)
             array.take(index[part], axis=0, out=result[part], mode="clip")
 
-        parallel_map(take_share, _shares(0, len(index), 1))
+        parallel_map(take_share, _shares(len(index), 1))
         return result
+
+    def take_columns(self, matrix: Array, index: Array) -> Array:
+        if index.size == index.shape[-1]:
+            return matrix.take(index.ravel(), axis=-1)
+        starts = np.arange(0, matrix.size, matrix.shape[-1]).reshape(*matrix.shape[:-1], 1)
+        return matrix.take(starts + index)
+
+    def take_own_rows(self, matrix: Array, index: Array) -> Array:
+        return matrix.take(index, 0) if matrix.ndim == 2 else super().take_own_rows(matrix, index)
 
     def split(self, values: Array, dtype: DType) -> tuple[Array, Array | None]:
         if 1 < values.shape[-1] <= _SHORT_ROW:
@@ -150,8 +181,14 @@ class NumpyBackend(Backend):
 
     def subtract(self, values: Array, shift: Array) -> Array:
         rows, columns = values.shape[-2:]
-        short_rows = values.ndim == shift.ndim == 2 and 1 < columns < _TILE and len(shift) == 1
-        if short_rows and rows % _TILE == 0 and rows > 1024 and values.flags.c_contiguous:
+        if (
+            rows > 1024
+            and rows % _TILE == 0
+            and 1 < columns < _TILE
+            and values.ndim == shift.ndim == 2
+            and len(shift) == 1
+            and values.flags.c_contiguous
+        ):
             tiled = super().subtract(values.reshape(-1, _TILE * columns), np.tile(shift, _TILE))
             return tiled.reshape(rows, columns)
         return super().subtract(values, shift)
@@ -251,10 +288,8 @@ def _gram_by_general_product(matrix: Array) -> Array:
 
 def _each(function: Callable[..., Array], *matrices: Array) -> Array:
     """For one member at a time. The result is shaped like the last argument."""
-    result = np.empty(matrices[-1].shape)
-    for member in np.ndindex(result.shape[:-2]):
-        result[member] = function(*(matrix[member] for matrix in matrices))
-    return result
+    members = (matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices)
+    return np.array(list(map(function, *members)), float).reshape(matrices[-1].shape)
 
 
 def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
@@ -263,17 +298,17 @@ def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
 
 
 def _evened(rows: int, size: int) -> int:
-    """A block size a little under `size`, which gives each thread as many rows."""
-    blocks = -(-rows // (size * worker_count())) * worker_count()
-    even = -(-rows // (blocks * _TILE)) * _TILE
-    return even if 3 * size < 4 * even < 4 * size else size
+    """A block size from half of `size` up, which gives each thread as many rows."""
+    threads = min(worker_count(), -(-rows // size))
+    blocks = -(-rows // (size * threads)) * threads
+    return min(-(-rows // (blocks * _TILE)) * _TILE, size)
 
 
-def _shares(start: int, stop: int, size: int) -> list[range]:
+def _shares(rows: int, size: int) -> list[range]:
     """The starts of the blocks, as one run for each thread."""
-    starts = range(start, stop, size)
-    count = max(1, min(worker_count(), len(starts) // 2))
+    starts = range(0, rows, size)
+    count = max(1, min(worker_count(), len(starts)))
     return [starts[len(starts) * i // count : len(starts) * (i + 1) // count] for i in range(count)]
 
 
-NUMPY = NumpyBackend(np)
+NUMPY = NumpyBackend(LeanNumpy())

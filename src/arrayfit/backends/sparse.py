@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends.numpy import NumpyBackend
+from arrayfit.backends.numpy import NUMPY, NumpyBackend
 from arrayfit.backends.trees import Array, Tree
 
 
@@ -67,4 +67,4 @@ def _on_dense(function: Callable[..., Tree]) -> Callable[..., Tree]:
     return lambda *block: function(*map(_dense, block))
 
 
-SPARSE = SparseBackend(np)
+SPARSE = SparseBackend(NUMPY.xp)

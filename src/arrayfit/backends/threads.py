@@ -6,18 +6,21 @@ BLAS splits a tall product badly, and NumPy's element-wise work not at all.
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import repeat
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
 
-_workers: ContextVar[int | None] = ContextVar("workers", default=None)
+# How many threads may work here, and the pool of those beside this one.
+_workers: ContextVar[tuple[int, Any] | None] = ContextVar("workers", default=None)
+_ALONE = 1, None
 
 
 @cache
@@ -49,41 +52,48 @@ def borrow_blas_threads() -> Iterator[None]:
             counts = [library.num_threads for library in _blas().lib_controllers]
             workers = min(counts, default=os.cpu_count() or 1)
             if workers > 1:  # otherwise the user runs threads of their own: do not hold them up
-                turn.enter_context(_blas().limit(limits=1))
                 stack.enter_context(turn.pop_all())
-        stack.callback(_workers.reset, _workers.set(workers))
+                stack.callback(_set_blas_threads, counts)
+                _set_blas_threads(repeat(1))
+                # MKL and OpenMP builds keep a count for each thread. The pool starts its threads
+                # on first use, and leaves none behind to break a fork.
+                pool = ThreadPoolExecutor(workers - 1, "arrayfit", _set_blas_threads, (repeat(1),))
+                stack.enter_context(pool)
+        stack.callback(_workers.reset, _workers.set((workers, pool) if workers > 1 else _ALONE))
         yield
+
+
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    for library, count in zip(_blas().lib_controllers, counts, strict=False):
+        library.set_num_threads(count)
 
 
 def worker_count() -> int:
     """How many threads `parallel_map` may use here."""
-    return _workers.get() or 1
+    return (_workers.get() or _ALONE)[0]
 
 
 def parallel_map(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`function` of each item, in order, on the borrowed threads."""
-    workers = min(worker_count(), len(items))
-    if workers <= 1:
+    workers, pool = _workers.get() or _ALONE
+    if (workers := min(workers, len(items))) <= 1:
         return [function(item) for item in items]
 
     context = copy_context()  # carries NumPy's error state
-    context.run(_workers.set, 1)
+    context.run(_workers.set, _ALONE)
 
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
 
     def work() -> None:
         try:
-            with _blas().limit(limits=1):  # MKL and OpenMP builds keep a count for each thread
-                for i in waiting:
-                    results[i] = context.copy().run(function, items[i])
+            for i in waiting:
+                results[i] = context.copy().run(function, items[i])
         finally:
             deque(waiting, 0)  # after an error or an interrupt, no thread takes another item
 
-    # A pool for each pass costs about 100 µs, and leaves no thread behind to break a fork.
-    with ThreadPoolExecutor(workers - 1) as pool:
-        helpers = [pool.submit(work) for _ in range(workers - 1)]
-        work()
+    helpers = [pool.submit(work) for _ in range(workers - 1)]
+    work()
     for helper in helpers:
         helper.result()
     return results

@@ -10,12 +10,13 @@ Tree = TypeVar("Tree")
 
 def tree_map(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     """Apply `function` to matching leaves, keeping named tuples and `None` as they are."""
-    if tree is None:
-        return tree
     if not isinstance(tree, tuple):
-        return function(tree, *others)
-    mapped = [tree_map(function, *branches) for branches in zip(tree, *others, strict=True)]
-    return getattr(tree, "_make", tuple)(mapped)  # type: ignore[return-value]
+        return tree if tree is None else function(tree, *others)
+    if others:
+        mapped = [tree_map(function, *branches) for branches in zip(tree, *others, strict=True)]
+    else:
+        mapped = [None if branch is None else tree_map(function, branch) for branch in tree]
+    return tuple.__new__(type(tree), mapped)
 
 
 def tree_with_leaves(outline: Tree, leaves: Iterable[Array]) -> Tree:
@@ -38,6 +39,10 @@ def with_positions(
 
 def tree_leaves(tree: Any) -> list[Array]:
     """The arrays of a tree, in order."""
-    if isinstance(tree, tuple):
-        return [leaf for branch in tree for leaf in tree_leaves(branch)]
-    return [] if tree is None else [tree]
+    leaves = []
+    for branch in tree if isinstance(tree, tuple) else (tree,):
+        if isinstance(branch, tuple):
+            leaves += tree_leaves(branch)
+        elif branch is not None:
+            leaves.append(branch)
+    return leaves

@@ -50,19 +50,20 @@ def _means(sample: Rows, x_dtype: DType, y_dtype: DType) -> tuple[Array, Array]:
 
     def sum_block(X: Array, Y: Array, weights: Array | None) -> tuple[Array, ...]:
         """Over the number of rows, so that nothing overflows."""
+        X, Y = backend.cast(sample.design(X), x_dtype), backend.cast(Y, y_dtype)
         if weights is None:
-            root = backend.full((*X.shape[:-1], 1), 1, x_dtype)
+            share, total = backend.full((1, X.shape[-2]), 1 / sample.n, x_dtype), None
         else:
             root = sample.root_weights(weights)
-        share = root.mT / sample.n
-        parts = root, backend.cast(sample.design(X), x_dtype), backend.cast(Y, y_dtype)
-        if weights is not None:
-            parts = root, *(sample.weigh(v, backend.cast(root, v.dtype)) for v in parts[1:])
-        return tuple(backend.matmul(backend.cast(share, part.dtype), part) for part in parts)
+            X, Y = sample.weigh(X, root), sample.weigh(Y, backend.cast(root, y_dtype))
+            share = root.mT / sample.n
+            total = backend.matmul(share, root)
+        return total, backend.matmul(share, X), backend.matmul(backend.cast(share, y_dtype), Y)
 
-    size = sample.block_rows
-    weight, x_sum, y_sum = backend.reduce_rows(sum_block, add_trees, sample.arrays, size)
-    return backend.rounded(x_sum / weight), backend.rounded(y_sum / backend.cast(weight, y_dtype))
+    weight, x_mean, y_mean = backend.reduce_rows(sum_block, add_trees, sample.arrays, sample.block_rows)
+    if weight is not None:
+        x_mean, y_mean = x_mean / weight, y_mean / backend.cast(weight, y_dtype)
+    return backend.rounded(x_mean), backend.rounded(y_mean)
 
 
 def exact_frame(rows: Rows) -> Frame:

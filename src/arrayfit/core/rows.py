@@ -158,9 +158,10 @@ class Rows(NamedTuple):
     def joined_block(self, X: Array, Y: Array, weights: Array | None) -> Array:
         """The block as one matrix, `[constant | X | Y]`."""
         x_shift, y_shift, scale = self.frame
-        if weights is None and scale is None:
-            return self.backend.augment(self.design(X), x_shift, Y, y_shift)
-        return self.backend.xp.concat(self.block(X, Y, weights), axis=-1)
+        if scale is not None:
+            return self.backend.xp.concat(self.block(X, Y, weights), axis=-1)
+        block = self.backend.augment(self.design(X), x_shift, Y, y_shift)
+        return block if weights is None else self.weigh(block, self.root_weights(weights))
 
     def reduce(
         self,
