@@ -74,9 +74,7 @@ def growth():
     small, large = (
         {name: _cost(job) for name, job in _jobs(n).items()} for n in (3 * 10**5, 3 * 10**6)
     )
-    print(
-        "\n## Growth\n\n| 17 columns | ms, 300,000 rows | ms, 3,000,000 | MB, 300,000 | MB, 3,000,000 |"
-    )
+    print("\n## Growth\n\n| 300,000 × 17 | ms | at 10 times the rows | MB | at 10 times |")
     print("|---|--:|--:|--:|--:|")
     for name in small:
         times, sizes = zip(small[name], large[name], strict=True)

@@ -13,8 +13,8 @@ from sklearn import linear_model
 
 import arrayfit as af
 import arrayfit.sklearn
-from benchmarks.data import regression
 from benchmarks.command_line import PEER
+from benchmarks.data import regression
 
 
 def least_squares(X, y, weights=None):

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -288,9 +289,17 @@ class Backend:
     def subtract(self, values: Array, shift: Array) -> Array:
         """`values - shift` in the shift's dtype, shifting long integers before they round."""
         if not self.rounds_when_cast(values, shift):
-            return self.cast(values, shift.dtype) - shift
+            return self.with_each_row(sub, self.cast(values, shift.dtype), shift)
         high, low = self.split(values, shift.dtype)
         return (high - shift) + low
+
+    def with_each_row(self, operator: Any, values: Array, row: Array) -> Array:
+        """`values - row` or `values / row`, for two arrays of one dtype."""
+        return operator(values, row)
+
+    def as_block(self, values: Array, dtype: DType) -> Array:
+        """The values in a layout that suits products, and without a copy if they have one."""
+        return self.cast(values, dtype)
 
     def rounds_when_cast(self, values: Array, shift: Array) -> bool:
         """Whether `values` may be integers so close to `shift` that a cast would blur them."""
@@ -377,10 +386,6 @@ class Backend:
     def invert_triangular(self, upper: Array) -> Array:
         identity = self.xp.broadcast_to(self.eye(upper.shape[-1], upper.dtype), upper.shape)
         return self.solve_triangular(upper, identity)
-
-    def times_transpose(self, upper: Array) -> Array:
-        """`upper @ upperᵀ`, for a triangular matrix."""
-        return upper @ upper.mT
 
 
 def take_block(arrays: tuple[Array, ...], start: int, size: int) -> list[Array]:

@@ -7,11 +7,13 @@ only NumPy reaches the symmetric BLAS kernel that halves the cost of a Gram matr
 import threading
 from collections.abc import Callable, Hashable
 from functools import reduce
+from operator import sub, truediv
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
+from arrayfit.backends import numpy_products as products
 from arrayfit.backends import tiny
 from arrayfit.backends.base import Backend, merge_in_tree, take_block
 from arrayfit.backends.numpy_namespace import LeanNumpy
@@ -19,6 +21,7 @@ from arrayfit.backends.progress import counting_calls
 from arrayfit.backends.threads import borrow_blas_threads, parallel_map, worker_count
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
+_UFUNCS = {sub: np.subtract, truediv: np.divide}
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
 # BLAS threads a problem with more columns well by itself.
 _MOST_THREADED_COLUMNS = 1024
@@ -28,18 +31,13 @@ _FEWEST_CONTENDING_COLUMNS = 64
 _SHORT_ROW = 16
 # Or this many rows are read as one.
 _TILE = 64
-# Up to this many columns, BLAS's kernel for small matrices is fastest, on short runs of rows.
-_NARROW_GRAM = 32
-_RUN = 512
 # From here on, a call to the right LAPACK routine for each member beats NumPy's batched ones.
 _FEWEST_LOOPED_COLUMNS = 24
 _FEW_MEMBERS = 16
-# A part of a batch is this many blocks, since each costs a whole fit's Python overhead.
-_PART_BLOCKS = 2
 
 
 class NumpyBackend(Backend):
-    block_entries = 2**18
+    block_entries = 2**19
     elementwise_entries = 2**18
     wide = np.float64
     integer = np.int64
@@ -75,7 +73,7 @@ class NumpyBackend(Backend):
             entries += array.size
             if not columns and array.ndim > 1 and array.shape[-2] > 1:
                 columns = min(array.shape[-2:])
-        if large := entries > self.block_entries:
+        if large := entries > self.block_entries // 4:
             # glibc returns freed blocks to the system, to fault them in again for the next block,
             # until it has seen a larger allocation freed. This one is never touched.
             np.empty(2**24, np.uint8)
@@ -137,10 +135,10 @@ class NumpyBackend(Backend):
         if leaves[0].ndim == 2:
             return function(arrays)
         entries = cost * sum(leaf.size for leaf in leaves)
-        if entries <= self.block_entries:
+        if entries <= self.block_entries // 2:
             return function(arrays)
         members = len(leaves[0])
-        size = max(1, _PART_BLOCKS * self.block_entries * members // entries)
+        size = max(1, self.block_entries * members // entries)
         size = -(
             -members // (-(-members // (size * worker_count())) * worker_count())
         )  # even shares
@@ -179,19 +177,22 @@ class NumpyBackend(Backend):
             values = np.ascontiguousarray(values.mT).mT
         return super().split(values, dtype)
 
-    def subtract(self, values: Array, shift: Array) -> Array:
+    def with_each_row(self, operator: Any, values: Array, row: Array) -> Array:
+        """Short rows are read `_TILE` at a time, as one."""
         rows, columns = values.shape[-2:]
-        if (
-            rows > 1024
-            and rows % _TILE == 0
-            and 1 < columns < _TILE
-            and values.ndim == shift.ndim == 2
-            and len(shift) == 1
-            and values.flags.c_contiguous
-        ):
-            tiled = super().subtract(values.reshape(-1, _TILE * columns), np.tile(shift, _TILE))
-            return tiled.reshape(rows, columns)
-        return super().subtract(values, shift)
+        tiles = rows > 1024 and 1 < columns < 4 * _TILE and values.flags.c_contiguous
+        if not (tiles and values.ndim == 2 and row.shape == (1, columns)):
+            return operator(values, row)
+        ufunc, whole = _UFUNCS[operator], rows - rows % _TILE
+        result = np.empty(values.shape, row.dtype)
+        tiled, out = (array[:whole].reshape(-1, _TILE * columns) for array in (values, result))
+        ufunc(tiled, row.repeat(_TILE, 0).ravel(), out=out)
+        ufunc(values[whole:], row, out=result[whole:])
+        return result
+
+    def as_block(self, values: Array, dtype: DType) -> Array:
+        has_unit_stride = values.itemsize in values.strides[-2:] and min(values.strides) > 0
+        return values.astype(dtype, copy=not (has_unit_stride and values.flags.aligned))
 
     def augment(self, X: Array, x_shift: Array, Y: Array, y_shift: Array) -> Array:
         *batch, rows, p = X.shape
@@ -221,10 +222,10 @@ class NumpyBackend(Backend):
         return dots[..., None, :].astype(np.float64, copy=False)
 
     def cross(self, a: Array, b: Array) -> Array:
-        if a is b and a.shape[-1] <= _NARROW_GRAM and a.size > _NARROW_GRAM * _RUN:
-            return self.sum_in_runs(_gram_by_general_product, (a,), _RUN)
+        if a.shape[-2] >= products.FEWEST_ROWS and (kernel := products.kernel_for(a, b)):
+            return self.sum_in_runs(kernel[0], (a, b), kernel[1])
         # BLAS already sums in short panels, and blocks are small.
-        return (a.mT @ b).astype(np.float64, copy=False)
+        return products.at_once(a, b).astype(np.float64, copy=False)
 
     def cholesky(self, gram: Array) -> Array:
         if gram.ndim > 2:
@@ -266,24 +267,6 @@ class NumpyBackend(Backend):
             return _each(self.invert_triangular, upper)
         lower, failed = lapack.dtrtri(upper.T, lower=True)
         return np.full_like(upper, np.nan) if failed else lower.T
-
-    def times_transpose(self, upper: Array) -> Array:
-        if upper.ndim > 2 or len(upper) < _FEWEST_CONTENDING_COLUMNS:
-            return super().times_transpose(upper)
-        half = lapack.dlauum(upper.T, lower=True)[0]  # a third of a general product's work
-        whole = half + half.T
-        np.fill_diagonal(whole, half.diagonal())
-        return whole.T
-
-
-def _gram_by_general_product(matrix: Array) -> Array:
-    """Leaving a column out keeps NumPy from the symmetric kernel, which is slow when narrow."""
-    width = matrix.shape[-1]
-    gram = np.empty((*matrix.shape[:-2], width, width), matrix.dtype)
-    np.matmul(matrix[..., :-1].mT, matrix, out=gram[..., :-1, :])
-    gram[..., -1, :-1] = gram[..., :-1, -1]
-    gram[..., -1, -1] = np.vecdot(matrix[..., -1], matrix[..., -1])
-    return gram
 
 
 def _each(function: Callable[..., Array], *matrices: Array) -> Array:

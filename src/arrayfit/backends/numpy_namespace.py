@@ -26,8 +26,8 @@ class LeanNumpy:
         return found
 
     @staticmethod
-    def count_nonzero(flags: Array, **where: Any) -> Array:
-        return np.add.reduce(flags.astype(bool, copy=False), **{"axis": None, **where})
+    def count_nonzero(flags: Array, axis: Any = None, keepdims: Any = False) -> Array:
+        return np.add.reduce(flags.astype(bool, copy=False), axis, keepdims=keepdims)
 
     @staticmethod
     def clip(array: Array, min: Any = None, max: Any = None) -> Array:

@@ -20,12 +20,17 @@ Result = TypeVar("Result")
 
 # How many threads may work here, and the pool of those beside this one.
 _workers: ContextVar[tuple[int, Any] | None] = ContextVar("workers", default=None)
-_ALONE = 1, None
+_ALONE: tuple[int, Any] = 1, None
 
 
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def blas_architectures() -> set[str]:
+    return {getattr(library, "architecture", "") for library in _blas().lib_controllers}
 
 
 @cache

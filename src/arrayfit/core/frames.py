@@ -60,7 +60,9 @@ def _means(sample: Rows, x_dtype: DType, y_dtype: DType) -> tuple[Array, Array]:
             total = backend.matmul(share, root)
         return total, backend.matmul(share, X), backend.matmul(backend.cast(share, y_dtype), Y)
 
-    weight, x_mean, y_mean = backend.reduce_rows(sum_block, add_trees, sample.arrays, sample.block_rows)
+    weight, x_mean, y_mean = backend.reduce_rows(
+        sum_block, add_trees, sample.arrays, sample.block_rows
+    )
     if weight is not None:
         x_mean, y_mean = x_mean / weight, y_mean / backend.cast(weight, y_dtype)
     return backend.rounded(x_mean), backend.rounded(y_mean)
@@ -90,16 +92,13 @@ def exact_frame(rows: Rows) -> Frame:
         return anchored
 
     rows = rows._replace(frame=anchored)
-    weight, x_sum, y_sum = rows.reduce(lambda block: column_sums(backend, block))
+    weight, x_sum, y_sum = rows.reduce(
+        lambda block: tuple(backend.cross(block.constant, part) for part in block)
+    )
     x_scale, y_scale = frame_scales(rows)
     x_shift = x_shift + backend.cast(x_sum / weight / x_scale, x_shift.dtype)
     y_shift = y_shift + backend.cast(y_sum / weight / y_scale, y_shift.dtype)
     return Frame(backend.rounded(x_shift), backend.rounded(y_shift), anchored.scale)
-
-
-def column_sums(backend: Backend, block: Block) -> tuple[Array, ...]:
-    """The weighted sums of the constant, of X and of Y."""
-    return tuple(backend.cross(block.constant, part) for part in block)
 
 
 def frame_scales(rows: Rows) -> tuple[Array, Array]:

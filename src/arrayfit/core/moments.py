@@ -1,15 +1,17 @@
 """The first pass over the rows: means, norms and, if wanted, the Gram matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from arrayfit.backends import Array
 from arrayfit.core.arithmetic import diagonal, everywhere, nonzero
-from arrayfit.core.frames import column_sums, exact_frame, frame_scales
+from arrayfit.core.frames import exact_frame, frame_scales
 from arrayfit.core.ridge import penalty_rows
 from arrayfit.core.rows import Block, Rows
 
 # Centring may cancel at most this share of a shifted sum of squares.
 _LEAST_CENTRED_SHARE = 0.25
+# Rows that need no shift are multiplied where they lie, once that outweighs the extra products.
+_FEWEST_UNCOPIED_ROWS = 4096
 
 
 class Moments(NamedTuple):
@@ -50,12 +52,13 @@ def measure(rows: Rows, *, gram: bool) -> tuple[Rows, Moments]:
 
 def moments_in_frame(rows: Rows, *, gram: bool) -> Moments:
     xp, p, precision = rows.backend.xp, rows.p, rows.precision
-    symmetric = gram and rows.k <= max(8, p // 4)
+    as_stored = not rows.intercept and rows.weights is None and rows.n >= _FEWEST_UNCOPIED_ROWS
+    symmetric = gram and rows.k <= max(8, p // 4) and not as_stored
     weight, sums, squares, products = (
         _symmetric_sums(rows) if symmetric else _plain_sums(rows, gram=gram)
     )
-    mean = sums / weight if rows.intercept else xp.zeros_like(sums)
-    centred = squares - sums * mean
+    mean = sums / weight if rows.intercept else xp.zeros_like(squares)
+    centred = squares - sums * mean if rows.intercept else squares
     norm = xp.sqrt(xp.abs(centred))
 
     least = _LEAST_CENTRED_SHARE * squares + rows.n * precision.tiny / precision.eps
@@ -70,7 +73,8 @@ def moments_in_frame(rows: Rows, *, gram: bool) -> Moments:
         valid = everywhere(xp, xp.isfinite(norm))
         divisor = nonzero(xp, norm)
     if products is not None:
-        products = (products - sums[..., :p].mT * mean) / (divisor[..., :p].mT * divisor)
+        products = products - sums[..., :p].mT * mean if rows.intercept else products
+        products = products / (divisor[..., :p].mT * divisor)
     if rows.alpha is not None:
         valid = valid & everywhere(xp, xp.isfinite(rows.alpha))
         if products is not None:
@@ -88,15 +92,17 @@ def longest_column(rows: Rows, moments: Moments) -> Array:
 def _plain_sums(rows: Rows, *, gram: bool) -> tuple[Array, Array, Array, Array | None]:
     backend, xp = rows.backend, rows.backend.xp
 
-    def sum_block(block: Block) -> tuple[Array, ...]:
-        squares = tuple(backend.column_dots(part, part) for part in (block.X, block.Y))
-        products = tuple(backend.cross(block.X, part) for part in (block.X, block.Y) if gram)
-        return column_sums(backend, block), squares, products
+    def sum_block(block: Block) -> tuple[Any, ...]:
+        constant, X, Y = block
+        sums = [backend.cross(constant, part) for part in block[: 3 if rows.intercept else 1]]
+        own = (backend.cross(X, X), backend.cross(Y, X)) if gram else backend.column_dots(X, X)
+        return own, backend.column_dots(Y, Y), *sums
 
     fewest_rows = max(2 * rows.p, 256) if gram else 1
-    (weight, *sums), squares, products = rows.reduce(sum_block, fewest_rows=fewest_rows)
-    joined = xp.concat(products, axis=-1) if gram else None
-    return weight, xp.concat(sums, axis=-1), xp.concat(squares, axis=-1), joined
+    own, y_squares, weight, *sums = rows.reduce(sum_block, fewest_rows=fewest_rows)
+    squares = xp.concat([diagonal(xp, own[0]) if gram else own, y_squares], axis=-1)
+    products = xp.concat([own[0], own[1].mT], axis=-1) if gram else None
+    return weight, xp.concat(sums, axis=-1) if sums else None, squares, products
 
 
 def _symmetric_sums(rows: Rows) -> tuple[Array, Array, Array, Array]:

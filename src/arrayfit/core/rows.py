@@ -146,7 +146,13 @@ class Rows(NamedTuple):
 
     def block(self, X: Array, Y: Array, weights: Array | None) -> Block:
         backend, (x_shift, y_shift, scale) = self.backend, self.frame
-        X, Y = backend.subtract(self.design(X), x_shift), backend.subtract(Y, y_shift)
+        if self.intercept:
+            X, Y = backend.subtract(self.design(X), x_shift), backend.subtract(Y, y_shift)
+        else:  # the shift is zero
+            X, Y = (
+                backend.as_block(self.design(X), x_shift.dtype),
+                backend.as_block(Y, y_shift.dtype),
+            )
         if scale is not None:
             X, Y = X * scale[..., : self.p], Y * scale[..., self.p :]
         Y = self.narrow(Y)

@@ -91,7 +91,7 @@ def _reduce_points(backend: Backend, function: Any, merge: Any, points: Points) 
         lambda *block: function(*tree_map(lambda array: array[..., 0], block)),
         merge,
         (backend.xp.broadcast_to(x, y.shape), y, roots),
-        max(FEWEST_ROWS_IN_BLOCKS, backend.block_entries // 16),
+        max(FEWEST_ROWS_IN_BLOCKS, backend.block_entries // 32),
     )
 
 

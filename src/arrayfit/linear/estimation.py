@@ -66,7 +66,9 @@ def solve(backend: Backend, matrices: Arrays, options: Options) -> Solved:
 
     rows = open_rows(backend, matrices, precision, intercept, expansion=expansion)
     solver, plain = "normal" if options.must_stream else solver, rows.alpha is None
-    rows, moments, solution = closed_form.solve(rows, solver, for_inference=plain)
+    rows, moments, solution = closed_form.solve(
+        rows, solver, for_inference=plain and not options.coef_only
+    )
     if (
         options.last_digits
         and plain
@@ -81,7 +83,7 @@ def solve(backend: Backend, matrices: Arrays, options: Options) -> Solved:
 def estimates_of(solved: Solved, clusters: Array | None, options: Options) -> Estimates:
     rows, moments, solution, expansion = solved
     evidence = None
-    if solution.residual is not None:
+    if solution.residual is not None and not options.coef_only:
         evidence = evidence_of(rows, moments, solution.residual)
         if options.cov != "classical" and solution.whitener is not None:
             meat, count = sandwich.meat(rows, moments, solution, options.cov, clusters)

@@ -89,7 +89,13 @@ def lstsq(A: Any, b: Any) -> Array:
         with warnings.catch_warnings(action="ignore", category=RankWarning):
             return fit(A, b, intercept=False).coef
     problem = pose(A, b, intercept=False, labels=("A", "b"))
-    return solve_problem(problem, partial(report, problem, warn_of_rank=False)).coef
+    problem = problem._replace(options=problem.options._replace(coef_only=True))
+
+    def check(estimates: Estimates) -> None:
+        if estimates.status is not None:
+            report(problem, estimates, warn_of_rank=False)
+
+    return solve_problem(problem, check).coef
 
 
 def solve_problem(problem: Problem, check: Callable[[Estimates], None]) -> Estimates:
@@ -113,8 +119,9 @@ def solve_problem(problem: Problem, check: Callable[[Estimates], None]) -> Estim
 
 
 def _without_unused_history(estimates: Estimates) -> Estimates:
-    backend = backend_of(estimates.n_iter)
-    if estimates.history is None or not backend.is_concrete(estimates.history):
+    if estimates.history is None:
+        return estimates
+    if not (backend := backend_of(estimates.history)).is_concrete(estimates.history):
         return estimates
     # On the host, since slicing a JAX array compiles for each new length.
     steps = int(backend.to_host(estimates.n_iter).max())

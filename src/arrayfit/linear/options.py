@@ -31,6 +31,7 @@ class Options(NamedTuple):
     cov: str
     shrinkage: Shrinkage | None
     robust: RobustLoss | None
+    coef_only: bool = False  # no statistics are wanted
 
     @property
     def closed_form(self) -> bool:

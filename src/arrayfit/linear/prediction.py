@@ -2,7 +2,8 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from operator import truediv
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,15 @@ from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.model import Model
 from arrayfit.linear.planning import expand_whole, runs_in_blocks
 
+_MOST_ALWAYS_SHIFTED_ENTRIES = 2**15
+_NEAR_SPREADS = 3
+
 
 class Request(NamedTuple):
     precision: Precision
     plan: Plan | None
     has_intercept: bool
+    one_target: bool
     differentiated: bool = False
 
 
@@ -44,22 +49,19 @@ class Fitted(NamedTuple):
 def predict(
     estimates: Estimates, model: Model, X: Array, members: np.ndarray | None = None
 ) -> Array:
-    line = estimates._replace(**_UNUSED)
     if is_chunked(X):
         require_single_fit(estimates, X, model)
-        return backend_of(X).map_chunks(partial(predict, line, model), X)
+        light = estimates._replace(whitener=None, evidence=None, robust_weights=None)
+        return backend_of(X).map_chunks(partial(predict, light, model), X)
     backend, X, members, request = prepare(estimates, model, X, members)
-    differentiated = request._replace(differentiated=True)
+    is_large = math.prod(X.shape) > _MOST_ALWAYS_SHIFTED_ENTRIES
+    x_spread = estimates.evidence.x_spread if is_large and estimates.evidence else None
     return backend.call_with_rule(
         lambda arrays: backend.call(_predict, arrays, request),
         lambda _: None,
-        lambda arrays, _: backend.call(_predict, arrays, differentiated),
-        (X, members, line),
+        lambda arrays, _: backend.call(_predict, arrays, request._replace(differentiated=True)),
+        (X, members, estimates.line(), estimates.basis_state, x_spread),
     )
-
-
-_NEEDED = ("coef", "shift", "value_at_shift", "basis_state", "design_coef")
-_UNUSED: dict[str, Array] = {name: None for name in Estimates._fields if name not in _NEEDED}
 
 
 def require_single_fit(estimates: Estimates, X: Array, model: Model) -> None:
@@ -79,7 +81,9 @@ def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | 
     precision = precision_of(backend, X)
     if plan is not None and not runs_in_blocks(plan, backend):
         X, plan = expand_whole(plan, backend.adopt(X)), None
-    return Call(backend, X, members, Request(precision, plan, model.has_intercept))
+    return Call(
+        backend, X, members, Request(precision, plan, model.has_intercept, estimates.one_target)
+    )
 
 
 def _plan_for(X: Array, model: Model) -> Plan | None:
@@ -95,11 +99,23 @@ def _plan_for(X: Array, model: Model) -> Plan | None:
     return plan
 
 
-def _predict(backend: Backend, arrays: tuple[Array, Array, Estimates], request: Request) -> Array:
-    X, members, estimates = arrays
-    fitted = _map_rows(backend, X, members, estimates, None, request)
+def _predict(backend: Backend, arrays: tuple[Any, ...], request: Request) -> Array:
+    X, members, line, state, x_spread = arrays
+    if x_spread is not None and request.plan is None and not request.differentiated:
+        line = _from_origin_if_near(backend, line, x_spread)
+    fitted = _map_rows(backend, X, members, (line, state, None), request)
     fitted = backend.cast(fitted, request.precision.dtype(backend))
-    return fitted[..., 0] if estimates.one_target else fitted
+    return fitted[..., 0] if request.one_target else fitted
+
+
+def _from_origin_if_near(backend: Backend, line: tuple[Array, ...], x_spread: Array) -> Any:
+    """Shifting takes most of the time, and saves at most two bits for rows near the origin."""
+    xp, (shift, _, slopes) = backend.xp, line
+    margin = backend.matmul(_NEAR_SPREADS * x_spread - xp.abs(shift), xp.abs(slopes))
+    if backend.possibly(~(margin >= 0)):
+        return line
+    shift, value, wide_slopes = (backend.cast(part, backend.wide) for part in line)
+    return None, value - shift @ wide_slopes, slopes
 
 
 def with_variance(
@@ -113,7 +129,9 @@ def with_variance(
     meat, eps = evidence.meat, precision_of(backend, estimates.coef).eps
     noise = None if meat is None else meat_noise(backend.xp, meat, freedom, eps)
     spread = _Spread(*evidence[:2], whitener, kept, freedom, meat, noise)
-    table = _map_rows(backend, X, members, estimates, spread, request)
+    table = _map_rows(
+        backend, X, members, (estimates.line(), estimates.basis_state, spread), request
+    )
     k = table.shape[-1] // 2
     return Fitted(table[..., :k], table[..., k : k + 1], table[..., k + 1 :])
 
@@ -132,18 +150,17 @@ def _map_rows(
     backend: Backend,
     X: Array,
     members: Array | None,
-    estimates: Estimates,
-    spread: _Spread | None,
+    parts: tuple[Any, Array | None, _Spread | None],
     request: Request,
 ) -> Array:
-    xp, X = backend.xp, X[:, None] if X.ndim == 1 else X
-    wider = xp.result_type(backend.float_for(X.dtype), estimates.coef.dtype)
+    """`parts` are the line, the basis's state, and what a variance needs."""
+    xp, X, ((_, _, slopes), _, spread) = backend.xp, X[:, None] if X.ndim == 1 else X, parts
+    wider = xp.result_type(backend.float_for(X.dtype), slopes.dtype)
 
     def widened(array: Array) -> Array:
         return array if array.dtype == xp.bool else backend.cast(array, wider)
 
-    parts = tree_map(widened, (estimates.line(), estimates.basis_state, spread))
-    p, k = parts[0][2].shape[-2:]
+    parts, (p, k) = tree_map(widened, parts), slopes.shape[-2:]
     if members is None:
         more = k + p - min(p, X.shape[-1]) + (0 if spread is None or spread.meat is None else p * k)
         size = block_rows(backend, X, more)
@@ -172,16 +189,21 @@ def _of_block(
     if request.plan is not None:
         X = xp.broadcast_to(X, (*shift.shape[:-2], *X.shape[-2:])) if X.ndim < shift.ndim else X
         X = Expansion(backend, request.plan, state, shift.dtype).columns(X)
-    shifted = backend.subtract(X, shift)
+    shifted = backend.as_block(X, slopes.dtype) if shift is None else backend.subtract(X, shift)
     fitted = backend.matmul(shifted, slopes) + value
     if spread is None:
         return fitted if complete is None else xp.where(complete, fitted, xp.nan)
 
-    z = backend.matmul((shifted - spread.remainder) / spread.x_spread, spread.whitener)
+    scaled = backend.with_each_row(
+        truediv, backend.subtract(shifted, spread.remainder), spread.x_spread
+    )
+    z = backend.matmul(spread.whitener.mT, scaled.mT).mT  # each column in one piece
     estimable = True
     if backend.possibly(~spread.kept):
         estimable, z = is_estimable(xp, z, spread.kept, least=1.0), xp.where(spread.kept, z, 0.0)
-    distance = xp.vecdot(z, z)[..., None] + float(request.has_intercept)
+    distance = backend.cast(backend.column_dots(z.mT, z.mT).mT, z.dtype) + float(
+        request.has_intercept
+    )
     if spread.meat is None:
         variance = distance / spread.freedom + xp.zeros_like(fitted)
     else:

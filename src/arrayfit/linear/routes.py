@@ -28,6 +28,7 @@ class Point(NamedTuple):
     state: State
 
 
+_NOTHING = Estimates._make([None] * len(Estimates._fields))
 Result = tuple[Estimates, Callable[[], Point]]
 
 
@@ -36,9 +37,12 @@ def estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
         return follow_route(backend, members, options)[0]
 
     matrices, dropped = as_matrices(backend, arrays, options)
-    if options.closed_form:
-        return backend.map_members(of_members, matrices)._replace(n_dropped=dropped)
-    return of_members(matrices)._replace(n_dropped=dropped)
+    found = (
+        backend.map_members(of_members, matrices) if options.closed_form else of_members(matrices)
+    )
+    if options.coef_only and not backend.possibly(~found.converged):
+        return _NOTHING._replace(coef=found.coef)  # each array costs a call to hand back
+    return found if dropped is None else found._replace(n_dropped=dropped)
 
 
 def follow_route(backend: Backend, matrices: Arrays, options: Options) -> Result:
@@ -64,6 +68,8 @@ def _directly(backend: Backend, matrices: Arrays, options: Options) -> Result:
         local, line = linearise(rows, moments, solution.line if options.closed_form else None)
         if options.loss is not None:
             return Point(rows.frame, local, State(tree_map(rows.narrow, solution.line), None))
+        if local.row_space is None:
+            return Point(rows.frame, local, State(line, None))
         return Point(rows.frame, local, derivative.with_dual(Live(rows, local), line))
 
     return estimates_of(solved, matrices.clusters, options), point

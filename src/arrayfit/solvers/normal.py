@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from arrayfit.backends import Array
-from arrayfit.core.arithmetic import column_norms, column_squares, diagonal, frobenius, nonzero
+from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import column_norms, column_squares, frobenius, nonzero
 from arrayfit.core.moments import Moments
 from arrayfit.core.rank import shortest_in_grains
 from arrayfit.core.refinement import Correction, Line, correct, refine, residuals, through_means
@@ -18,14 +18,19 @@ TYPICAL_GRAM_NOISE = 8
 SLOWEST_RATE = 0.25
 # At a faster rate, no plausible noise could pass for the weakest direction.
 _UNQUESTIONED_RATE = 2.0**-10
+_MOST_INVERTED_COLUMNS = 256
+_PROBES = 64
 
 
 class InverseGram(NamedTuple):
     R: Array  # the Cholesky factor
     whitener: Array  # R⁻¹
-    inverse: Array
+    diagonal: Array  # of the inverse, as a row
     size: Array  # the inverse's Frobenius norm
     rate: Array  # the share of its error that a solution keeps after each correction
+
+    def times(self, vectors: Array) -> Array:
+        return self.whitener @ (self.whitener.mT @ vectors)
 
 
 def invert_gram(rows: Rows, gram: Array) -> InverseGram:
@@ -33,15 +38,24 @@ def invert_gram(rows: Rows, gram: Array) -> InverseGram:
     backend = rows.backend
     R = backend.cholesky(gram)
     whitener = backend.invert_triangular(R)
-    inverse = backend.times_transpose(whitener)
-    size = frobenius(backend.xp, inverse)
-    rate = (_GRAM_NOISE * rows.precision.eps) * size
-    return InverseGram(R, whitener, inverse, size, rate)
+    on_diagonal = column_squares(backend.xp, whitener.mT)
+    size = _size_of_inverse(backend, whitener, on_diagonal)
+    return InverseGram(R, whitener, on_diagonal, size, (_GRAM_NOISE * rows.precision.eps) * size)
+
+
+def _size_of_inverse(backend: Backend, whitener: Array, on_diagonal: Array) -> Array:
+    """For many columns, from its effect on some scrambled vectors: right to about a third."""
+    xp, p = backend.xp, whitener.shape[-1]
+    if p <= _MOST_INVERTED_COLUMNS:
+        return frobenius(xp, whitener @ whitener.mT)
+    count = xp.arange(p * _PROBES, dtype=whitener.dtype, device=backend.device)
+    probes = xp.reshape(xp.sin(4096 * xp.sin(count)), (p, _PROBES)) * (2 / _PROBES) ** 0.5
+    return xp.maximum(frobenius(xp, whitener @ (whitener.mT @ probes)), frobenius(xp, on_diagonal))
 
 
 def looks_independent(rows: Rows, moments: Moments, gram: InverseGram) -> Array:
     """Whether the columns are independent if the Gram matrix is as accurate as it should be."""
-    shortest = shortest_in_grains(rows, moments, diagonal(rows.backend.xp, gram.inverse))
+    shortest = shortest_in_grains(rows, moments, gram.diagonal)
     return (gram.rate < SLOWEST_RATE) & moments.near_mean & (shortest > 2 * rows.precision.eps)
 
 
@@ -73,13 +87,15 @@ def _rows_confirm_weakest_direction(rows: Rows, moments: Moments, gram: InverseG
 
 def weakness(rows: Rows, gram: InverseGram) -> Array:
     """Nearly the inverse's largest eigenvalue: one over the weakest direction's squared norm."""
-    return frobenius(rows.backend.xp, gram.inverse @ _weakest_direction(rows, gram))
+    return frobenius(rows.backend.xp, gram.times(_weakest_direction(rows, gram)))
 
 
 def _weakest_direction(rows: Rows, gram: InverseGram) -> Array:
     xp = rows.backend.xp
-    worst = xp.argmax(diagonal(xp, gram.inverse), axis=-1, keepdims=True)
-    direction = gram.inverse @ (rows.backend.take_columns(gram.inverse, worst) / gram.size)
+    worst = rows.backend.take_columns(
+        gram.whitener.mT, xp.argmax(gram.diagonal, axis=-1, keepdims=True)
+    )
+    direction = gram.times(gram.whitener @ worst / gram.size)
     return direction / frobenius(xp, direction)
 
 
