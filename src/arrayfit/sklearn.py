@@ -29,6 +29,12 @@ __all__ = ["ElasticNet", "GradientRegressor", "Lasso", "LinearRegression", "Ridg
 _CHECKS: dict[str, Any] = dict(accept_sparse="csr", dtype="numeric")
 
 
+def _are_ready(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's checks, which take as long as a small fit, would change nothing."""
+    floats = all(type(a) is np.ndarray and a.dtype.kind == "f" and a.size for a in (X, y))
+    return floats and X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y)
+
+
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """After fitting, `fit_` is arrayfit's own result, with its `summary()` and `interval()`."""
 
@@ -71,7 +77,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return tags
 
     def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Array, Array, Any]:
-        if is_foreign(X):
+        if is_foreign(X) or _are_ready(X, y):
             X = self._columns(X, reset)
         else:  # a fit finds NaN from its sums, without a pass of its own
             checks = dict(multi_output=True, y_numeric=True, ensure_all_finite=False)
@@ -92,7 +98,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         coef = fit.coef
         if coef.ndim == 2:
             coef = coef[:, 0] if self._squeezes and coef.shape[1] == 1 else coef.mT
-        self.fit_, self._fitted_options = fit, (self.fit_intercept, self.get_params().get("alpha"))
+        self.fit_, self._fitted_options = fit, (self.fit_intercept, getattr(self, "alpha", 0.0))
         self.coef_, self.intercept_ = coef, fit.intercept if self.fit_intercept else 0.0
         self._kept = self.coef_, self.intercept_
         if isinstance(coef, np.ndarray):
@@ -118,7 +124,7 @@ class _ClosedForm(_Regressor):
         stream, holds = getattr(self, "_stream", None) or self._first_stream()
         if holds is not None:
             if (
-                not np.array_equal(holds[1], self.get_params().get("alpha"))
+                not np.array_equal(holds[1], getattr(self, "alpha", 0.0))
                 or holds[0] != self.fit_intercept
             ):
                 raise ValueError(

@@ -1,6 +1,7 @@
 """The only place that asks which library an array is from."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -52,18 +53,28 @@ _LIBRARIES = {
     "dask": compat.is_dask_array,
 }
 _generic = cache(Backend)
+_finders: dict[type, Callable[[Array], Backend]] = {}
 
 
 def backend_of(array: Array) -> Backend:
     """The backend for an array's library and device."""
-    if isinstance(array, np.ndarray | np.generic):
+    kind = type(array)
+    if kind is np.ndarray:
         return NUMPY
+    if kind not in _finders:
+        _finders[kind] = _finder_for(array)
+    return _finders[kind](array)
+
+
+def _finder_for(array: Array) -> Callable[[Array], Backend]:
+    if isinstance(array, np.ndarray | np.generic):
+        return lambda _: NUMPY
     if isinstance(array, SparseRows):
-        return SPARSE
+        return lambda _: SPARSE
     for name, owns in _LIBRARIES.items():
         if owns(array):
-            return import_module(f"{__name__}.{name}").backend_for(array)
-    return _generic(compat.array_namespace(array), compat.device(array))
+            return import_module(f"{__name__}.{name}").backend_for
+    return lambda array: _generic(compat.array_namespace(array), compat.device(array))
 
 
 def as_array(value: Any, name: str) -> Array:

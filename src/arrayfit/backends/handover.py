@@ -15,6 +15,8 @@ def spare_gpu_memory() -> None:
 
 def portable(array: np.ndarray) -> np.ndarray:
     """In a dtype that other libraries have: native byte order, and no long double."""
+    if array.itemsize <= 8 and array.dtype.isnative:
+        return array
     return array.astype(
         np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("="), copy=False
     )

@@ -4,6 +4,7 @@ It also does the work for the concrete CPU arrays of JAX and PyTorch, which it v
 only NumPy reaches the symmetric BLAS kernel that halves the cost of a Gram matrix.
 """
 
+import math
 import threading
 from collections.abc import Callable, Hashable
 from functools import reduce
@@ -153,6 +154,8 @@ class NumpyBackend(Backend):
         return tree_map(lambda *pieces: np.concat(pieces), *parts)
 
     def take_rows(self, array: Array, index: Array) -> Array:
+        if worker_count() == 1:
+            return array.take(index, axis=0)
         result = np.empty((*index.shape, *array.shape[1:]), array.dtype)
         array = np.ascontiguousarray(array)  # or every share would make that copy
 
@@ -228,14 +231,14 @@ class NumpyBackend(Backend):
         return products.at_once(a, b).astype(np.float64, copy=False)
 
     def cholesky(self, gram: Array) -> Array:
-        if gram.ndim > 2:
-            if gram.shape[-1] >= _FEWEST_LOOPED_COLUMNS or gram[..., 0, 0].size <= _FEW_MEMBERS:
-                return _each(self.cholesky, gram)
-            if gram.shape[-1] <= tiny.LARGEST:
-                return _along_batch(tiny.cholesky, gram)
-            return super().cholesky(gram)
-        lower, failed = lapack.dpotrf(gram.T, lower=True)
-        return np.full_like(gram, np.nan) if failed else lower.T
+        if gram.ndim == 2:
+            lower, failed = lapack.dpotrf(gram.T, lower=True)
+            return np.full_like(gram, np.nan) if failed else lower.T
+        if _suits_a_loop(gram):
+            return _each(self.cholesky, gram)
+        if gram.shape[-1] <= tiny.LARGEST:
+            return _along_batch(tiny.cholesky, gram)
+        return super().cholesky(gram)
 
     def triangular_factor(self, matrix: Array) -> Array:
         if matrix.ndim > 2:
@@ -244,34 +247,38 @@ class NumpyBackend(Backend):
         return np.triu(geqrf(matrix, lwork=64 * matrix.shape[1])[0][: matrix.shape[1]])
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
-        if upper.ndim > 2:
-            if upper.shape[-1] <= tiny.LARGEST:
-                return _along_batch(tiny.solve_triangular, upper, rhs)
-            if upper.shape[-1] < _FEWEST_LOOPED_COLUMNS:
-                return super().solve_triangular(upper, rhs)
+        if upper.ndim == 2:
+            solution, failed = lapack.dtrtrs(upper, rhs)
+            return np.full_like(rhs, np.nan) if failed else solution
+        if upper.shape[-1] > tiny.LARGEST or _suits_a_loop(upper):
             return _each(self.solve_triangular, upper, rhs)
-        solution, failed = lapack.dtrtrs(upper, rhs)
-        return np.full_like(rhs, np.nan) if failed else solution
+        return _along_batch(tiny.solve_triangular, upper, rhs)
 
     def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
         if upper.ndim == 2:
             return lapack.dpotrs(upper.T, rhs, lower=True)[0]
-        if upper.shape[-1] < _FEWEST_LOOPED_COLUMNS and upper[..., 0, 0].size > _FEW_MEMBERS:
-            return super().solve_cholesky(upper, rhs)
-        return _each(self.solve_cholesky, upper, rhs)
+        if upper.shape[-1] > tiny.LARGEST or _suits_a_loop(upper):
+            return _each(self.solve_cholesky, upper, rhs)
+        return super().solve_cholesky(upper, rhs)
 
     def invert_triangular(self, upper: Array) -> Array:
-        if upper.ndim > 2:
-            if upper.shape[-1] < _FEWEST_LOOPED_COLUMNS:
-                return super().invert_triangular(upper)
+        if upper.ndim == 2:
+            lower, failed = lapack.dtrtri(upper.T, lower=True)
+            return np.full_like(upper, np.nan) if failed else lower.T
+        if upper.shape[-1] > tiny.LARGEST or _suits_a_loop(upper):
             return _each(self.invert_triangular, upper)
-        lower, failed = lapack.dtrtri(upper.T, lower=True)
-        return np.full_like(upper, np.nan) if failed else lower.T
+        return super().invert_triangular(upper)
+
+
+def _suits_a_loop(squares: Array) -> bool:
+    size = squares.shape[-1]
+    return size >= _FEWEST_LOOPED_COLUMNS or squares.size <= _FEW_MEMBERS * size * size
 
 
 def _each(function: Callable[..., Array], *matrices: Array) -> Array:
     """For one member at a time. The result is shaped like the last argument."""
-    members = (matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices)
+    batch = matrices[-1].shape[:-2]
+    members = (matrix.reshape(math.prod(batch), *matrix.shape[-2:]) for matrix in matrices)
     return np.array(list(map(function, *members)), float).reshape(matrices[-1].shape)
 
 

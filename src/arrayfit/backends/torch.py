@@ -51,7 +51,10 @@ class TorchBackend(Backend):
         if array.dtype == ml_dtypes.bfloat16:
             return self.from_host(array.view(np.int16)).view(torch.bfloat16)
         # torch takes neither read-only memory nor negative strides.
-        tensor = torch.from_numpy(np.require(portable(array), requirements=["C", "W"]))
+        array = portable(np.asarray(array))
+        tensor = torch.from_numpy(array if array.flags.carray else array.copy())
+        if self.device.type == "cpu":
+            return tensor
         return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
 
     def host_view(self, array: Array) -> Array:
@@ -133,11 +136,13 @@ class TorchBackend(Backend):
         return array.detach() if torch.is_tensor(array) else array
 
     def matmul(self, a: Array, b: Array) -> Array:
+        if a.dtype != torch.float32:
+            return a @ b
         settings = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
         narrowed = settings.matmul.fp32_precision in ("tf32", "bf16")
         # The backward pass runs later, perhaps under the autocast that this call suspends.
         narrowed |= self._under_autocast and (a.requires_grad or b.requires_grad)
-        if narrowed and a.dtype == torch.float32:
+        if narrowed:
             # float64 is immune, and unlike the setting it is not shared with other threads.
             return (a.to(self.wide) @ b.to(self.wide)).float()
         return a @ b

@@ -61,7 +61,7 @@ def sum_errors(residuals: Residuals, *, spread: bool) -> ErrorSums:
         shift = None
         if spread:
             sample = backend.detach(truth[..., :: rows // _SAMPLE_ROWS | 1, :])
-            shift = xp.mean(backend.cast(sample, backend.wide), axis=-2, keepdims=True), None
+            shift = _total(xp, backend.cast(sample, backend.wide), None) / sample.shape[-2], None
         sums, sound = _sums_in_frame(residuals, weight, shift, None)
         if not backend.possibly(~sound):
             return sums

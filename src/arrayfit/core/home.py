@@ -80,9 +80,16 @@ def on_host(arrays: Tree) -> Tree:
 
 def in_float64(arrays: Tree, wanted: str) -> Tree:
     """On the host, for something that is `wanted` as Python's numbers."""
-    arrays = tree_map(lambda array: backend_of(array).detach(array), arrays)
-    if not all(backend_of(array).is_concrete(array) for array in tree_leaves(arrays)):
-        raise TypeError(
-            f"{wanted} reads values, so it cannot be traced. Return the fit, and call it outside."
-        )
-    return tree_map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, on_host(arrays))
+
+    def read(array: Array) -> Array:
+        backend = backend_of(array)
+        array = backend.detach(array)
+        if not backend.is_concrete(array):
+            raise TypeError(
+                f"{wanted} reads values, so it cannot be traced. Return the fit, and call it "
+                "outside."
+            )
+        array = backend.to_host(array)
+        return array.astype(float) if array.dtype.kind == "f" else array
+
+    return tree_map(read, arrays)

@@ -98,18 +98,15 @@ def _b_splines(backend: Backend, knots: Array, where: Array, arguments: list[Arr
 
     With that row as all three arguments, these are the functions' values.
     """
-    xp, last, axis = backend.xp, knots.shape[-2] - 1, knots.ndim - 2
+    xp, last = backend.xp, knots.shape[-2] - 1
+    padded = xp.concat([*[knots[..., :1, :]] * 2, knots, *[knots[..., last:, :]] * 2], axis=-2)
     inner = knots[..., 1:last, :]
     past = ((where >= inner) & (inner < knots[..., last:, :])) | (inner <= knots[..., :1, :])
     past, zeros = backend.cast(past, knots.dtype), xp.zeros_like(where)
     values = xp.concat([zeros + 1, past], axis=-2) - xp.concat([past, zeros], axis=-2)
     for degree, x in enumerate(arguments, 1):
         # Function i spans the knots from i + 1 - degree to i + 1, held within the ends.
-        spanned = np.arange(last + degree - 1, dtype=np.int32) + 1
-        start, stop = (
-            xp.take(knots, backend.from_host(i.clip(0, last)), axis=axis)
-            for i in (spanned - degree, spanned)
-        )
+        start, stop = padded[..., 3 - degree : last + 2, :], padded[..., 3 : last + 2 + degree, :]
         rising = values * (x - start) * (1 / nonzero(xp, stop - start))
         falling = values - rising
         middle = falling[..., 1:, :] + rising[..., :-1, :]

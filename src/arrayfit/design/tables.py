@@ -16,6 +16,7 @@ Kind = Literal["number", "date", "text", "category"]
 
 #: The levels of a column of numbers that held true and false.
 FLAGS = (False, True)
+_PLAIN_DTYPES = {np.dtype(name) for name in ("f8", "f4", "i8")}
 _DAY = np.timedelta64(1, "D")
 
 
@@ -65,21 +66,27 @@ class Table:
     def __init__(self, data: Any) -> None:
         import narwhals as nw
 
-        self._frame: Any = None
+        # narwhals takes longer to wrap a pandas table than a small fit does.
+        self._is_pandas = nw.dependencies.is_pandas_dataframe(data)
+        self._frame: Any = data if self._is_pandas else None
         self._source = data
         if is_series(data):
             name = getattr(data, "name", None)
             self._source = {"x0" if name in (None, "") else name: data}
-        elif not isinstance(data, Mapping):
+        elif isinstance(data, Mapping):
+            require_same_order(**{f"column {key!r}": column for key, column in data.items()})
+        elif not self._is_pandas:
             self._source = self._frame = nw.from_native(data, pass_through=True)
             if not isinstance(self._frame, nw.DataFrame):
                 raise TypeError(
                     f"a {type(data).__name__} is not a table in memory. Pass a pandas, Polars or "
                     "Arrow table, or a dict of columns. Collect a lazy frame first."
                 )
-        else:
-            require_same_order(**{f"column {key!r}": column for key, column in data.items()})
-        keys = list(getattr(self._frame, "columns", self._source))
+        keys = (
+            data.columns.tolist()
+            if self._is_pandas
+            else list(getattr(self._frame, "columns", self._source))
+        )
         self.keys = {str(key): key for key in keys}
         if len(self.keys) < len(keys):
             raise ValueError("two of the table's columns have the same name. Rename one.")
@@ -96,7 +103,9 @@ class Table:
         """The column as its own library holds it."""
         self.require([name])
         key = self.keys[name]
-        return self._source[key] if self._frame is None else self._frame.get_column(key).to_native()
+        if self._frame is None or self._is_pandas:
+            return self._source[key]
+        return self._frame.get_column(key).to_native()
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:
@@ -108,14 +117,14 @@ class Table:
         self.require(names)
         if self._frame is None:
             return None
-        frame = self._frame if names == self.names else self._frame[:, self._positions(names)]
-        dtypes = set(frame.schema.values())
-        if len(dtypes) > 1 or not dtypes.pop().is_float():
+        frame = self._frame
+        if names != self.names:
+            frame = (frame.iloc if self._is_pandas else frame)[:, self._positions(names)]
+        dtypes = set(frame.dtypes.tolist() if self._is_pandas else frame.schema.values())
+        if len(dtypes) > 1:
             return None
-        matrix = (
-            np.asarray(frame.to_native()) if frame.implementation.is_pandas() else frame.to_numpy()
-        )
-        return matrix if matrix.dtype.kind == "f" else None
+        is_float = dtypes.pop().kind == "f" if self._is_pandas else dtypes.pop().is_float()
+        return matrix if is_float and (matrix := frame.to_numpy()).dtype.kind == "f" else None
 
     def _positions(self, names: list[str]) -> list[int]:
         position = {name: j for j, name in enumerate(self.names)}
@@ -135,6 +144,8 @@ def read_column(data: Any, name: str) -> Column:
 
     if isinstance(data, Column):
         return data
+    if nw.dependencies.is_pandas_series(data) and data.dtype in _PLAIN_DTYPES:
+        return _from_numpy(data.to_numpy(), name)
     series = nw.from_native(data, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return _from_sequence(data, name)
@@ -162,17 +173,20 @@ def _with_levels(series: Any) -> Column:
 
     kind: Kind = "text" if series.dtype == nw.String else "category"
     if series.implementation.is_pandas():  # narwhals would join, at ten times the cost
-        categorical = series.to_native().astype("category").cat
-        return Column(
-            kind, categorical.codes.to_numpy(np.intp), tuple(categorical.categories.tolist())
+        own = series.to_native().array
+        codes, levels = own.factorize() if kind == "text" else (own.codes, own.categories)
+        levels = levels.tolist()
+        return (
+            _in_order(kind, codes, levels)
+            if kind == "text"
+            else Column(kind, codes.astype(np.intp), tuple(levels))
         )
     if series.implementation.is_pyarrow() and kind == "category":
         coded = series.to_native().unify_dictionaries().combine_chunks()
         codes, levels = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
-        order = np.arange(len(levels)) if coded.type.ordered else np.argsort(levels)
-        return Column(
-            kind, np.append(np.argsort(order), -1)[codes], tuple(levels[i] for i in order)
-        )
+        if coded.type.ordered:
+            return Column(kind, codes.astype(np.intp), tuple(levels))
+        return _in_order(kind, codes, levels)
     text = series.cast(nw.String)
     declared = series.dtype == nw.Enum
     levels = (
@@ -180,6 +194,11 @@ def _with_levels(series: Any) -> Column:
     )
     codes = text.replace_strict(levels, list(range(len(levels))), default=-1, return_dtype=nw.Int32)
     return Column(kind, codes.fill_null(-1).to_numpy(), tuple(levels))
+
+
+def _in_order(kind: Kind, codes: np.ndarray, levels: list[Any]) -> Column:
+    order = sorted(range(len(levels)), key=levels.__getitem__)
+    return Column(kind, np.append(np.argsort(order), -1)[codes], tuple(levels[i] for i in order))
 
 
 def _from_sequence(data: Any, name: str) -> Column:

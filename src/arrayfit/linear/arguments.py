@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, backend_of
+from arrayfit.backends import Array, backend_of, is_foreign
 from arrayfit.core.bad_values import require_usable_weights
 from arrayfit.core.inputs import numeric_array, shared_backend
 from arrayfit.design.encoding import Design, Reader, learn_design
@@ -41,13 +41,10 @@ def read_tables(
     levels: Mapping[str, Sequence[Any]] | None = None,
 ) -> Arguments:
     """Arrays in place of tables and series. Beside a table, the others may name its columns."""
-    if (
-        type(X) is type(y) is np.ndarray
-        and weights is None
-        and len(labels) == 1
-        and labels[0] is None
-    ):
-        return Arguments(X, y, None, labels, reader)
+    given = X.X if isinstance(X, Design) else X, y, weights, *labels
+    if all(value is None or type(value) is np.ndarray or is_foreign(value) for value in given):
+        described = X if isinstance(X, Design) else Design(X, reader)
+        return Arguments(described.X, y, weights, labels, *described[1:])
     require_same_order(X=X, y=y, weights=weights, labels=labels[0])
     table = Table(X) if is_table(X) or is_series(X) else None
     named = [name for value in (y, weights, *labels) for name in column_names(value)]

@@ -48,7 +48,8 @@ def summarise(estimates: Estimates, model: Model, members: tuple[str, ...] | Non
     meat = evidence.meat
     rounding = 0.0 if meat is None else meat_noise(np, meat, freedom, eps)
     r2, f = 1 - unexplained, (1 / unexplained - 1) * freedom / (rank - lead) + 0 * noise
-    if estimates.whitener is not None and model.penalty is None:
+    is_tested = estimates.whitener is not None and model.penalty is None
+    if is_tested and (meat is not None or np.count_nonzero(r2 < 0.5)):
         # Where little is explained, that difference would cancel.
         effects = _effects(estimates, lead)
         r2 = np.where(r2 < 0.5, column_squares(np, effects / evidence.y_spread), r2)
@@ -208,7 +209,7 @@ def _notes(estimates: Estimates, model: Model, numbers: Numbers) -> list[str]:
         "Coefficients without a standard error are not identified: their columns are linearly "
         "dependent.": has_freedom & np.isnan(root),
     }
-    return [note for note, holds in conditions.items() if np.any(holds)]
+    return [note for note, holds in conditions.items() if np.count_nonzero(holds)]
 
 
 @np.errstate(all="ignore")

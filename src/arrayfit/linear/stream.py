@@ -3,7 +3,7 @@
 from operator import and_
 from typing import NamedTuple
 
-from arrayfit.backends import Array, Backend, backend_of, tree_leaves, tree_map
+from arrayfit.backends import Array, Backend, DType, backend_of, tree_leaves, tree_map
 from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.home import Home, on_host
 from arrayfit.core.pooling import MergeTree
@@ -102,8 +102,8 @@ class Stream(NamedTuple):
         return tall and (rows >= _FEWEST_ROWS or entries >= _FEWEST_ENTRIES)
 
 
-def _kinds(arrays: Arrays) -> list[tuple[type, str]]:
-    return [(type(array), str(array.dtype)) for array in tree_leaves(arrays)]
+def _kinds(arrays: Arrays) -> list[tuple[type, DType]]:
+    return [(type(array), array.dtype) for array in tree_leaves(arrays)]
 
 
 def _summarise_batch(

@@ -1,5 +1,6 @@
 """From the arguments of a metric to its sums, and from those to its value."""
 
+import math
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -141,7 +142,10 @@ def present(backend: Backend, sums: ErrorSums, request: Request) -> tuple[Array,
     xp = backend.xp
 
     def shaped(value: Array) -> Array:
-        value = xp.mean(value) if request.average else xp.reshape(value, request.kept_shape)
+        count = math.prod(request.kept_shape)
+        if request.average and count > 1:
+            value = xp.mean(value)
+        value = xp.reshape(value, () if request.average else request.kept_shape)
         return as_scalar(backend.cast(value, request.precision.dtype(backend)))
 
     return tuple(shaped(_finish(xp, name, sums)) for name in request.names)

@@ -16,6 +16,7 @@ from arrayfit.core.precision import widest
 
 _TOLERANCE = 32  # in eps
 _FIRST_ENTRANTS = 8
+_FIRST_TALL_ENTRANTS = 32
 # Below this squared pivot, a face's solution is corrected once more.
 _ROUGH_PIVOT = 1e-3
 
@@ -135,10 +136,12 @@ def _tolerance(backend: Backend, x: Array) -> Array:
 def _strongest(
     backend: Backend, problem: Problem, wanted: Array, pull: Array, active: Array
 ) -> Array:
-    """The entrants that pull hardest: so few that the face at most doubles, and keeps its rank."""
+    """The entrants that pull hardest: so few that the face about doubles, and keeps its rank."""
     xp, (p, m) = backend.xp, problem.columns.shape[-2:]
+    if p <= min(m, _FIRST_TALL_ENTRANTS):
+        return wanted
     count = xp.count_nonzero(active, axis=-1, keepdims=True)
-    room = count + _FIRST_ENTRANTS
+    room = count + (_FIRST_ENTRANTS if m < p else _FIRST_TALL_ENTRANTS)
     if problem.l2 is None and m < p:
         room = xp.minimum(
             xp.clip(xp.minimum(room, (m - count) // 2), min=1), _most_active(problem) - count

@@ -18,6 +18,8 @@ from arrayfit.solvers import closed_form
 
 _MEDIAN_DEVIATION = 0.6745  # of a standard normal, as R rounds it
 _MOST_STEPS = 1000
+_NEAR = 1e-2  # in scales: from a move this small on, the weights change almost linearly
+_LONGEST_LEAP = 1e4
 _TOLERANCE = {"float64": 3e-11, "float32": 3e-6}
 # A scale within this many roundings is that of an exact fit.
 _EXACT = {"float64": 128, "float32": 2}
@@ -104,8 +106,9 @@ def reweight(
         moved = change * loss.weight(xp, xp.abs(new.errors) / state.scale)
         size = column_norms(xp, moved / state.scale) / rows.n**0.5
         settled = size <= _TOLERANCE[precision.name] + new.rounding / state.scale
-        leap = xp.where(settled, 0.0, _leap(xp, moved / state.scale, state.moved / state.scale))
-        guide, moved = new.errors + leap * change, xp.where(leap > 0, 0.0, moved)
+        leap = _leap(xp, moved / state.scale, state.moved / state.scale)
+        leap = xp.where(settled | (size > _NEAR), 0.0, leap)
+        guide = new.errors + leap * (new.errors - state.last.errors)
         return Robust(
             new, scale_of(rows, guide, new.rounding), state.steps + 1, settled, guide, moved
         )
@@ -121,15 +124,15 @@ def reweight(
 
 
 def _leap(xp: Any, move: Array, last: Array) -> Array:
-    """The sum of all later moves, in this one, if they shrink slowly along a line (Aitken)."""
-    length, last_length = column_norms(xp, move), column_norms(xp, last)
-    cosine, rate = (
-        xp.vecdot(move.mT, last.mT)[..., None] / length / last_length,
-        length / last_length,
+    """How far to go on, along the last two solutions, for the shortest next move (Anderson).
+
+    Only while moves shrink, so that it cannot lead to a solution that plain steps would leave.
+    """
+    own, cross, before = (
+        xp.vecdot(a.mT, b.mT)[..., None] for a, b in ((move, move), (move, last), (last, last))
     )
-    return xp.where(
-        (cosine > 1 - 1e-6) & (rate > 0.6) & (rate < 0.9999), 0.98 * rate / (1 - rate), 0.0
-    )
+    leap = (cross - own) / (own - 2 * cross + before)
+    return xp.where((own < before) & (leap < _LONGEST_LEAP), leap, 0.0)
 
 
 def _iterate(given: Rows, rows: Rows, moments: Moments, solution: Solution) -> Iterate:
@@ -150,7 +153,7 @@ def scale_of(rows: Rows, errors: Array, least: Array) -> Array:
     if rows.weights is not None and rows.weights.may_be_zero:
         sizes = xp.where(rows.weights.values > 0, sizes, xp.inf)
     middle = rows.backend.take_columns(xp.sort(sizes.mT, axis=-1, stable=False), _middle(rows))
-    return xp.maximum(xp.mean(middle, axis=-1, keepdims=True) / _MEDIAN_DEVIATION, least)
+    return xp.maximum((middle[..., :1] + middle[..., 1:]) / (2 * _MEDIAN_DEVIATION), least)
 
 
 def _middle(rows: Rows) -> Array:
