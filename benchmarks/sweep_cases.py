@@ -1,5 +1,6 @@
 """The sweep's cases. Each is a label, a call of arrayfit, and peers' calls with the same answer."""
 
+import compileall
 import itertools
 import json
 import subprocess
@@ -252,6 +253,8 @@ def workflows():
 
 def processes():
     """Each call is a new process, so its time includes Python's start and the imports."""
+
+    compileall.compile_dir(af.__path__[0], quiet=1)  # as pip has done for the peers
 
     def output(*arguments):
         return subprocess.run([sys.executable, *arguments], capture_output=True, check=True).stdout

@@ -297,6 +297,10 @@ class Backend:
         """`values - row` or `values / row`, for two arrays of one dtype."""
         return operator(values, row)
 
+    def weigh(self, values: Array, factors: Array) -> Array:
+        """`values * factors`, where a zero removes even a NaN."""
+        return self.xp.where(factors == 0, 0.0, values) * factors
+
     def as_block(self, values: Array, dtype: DType) -> Array:
         """The values in a layout that suits products, and without a copy if they have one."""
         return self.cast(values, dtype)

@@ -35,6 +35,7 @@ _TILE = 64
 # From here on, a call to the right LAPACK routine for each member beats NumPy's batched ones.
 _FEWEST_LOOPED_COLUMNS = 24
 _FEW_MEMBERS = 16
+_MOST_UNROLLED_COLUMNS = 12
 
 
 class NumpyBackend(Backend):
@@ -193,6 +194,13 @@ class NumpyBackend(Backend):
         ufunc(values[whole:], row, out=result[whole:])
         return result
 
+    def weigh(self, values: Array, factors: Array) -> Array:
+        if factors.shape != (*values.shape[:-1], 1):
+            return super().weigh(values, factors)
+        product = values * factors
+        product[factors[..., 0] == 0] = 0
+        return product
+
     def as_block(self, values: Array, dtype: DType) -> Array:
         has_unit_stride = values.itemsize in values.strides[-2:] and min(values.strides) > 0
         return values.astype(dtype, copy=not (has_unit_stride and values.flags.aligned))
@@ -236,7 +244,7 @@ class NumpyBackend(Backend):
             return np.full_like(gram, np.nan) if failed else lower.T
         if _suits_a_loop(gram):
             return _each(self.cholesky, gram)
-        if gram.shape[-1] <= tiny.LARGEST:
+        if gram.shape[-1] <= _MOST_UNROLLED_COLUMNS:
             return _along_batch(tiny.cholesky, gram)
         return super().cholesky(gram)
 
@@ -250,14 +258,14 @@ class NumpyBackend(Backend):
         if upper.ndim == 2:
             solution, failed = lapack.dtrtrs(upper, rhs)
             return np.full_like(rhs, np.nan) if failed else solution
-        if upper.shape[-1] > tiny.LARGEST or _suits_a_loop(upper):
+        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
             return _each(self.solve_triangular, upper, rhs)
         return _along_batch(tiny.solve_triangular, upper, rhs)
 
     def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
         if upper.ndim == 2:
             return lapack.dpotrs(upper.T, rhs, lower=True)[0]
-        if upper.shape[-1] > tiny.LARGEST or _suits_a_loop(upper):
+        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
             return _each(self.solve_cholesky, upper, rhs)
         return super().solve_cholesky(upper, rhs)
 
@@ -265,7 +273,7 @@ class NumpyBackend(Backend):
         if upper.ndim == 2:
             lower, failed = lapack.dtrtri(upper.T, lower=True)
             return np.full_like(upper, np.nan) if failed else lower.T
-        if upper.shape[-1] > tiny.LARGEST or _suits_a_loop(upper):
+        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
             return _each(self.invert_triangular, upper)
         return super().invert_triangular(upper)
 

@@ -43,29 +43,44 @@ _turn(os.getpid())  # made before any threads can race for it
 
 
 @contextmanager
-def borrow_blas_threads() -> Iterator[None]:
-    """Hand BLAS's threads to `parallel_map` for a while.
+def one_blas_thread(*, exclusive: bool) -> Iterator[int]:
+    """Limit BLAS to one thread for a while. Yields how many it had.
 
-    The BLAS thread count is process-wide, so borrowers take turns. Each uses every core anyway.
+    That count is process-wide, so `exclusive` users take turns. Each uses every core anyway.
     """
-    if _workers.get() is not None:
-        yield
-        return
     with ExitStack() as stack:
         with ExitStack() as turn:
             turn.enter_context(_turn(os.getpid()))
-            counts = [library.num_threads for library in _blas().lib_controllers]
-            workers = min(counts, default=os.cpu_count() or 1)
-            if workers > 1:  # otherwise the user runs threads of their own: do not hold them up
-                stack.enter_context(turn.pop_all())
+            counts = _blas_threads()
+            had = min(counts) if counts else os.cpu_count() or 1
+            if had > 1:  # otherwise the user runs threads of their own: do not hold them up
+                if exclusive:
+                    stack.enter_context(turn.pop_all())
                 stack.callback(_set_blas_threads, counts)
                 _set_blas_threads(repeat(1))
-                # MKL and OpenMP builds keep a count for each thread. The pool starts its threads
-                # on first use, and leaves none behind to break a fork.
-                pool = ThreadPoolExecutor(workers - 1, "arrayfit", _set_blas_threads, (repeat(1),))
-                stack.enter_context(pool)
-        stack.callback(_workers.reset, _workers.set((workers, pool) if workers > 1 else _ALONE))
+        yield had
+
+
+@contextmanager
+def borrow_blas_threads() -> Iterator[None]:
+    """Hand BLAS's threads to `parallel_map` for a while."""
+    if _workers.get() is not None:
         yield
+        return
+    with one_blas_thread(exclusive=True) as workers, ExitStack() as stack:
+        pool = None
+        # OpenBLAS keeps its threads if another of Python's has limited it before.
+        if workers > 1 and max(_blas_threads(), default=1) == 1:
+            # MKL and OpenMP builds keep a count for each thread. The pool starts its threads on
+            # first use, and leaves none behind to break a fork.
+            pool = ThreadPoolExecutor(workers - 1, "arrayfit", _set_blas_threads, (repeat(1),))
+            stack.enter_context(pool)
+        stack.callback(_workers.reset, _workers.set((workers, pool)))
+        yield
+
+
+def _blas_threads() -> list[int]:
+    return [library.num_threads for library in _blas().lib_controllers]
 
 
 def _set_blas_threads(counts: Iterable[int]) -> None:
@@ -81,7 +96,7 @@ def worker_count() -> int:
 def parallel_map(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`function` of each item, in order, on the borrowed threads."""
     workers, pool = _workers.get() or _ALONE
-    if (workers := min(workers, len(items))) <= 1:
+    if pool is None or (workers := min(workers, len(items))) <= 1:
         return [function(item) for item in items]
 
     context = copy_context()  # carries NumPy's error state

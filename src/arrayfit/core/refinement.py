@@ -93,7 +93,7 @@ def refine(
     """
     backend, xp = rows.backend, rows.backend.xp
     settled = hopeful & everywhere(xp, rate * start.step <= start.tolerance)
-    if not backend.possibly(hopeful & ~settled):
+    if not backend.possibly(hopeful != settled):
         return start.state, settled
 
     Progress = tuple[Correction, Array, Array]

@@ -140,9 +140,7 @@ class Rows(NamedTuple):
     def weigh(self, values: Array, root: Array) -> Array:
         """`values * root`, where a zero weight removes even a NaN."""
         assert self.weights is not None
-        if self.weights.may_be_zero:
-            values = self.backend.xp.where(root == 0, 0.0, values)
-        return values * root
+        return self.backend.weigh(values, root) if self.weights.may_be_zero else values * root
 
     def block(self, X: Array, Y: Array, weights: Array | None) -> Block:
         backend, (x_shift, y_shift, scale) = self.backend, self.frame
@@ -248,8 +246,9 @@ def without_missing(backend: Backend, X: Array, Y: Array, weights: Array | None)
     def has_nan(*parts: Array) -> Array:
         found = backend.full((*parts[0].shape[:-1], 1), False, xp.bool)
         for part in parts:
-            if part is not None and backend.kind(part.dtype) == "float":
-                found = found | xp.any(xp.isnan(part), axis=-1, keepdims=True)
+            is_float = part is not None and backend.kind(part.dtype) == "float"
+            if is_float and backend.possibly(flags := xp.isnan(part)):
+                found = found | xp.any(flags, axis=-1, keepdims=True)
         return found
 
     missing = backend.map_rows(has_nan, (X, Y, weights), block_rows(backend, X, Y.shape[-1]))

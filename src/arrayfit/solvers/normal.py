@@ -147,7 +147,8 @@ def solve_with(rows: Rows, moments: Moments, gram: InverseGram) -> Solution:
     if inverse.gain is not None:
         rate, hopeful = rate + error, hopeful & (rate + error < SLOWEST_RATE)
 
-    per_y_norm = inverse.apply(backend, moments.gram[..., p:] * x_norm)
+    pull = moments.gram[..., p:] * x_norm
+    per_y_norm = inverse.apply(backend, pull)
     length = 1 + column_norms(xp, per_y_norm * x_norm)
     tolerance = xp.maximum(eps * xp.sqrt(gram.size) * length, floor)
 
@@ -157,12 +158,11 @@ def solve_with(rows: Rows, moments: Moments, gram: InverseGram) -> Solution:
         allowed = tolerance + eps * gram.size / p**0.5 * residual / unit
         return Correction((line, residual), column_norms(xp, step * x_norm / unit), allowed)
 
-    pull = moments.gram[..., p:] * x_norm
     if rows.alpha is not None:
         pull = pull + penalty_gradient(rows, per_y_norm)
-    unexplained = 1 - xp.sum(pull * per_y_norm, axis=-2, keepdims=True)
+    unexplained = 1 - xp.vecdot(pull.mT, per_y_norm.mT)[..., None, :]
     # That difference cancels for a close fit, whose residuals must then come from the rows.
-    resolved = unexplained * rows.precision.inference > TYPICAL_GRAM_NOISE * eps * length**2
+    resolved = unexplained > (TYPICAL_GRAM_NOISE * eps / rows.precision.inference) * length * length
     state = through_means(moments, per_y_norm * y_norm), xp.sqrt(xp.abs(unexplained)) * y_norm
     start = Correction(state, length, xp.where(resolved, tolerance, 0.0))
     (line, residual), settled = refine(rows, start, improve, rate, hopeful)
