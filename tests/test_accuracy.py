@@ -9,6 +9,8 @@ from oracle import exact_fit
 from problems import conditioned, hard, ordinary
 
 import arrayfit as af
+from arrayfit.backends import NUMPY
+from arrayfit.solvers.normal import _size_of_inverse
 
 DTYPES = ["float32", "float64"]
 
@@ -161,3 +163,38 @@ def test_many_correlated_columns(p):
     X, coef = np.cumsum(steps, axis=1) + 1000.0, rng.integers(-9, 10, p)  # y is exact
     fit = af.fit(X, X @ coef, solver="normal")
     np.testing.assert_allclose(fit.coef, coef, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kernels", ["Haswell", "SkylakeX"])
+def test_long_rows_by_each_product(monkeypatch, dtype, kernels):
+    """Long blocks take other products, and are not copied or shifted where that is needless."""
+    monkeypatch.setattr("arrayfit.backends.numpy_products.blas_architectures", lambda: {kernels})
+    for seed in range(6):
+        rng, intercept = np.random.default_rng(seed), seed % 2 == 0
+        X = rng.integers(0, 2, (9001, 3 + seed)) * 0.1 + rng.choice([0, 0.01, 3 * intercept])
+        X, y = X.astype(dtype), (X.sum(axis=1) > X.sum(axis=1).mean()).astype(dtype) / 3
+        X = np.asfortranarray(X[::-1])[::-1] if seed == 5 else in_layout(X, seed // 2)
+        fit, exact = af.fit(X, y, intercept=intercept), exact_fit(X, y, intercept=intercept)
+        assert exact.error(fit.coef) <= 1, seed
+        assert np.linalg.norm(fit.predict(X) - exact.fitted) <= exact.bound, seed
+
+
+@pytest.mark.parametrize("offset", [0, 2, 1e6])
+def test_many_rows_are_predicted_to_rounding_at_any_offset(eager, offset):
+    rng = np.random.default_rng(0)
+    X = (offset + rng.normal(size=(20_000, 2))).astype("f4")
+    exact = (X.astype(float) - offset) @ [2, -3]
+    fitted = eager.predict(eager.fit(X, exact.astype("f4")), X)
+    np.testing.assert_allclose(fitted, exact, atol=1e-6 * np.abs(exact).max(), rtol=0)
+
+
+@pytest.mark.parametrize("weak", ["pair", "all", "alternating", "none"])
+def test_the_weakness_of_many_columns_is_estimated_well(weak):
+    p = 400
+    directions = {"pair": np.eye(p)[7] - np.eye(p)[300], "all": np.ones(p)}
+    direction = directions.get(weak, (-1.0) ** np.arange(p) * (weak != "none"))
+    inverse = np.eye(p) + 1e6 * np.outer(direction, direction)
+    root = np.linalg.cholesky(inverse)
+    size = _size_of_inverse(NUMPY, root, np.diag(inverse)[None]).item()
+    assert size == pytest.approx(np.linalg.norm(inverse), rel=0.3)

@@ -217,3 +217,26 @@ def test_free_text_is_left_out_of_a_real_table(reference):
     result = run("fit", reference / "real" / "auto_mpg.csv", "--target", "mpg")
     assert "Left out: name (free text or an ID)" in result.stdout
     assert "dropped for missing values: 6" in result.stdout
+
+
+def test_a_formula_reads_only_its_own_columns(sales):
+    found = fitted(sales, "--formula", "price ~ . - area - city")
+    assert (list(found["coef"]), found["dropped_rows"]) == (["rooms", "w", "noise"], 0)
+    assert "Did you mean 'rooms'" in fails("fit", sales, "--formula", "price ~ area + Room")
+
+
+def test_a_name_with_a_comma_can_be_quoted(sales):
+    SALES.rename(columns={"area": "area, m2"}).to_csv(sales, index=False)
+    found = fitted(sales, "--target", "price", "--features", 'rooms,"area, m2"')
+    assert list(found["coef"]) == ["rooms", "area, m2"]
+
+
+def test_a_search_refuses_an_option_by_its_flag(sales):
+    options = "--target", "price", "--penalty", "ridge", "--loss", "huber"
+    assert "--penalty cannot be combined with --loss" in fails("fit", sales, *options)
+
+
+@pytest.mark.parametrize(("name", "cure"), [("torch", "arrayfit[torch]"), ("cupy", "cupy-cuda")])
+def test_a_missing_backend_says_what_to_install(sales, monkeypatch, name, cure):
+    monkeypatch.setattr("arrayfit.backends.find_spec", lambda _: None)
+    assert cure in fails("fit", sales, "--target", "price", "--backend", name)

@@ -25,7 +25,7 @@ from arrayfit.design.encoding import Design
 from arrayfit.linear.arguments import read_together
 from arrayfit.linear.fitting import fit
 from arrayfit.linear.limits import require_in_memory
-from arrayfit.linear.options import check_solver
+from arrayfit.linear.options import check_solver, solver_names
 from arrayfit.linear.penalties import Ridge
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
 from arrayfit.linear.result import Fit
@@ -135,7 +135,7 @@ def compare(
 
 def _label(solvers: Any) -> dict[str, SolverChoice]:
     if solvers is None:
-        solvers = ["auto", "normal", "lstsq", "gradient"]
+        solvers = solver_names()
     if isinstance(solvers, str | Solver | GradientDescent):
         solvers = [solvers]
     if not isinstance(solvers, Mapping):

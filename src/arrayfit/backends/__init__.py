@@ -52,6 +52,7 @@ _LIBRARIES = {
     "cupy": compat.is_cupy_array,
     "dask": compat.is_dask_array,
 }
+_INSTALLS = {"torch": "'arrayfit[torch]'", "cupy": "cupy-cuda13x, or the build for your CUDA"}
 _generic = cache(Backend)
 _finders: dict[type, Callable[[Array], Backend]] = {}
 
@@ -138,6 +139,8 @@ def installed_libraries() -> list[str]:
 
 def default_backend(library: str, device: str | None = None) -> Backend:
     """The backend for a library's default device, or for one such as "cpu", "gpu" or "cuda:1"."""
+    if library in _INSTALLS and not find_spec(library):
+        raise ValueError(f"backend {library!r} is not installed: pip install {_INSTALLS[library]}.")
     if library not in installed_libraries():
         raise ValueError(f"backend {library!r} is not one of {installed_libraries()}.")
     module = import_module("jax.numpy" if library == "jax" else library)
@@ -154,4 +157,11 @@ def default_backend(library: str, device: str | None = None) -> Backend:
                 return backend_of(module.zeros(()))
         return backend_of(module.zeros((), device=kind + f":{index}" * bool(index)))
     except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
-        raise ValueError(f"backend {library!r} has no device {device!r} here.") from error
+        cures = {
+            "numpy": " Choose jax, torch or cupy for a GPU.",
+            "jax": " For a CUDA device: pip install 'arrayfit[cuda]'.",
+            "torch": " A GPU needs a build of torch for it.",
+        }
+        raise ValueError(
+            f"backend {library!r} has no device {device!r} here.{cures.get(library, '')}"
+        ) from error

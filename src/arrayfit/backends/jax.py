@@ -15,7 +15,8 @@ from jax.scipy.linalg import solve_triangular
 
 from arrayfit.backends import tiny
 from arrayfit.backends.autodiff import Autodiff
-from arrayfit.backends.base import Backend, take_block
+from arrayfit.backends.base import Backend
+from arrayfit.backends.blocks import take_block
 from arrayfit.backends.handover import portable
 from arrayfit.backends.jax_autodiff import trace
 from arrayfit.backends.jax_batching import any_member, in_parts, lapack

@@ -121,7 +121,7 @@ def fit(
         _require_apart(files, save, plot, page)
         engine = default_backend(backend, device)
         data = stack.enter_context(
-            open_dataset(files, Selection(target, _features(features), formula, roles), reading)
+            open_dataset(files, Selection(target, listed(features), formula, roles), reading)
         )
         split = (
             None if test_size is None else (int(test_size) if test_size >= 1 else test_size, seed)
@@ -148,10 +148,6 @@ def fit(
         if save:
             af.save(best.fit, save)
     typer.echo(output.as_json(description) if json else as_text(sections))
-
-
-def _features(features: list[str] | None) -> list[str] | None:
-    return listed(features) or None
 
 
 def _ranked(wanted: list[Recipe], data: Dataset, engine: Any) -> list[Outcome]:
@@ -241,7 +237,7 @@ def compare(
         data = None
         if files:
             selection = Selection(
-                target, _features(features), formula, {"weights": weights} if weights else {}
+                target, listed(features), formula, {"weights": weights} if weights else {}
             )
             reading = Reading(decimal, dates, encoding, header, sheet, tuple(listed(categorical)))
             data = stack.enter_context(open_dataset(files, selection, reading))

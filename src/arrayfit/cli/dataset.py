@@ -1,8 +1,6 @@
 """The columns and rows of a file that a command works on."""
 
-import keyword
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -10,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 import arrayfit as af
-from arrayfit.design.formula_text import TRANSFORMS, formulaic
-from arrayfit.design.tables import Column, suggest
+from arrayfit.design.formulas import columns_used
+from arrayfit.design.tables import Column
 from arrayfit.files.kinds import FREE_TEXT, Field, is_free_text, require_distinct_levels
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import Files, open_files
@@ -26,7 +24,7 @@ class Selection(NamedTuple):
     """Columns as the user named them."""
 
     target: str | None
-    features: list[str] | None = None
+    features: Sequence[str] = ()
     formula: str | None = None
     roles: dict[str, str] = {}  # noqa: RUF012  the columns for weights, groups and clusters
 
@@ -122,16 +120,16 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
             target and files.find(target),
             {role: files.find(name) for role, name in roles.items()},
         )
-        asked = (
-            _mentioned(formula, files.names) if formula else list(map(files.find, features or ()))
-        )
         taken = [*filter(None, [target]), *roles.values()]
+        if formula:
+            asked, rest = columns_used(formula, files.names, taken)
+        else:
+            asked = list(map(files.find, features))
+            rest = [] if features else [name for name in files.names if name not in taken]
         if target in (*asked, *roles.values()):
             raise ValueError(
                 f"{target!r} is the target, so it cannot also be a feature or have a role."
             )
-        takes_rest = re.search(r"(?<![\w`)])\.(?![\w`])", formula) if formula else not features
-        rest = [name for name in files.names if name not in (*asked, *taken)] if takes_rest else []
         fields = {name: files.field(name) for name in (*asked, *rest, *taken)}
         left_out = {name: reason for name in rest if (reason := fields[name].aside)}
         _require_kinds(fields, asked, [*filter(None, [target, roles.get("weights")])])
@@ -158,18 +156,6 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
         if not kept:
             raise ValueError(f"there is no column to predict from. Its columns are {files.names}.")
         yield Dataset(spool, target, kept, roles, left_out)
-
-
-def _mentioned(formula: str, names: list[str]) -> list[str]:
-    """A word that is no column, call, keyword or constant is a slip."""
-    found = [name for name in names if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula)]
-    known = {*formulaic().transforms.TRANSFORMS, *TRANSFORMS, *keyword.kwlist}
-    known |= set(re.findall(r"\w+", " ".join(found)))
-    unquoted = re.sub(r"""([`'"]).*?\1""", "", formula)
-    for word in re.findall(r"(?<![\w.])[^\W\d]\w*(?![\w.]|\s*(?:\(|=[^=]))", unquoted):
-        if word not in known:
-            raise ValueError(f"the formula's {word!r} is no column. {suggest(word, names)}")
-    return found
 
 
 def _require_kinds(fields: dict[str, Field], asked: list[str], numeric: list[str]) -> None:

@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import csv
 from typing import Annotated, Any, Literal
 
 import typer
@@ -10,8 +11,9 @@ def option(text: str, panel: str, *names: str, **settings: Any) -> Any:
 
 
 def listed(values: list[str] | None) -> list[str]:
-    """An option may be repeated, or hold several values with commas between."""
-    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+    """An option may be repeated, or hold several values with commas between, as a CSV row does."""
+    rows = csv.reader(values or (), skipinitialspace=True)
+    return [part.strip() for row in rows for part in row if part.strip()]
 
 
 FILES = typer.Argument(

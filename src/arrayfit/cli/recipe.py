@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 import arrayfit as af
+from arrayfit.linear.penalties import PENALTIES
 
-PENALTIES: dict[str, Any] = {"ridge": af.Ridge, "lasso": af.Lasso, "elasticnet": af.ElasticNet}
 LOSSES: dict[str, Any] = {"huber": af.Huber, "bisquare": af.Bisquare}
 
 
@@ -81,18 +81,15 @@ def _linear(label: str, wishes: Wishes, groups: str | None, options: dict[str, A
     penalty: dict[str, Any] = {"standardize": wishes.standardize} | (
         {} if wishes.l1_ratio is None else {"l1_ratio": wishes.l1_ratio}
     )
-    searches = (
-        "--stepwise"
-        if wishes.stepwise
-        else "cross-validation"
-        if wishes.penalty and wishes.alpha is None
-        else None
-    )
-    if searches and (groups or wishes.formula):
-        cure = "" if wishes.stepwise else " Give the penalty an --alpha."
-        raise ValueError(
-            f"{searches} cannot be combined with --{'groups' if groups else 'formula'}.{cure}"
-        )
+    searches = wishes.stepwise or (wishes.penalty and wishes.alpha is None)
+    given = {"groups": groups, "formula": wishes.formula} | options
+    for name in ("groups", "formula", "loss", "cov", "clusters", "solver"):
+        if searches and given.get(name):
+            search = "--stepwise" if wishes.stepwise else "a cross-validated --penalty"
+            has_cure = not wishes.stepwise and name in ("groups", "formula", "solver")
+            raise ValueError(
+                f"{search} cannot be combined with --{name}." + " Give it an --alpha." * has_cure
+            )
     if wishes.stepwise:
         own = {
             name: value

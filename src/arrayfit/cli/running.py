@@ -14,6 +14,7 @@ from arrayfit.core.home import on_host
 from arrayfit.design.encoding import Design
 from arrayfit.linear.arguments import read_scored, read_tables, read_together
 from arrayfit.linear.formula import read_formula
+from arrayfit.selection.folds import fold_sizes
 
 _BLOCK_CELLS = 2**21
 _FEWEST_BLOCK_ROWS = 256
@@ -89,7 +90,7 @@ def _streamed(recipe: Recipe, data: Dataset, backend: Backend) -> Any:
     levels, rows = _levels_that_count(data)
     missing = options.pop("missing")
     folds = [af.Accumulator(basis, missing=missing) for _ in range(count)]
-    ends = np.cumsum(rows // count + (np.arange(count) < rows % count))
+    ends = np.cumsum(fold_sizes(rows, count))
     reader, done = None, 0
     for batch in _blocks(data, "fitting"):
         read = read_tables(batch, data.target, weights, reader=reader, levels=levels)

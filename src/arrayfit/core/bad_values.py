@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, tree_map
+from arrayfit.core.blocks import block_rows
 from arrayfit.core.inputs import place, shared_backend
-from arrayfit.core.rows import block_rows
 
 ALL_ZERO_WEIGHTS = "weights are all zero. At least one row needs a positive weight."
 FILL_IT = "Remove or fill it."

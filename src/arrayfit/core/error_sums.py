@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core.arithmetic import add_trees
-from arrayfit.core.rows import heaviest_row
+from arrayfit.core.weights import heaviest_row
 
 _FEWEST_BLOCK_ROWS = 128
 _SAMPLE_ROWS = 64

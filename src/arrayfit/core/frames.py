@@ -3,7 +3,8 @@
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.core.arithmetic import add_trees
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Arrays, Block, Expansion, Frame, Rows, heaviest_row, read_weights
+from arrayfit.core.rows import Arrays, Block, Expansion, Frame, Rows
+from arrayfit.core.weights import heaviest_row, read_weights
 
 _SAMPLE_ROWS = 256
 

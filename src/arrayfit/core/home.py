@@ -58,20 +58,22 @@ def _token(backend: Backend, *_: Any) -> Array:
     return backend.full((), 0, backend.xp.float32)
 
 
+def readable(array: Array, refusal: str) -> Array:
+    """The array without its derivatives, unless a trace hides its values."""
+    backend = backend_of(array)
+    array = backend.detach(array)
+    if not backend.is_concrete(array):
+        raise TypeError(refusal)
+    return array
+
+
 def detached(arrays: Tree, owner: str) -> Tree:
     """The arrays without their derivatives, and as NumPy's where NumPy is their engine."""
-
-    def take(array: Array) -> Array:
-        backend = backend_of(array)
-        array = backend.detach(array)
-        if not backend.is_concrete(array):
-            raise TypeError(
-                f"{owner} keeps its sums between calls, so it cannot run under jit, vmap or "
-                "another transformation. Return the rows from that function, and call it outside."
-            )
-        return backend.host_view(array)
-
-    return tree_map(take, arrays)
+    refusal = (
+        f"{owner} keeps its sums between calls, so it cannot run under jit, vmap or another "
+        "transformation. Return the rows from that function, and call it outside."
+    )
+    return tree_map(lambda array: backend_of(array).host_view(readable(array, refusal)), arrays)
 
 
 def on_host(arrays: Tree) -> Tree:
@@ -80,16 +82,10 @@ def on_host(arrays: Tree) -> Tree:
 
 def in_float64(arrays: Tree, wanted: str) -> Tree:
     """On the host, for something that is `wanted` as Python's numbers."""
+    refusal = f"{wanted} reads values, so it cannot be traced. Return the fit, and call it outside."
 
     def read(array: Array) -> Array:
-        backend = backend_of(array)
-        array = backend.detach(array)
-        if not backend.is_concrete(array):
-            raise TypeError(
-                f"{wanted} reads values, so it cannot be traced. Return the fit, and call it "
-                "outside."
-            )
-        array = backend.to_host(array)
+        array = backend_of(array).to_host(readable(array, refusal))
         return array.astype(float) if array.dtype.kind == "f" else array
 
     return tree_map(read, arrays)

@@ -37,6 +37,11 @@ def dense_array(value: Any, name: str) -> Array:
     return SPARSE.to_host(array) if backend_of(array) is SPARSE else array
 
 
+def row_shape(X: Array) -> tuple[int, ...]:
+    """X's shape without its columns. A 1-D X is one column."""
+    return tuple(X.shape[: max(X.ndim - 1, 1)])
+
+
 def shared_backend(arrays: dict[str, Array | None], *, numpy_may_lead: bool = False) -> Backend:
     """The backend of the first array. NumPy arrays follow it, and other mixtures are an error.
 

@@ -121,6 +121,4 @@ def _ends_of_runs(backend: Backend, labels: Array) -> Array:
 
 
 def _take_rows(backend: Backend, array: Array, index: Array) -> Array:
-    if array.ndim == 2:
-        return backend.take_rows(array, index[:, 0])
     return backend.take_own_rows(array, index)[..., 0, :]

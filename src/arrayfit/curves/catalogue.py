@@ -1,65 +1,18 @@
-"""The named curves. Adding one is a `Curve` and a line in `CURVES` or `FAMILIES`.
+"""The named curves. Adding one is an entry in `CURVES`, or in `FAMILIES` if it takes terms."""
 
-Without a start, a curve is fitted to `u = (x - origin) / unit`, which lies within -1 to 1. So its
-`grid` of guesses is the same for all data, and `to_x` converts the parameters afterwards.
-"""
-
-import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, reduce
-from operator import add
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from arrayfit.curves.curve import Curve, crossed
 from arrayfit.curves.dual import Dual, Maths
-
-Formula = Callable[..., Dual]  # of (maths, x, *params)
-
-
-@dataclass(frozen=True, eq=False)
-class Curve:
-    name: str
-    text: str  # the equation's right side, with its parameters in braces
-    formula: Formula
-    linear: str  # the parameters in which it is linear, which need no guess
-    grid: Callable[[int], Sequence[np.ndarray]]  # for that many rows: (regions, guesses) each other
-    to_x: Callable[..., Sequence[Dual]]  # of (maths, origin, unit, *params)
-    domain: Literal["any", "zero or more", "positive"] = "any"
-    from_lowest: bool = False  # whether u starts at zero, so that a fast decay does not overflow
-    has_level: bool = False  # whether it can add any constant
-    tries: int = 1  # the best regions that are followed to their minimum
-    inner: Formula | None = None  # for u, if another form is better there
-    before: "Curve | None" = None  # the sum with one term less, whose fit is a start
-    splits: Callable[..., list[Sequence[Any]]] | None = None  # of one term's guesses into two
-    afresh: Callable[[], Sequence[np.ndarray]] | None = None  # as `grid`, for all terms at once
-    order: str = ""  # of the parameters, if not that of the text
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return curve_named, (self.name,)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.order.split() or dict.fromkeys(re.findall(r"\{(\w+)\}", self.text)))
-
-    @property
-    def origin(self) -> str:
-        return "zero" if self.domain != "any" else "lowest" if self.from_lowest else "middle"
-
-    @property
-    def is_linear(self) -> list[bool]:
-        return [name in self.linear.split() for name in self.names]
+from arrayfit.curves.families import fourier, gaussians, rational, sines
 
 
 def _signed(low: float, high: float, count: int) -> np.ndarray:
     return np.r_[-np.geomspace(high, low, count), np.geomspace(low, high, count)]
-
-
-def _crossed(*axes: np.ndarray, regions: int) -> list[np.ndarray]:
-    """All combinations, in regions along the first axis."""
-    return [values.reshape(regions, -1) for values in np.meshgrid(*axes, indexing="ij")]
 
 
 def _moved_exponential(m: Maths, origin: Dual, unit: Dual, a: Dual, b: Dual) -> tuple[Dual, Dual]:
@@ -76,7 +29,7 @@ def _rate_pairs(_: int) -> list[np.ndarray]:
 
 
 def _steps(_: int) -> list[np.ndarray]:
-    return _crossed(_signed(0.7, 50, 8), np.linspace(-1.4, 1.4, 21), regions=4)
+    return crossed(_signed(0.7, 50, 8), np.linspace(-1.4, 1.4, 21), regions=4)
 
 
 def _hill(m: Maths, x: Dual, a: Dual, b: Dual, c: Dual, d: Dual) -> Dual:
@@ -147,7 +100,7 @@ CURVES = [
         "{d} + ({a} - {d})/(1 + (x/{c})^{b})",
         _hill,
         linear="a d",
-        grid=lambda _: _crossed(np.geomspace(0.4, 60, 8), np.geomspace(1e-7, 4, 60), regions=4),
+        grid=lambda _: crossed(np.geomspace(0.4, 60, 8), np.geomspace(1e-7, 4, 60), regions=4),
         to_x=_rising_hill,
         order="a b c d",
         has_level=True,
@@ -170,7 +123,7 @@ CURVES = [
         "{a}*(x/{s})^({k} - 1)*exp(-(x/{s})^{k})",
         lambda m, x, a, s, k: a * m.power(x / s, k - 1) * m.exp(-m.power(x / s, k)),
         linear="a",
-        grid=lambda _: _crossed(np.geomspace(1e-3, 4, 40), np.geomspace(0.4, 20, 12), regions=8),
+        grid=lambda _: crossed(np.geomspace(1e-3, 4, 40), np.geomspace(0.4, 20, 12), regions=8),
         to_x=lambda _, __, unit, a, s, k: (a, s * unit, k),
         domain="zero or more",
         tries=3,
@@ -185,160 +138,6 @@ CURVES = [
         domain="zero or more",
     ),
 ]
-
-
-def _terms(params: Sequence[Any], size: int) -> list[Sequence[Any]]:
-    return [params[i : i + size] for i in range(0, len(params), size)]
-
-
-def _sum_text(text: str, count: int) -> str:
-    """The term for each count, with its parameters numbered if there are several."""
-    return " + ".join(text.replace("}", f"{i if count > 1 else ''}}}") for i in range(1, count + 1))
-
-
-@cache
-def gaussians(count: int) -> Curve:
-    def peak(m: Maths, z: Dual) -> Dual:
-        return m.exp(-z * z)
-
-    def afresh() -> list[np.ndarray]:
-        rng, shape = np.random.default_rng(0), (count, 8, 100)
-        centres, widths = rng.uniform(-1, 1, shape), 10 ** rng.uniform(-0.9, 0.1, shape) / count
-        return [each for pair in zip(centres, widths, strict=True) for each in pair]
-
-    return Curve(
-        f"gaussian{count if count > 1 else ''}",
-        _sum_text("{a}*exp(-((x - {m})/{w})^2)", count),
-        lambda m, x, *p: reduce(add, (a * peak(m, (x - at) / w) for a, at, w in _terms(p, 3))),
-        linear=" ".join(["a", *(f"a{i + 1}" for i in range(count))]),
-        grid=lambda _: _crossed(np.linspace(-1.3, 1.3, 60), np.geomspace(0.02, 3, 10), regions=12),
-        to_x=lambda m, origin, unit, *p: [
-            each for a, at, w in _terms(p, 3) for each in (a, origin + at * unit, m.abs(w) * unit)
-        ],
-        tries=2 if count == 1 else 4,
-        afresh=afresh,
-        before=gaussians(count - 1) if count > 1 else None,
-        splits=lambda at, w: [(at - w / 2, w * 0.6, at + w / 2, w * 0.6), (at, w / 2, at, w * 1.5)],
-    )
-
-
-def _frequencies(rows: int, harmonics: int = 1) -> list[np.ndarray]:
-    """Up to half a cycle for each row, in regions about as wide as a peak of the periodogram."""
-    regions = max(min(rows - 1, 512) // 2, 1)
-    return [
-        np.linspace(0.3, math.pi * regions / harmonics, regions * 8, endpoint=False).reshape(
-            regions, -1
-        )
-    ]
-
-
-def _rotated(m: Maths, sine: Dual, cosine: Dual, angle: Dual) -> tuple[Dual, Dual]:
-    """The weights of sin t and cos t in `sine · sin(t - angle) + cosine · cos(t - angle)`."""
-    return sine * m.cos(angle) + cosine * m.sin(angle), cosine * m.cos(angle) - sine * m.sin(angle)
-
-
-@cache
-def sines(count: int) -> Curve:
-    def to_x(m: Maths, origin: Dual, unit: Dual, *p: Dual) -> list[Dual]:
-        params = []
-        for sine, rate, cosine in _terms(p, 3):
-            sine, cosine = _rotated(m, sine, cosine, rate * origin / unit)
-            phase = m.angle(cosine, sine * m.xp.sign(rate.value))
-            amplitude = sine * m.xp.sign(rate.value) * m.cos(phase) + cosine * m.sin(phase)
-            params += [amplitude, m.abs(rate) / unit, phase]
-        return params
-
-    return Curve(
-        f"sine{count if count > 1 else ''}",
-        _sum_text("{a}*sin({b}*x + {c})", count),
-        lambda m, x, *p: reduce(add, (a * m.sin(b * x + c) for a, b, c in _terms(p, 3))),
-        linear=" ".join(f"{name}{i or ''}" for i in range(count + 1) for name in "ac"),
-        grid=_frequencies,
-        to_x=to_x,
-        tries=3,
-        inner=lambda m, u, *p: reduce(
-            add, (s * m.sin(b * u) + c * m.cos(b * u) for s, b, c in _terms(p, 3))
-        ),
-        before=sines(count - 1) if count > 1 else None,
-        splits=lambda rate: [(rate - 1, rate + 1)],
-    )
-
-
-@cache
-def fourier(count: int) -> Curve:
-    def series(m: Maths, x: Dual, a0: Dual, a1: Dual, rate: Dual, *rest: Dual) -> Dual:
-        pairs = enumerate(_terms((a1, *rest), 2), 1)
-        return reduce(
-            add, (a * m.cos(j * rate * x) + b * m.sin(j * rate * x) for j, (a, b) in pairs), a0
-        )
-
-    def to_x(
-        m: Maths, origin: Dual, unit: Dual, a0: Dual, a1: Dual, rate: Dual, *rest: Dual
-    ) -> list[Dual]:
-        weights: list[Dual] = []
-        for j, (a, b) in enumerate(_terms((a1, *rest), 2), 1):
-            weights += _rotated(m, b * m.xp.sign(rate.value), a, j * m.abs(rate) * origin / unit)[
-                ::-1
-            ]
-        return [a0, weights[0], 2 * math.pi * unit / m.abs(rate), *weights[1:]]
-
-    waves = [(w, f, j) for j in range(1, count + 1) for w, f in (("a", "cos"), ("b", "sin"))]
-    return Curve(
-        f"fourier{count if count > 1 else ''}",
-        "{a0}" + "".join(f" + {{{w}{j}}}*{f}({2 * j}*pi*x/{{period}})" for w, f, j in waves),
-        lambda m, x, a0, a1, period, *rest: series(m, x, a0, a1, 2 * math.pi / period, *rest),
-        linear=" ".join(["a0", *(f"{w}{j}" for w, _, j in waves)]),
-        grid=lambda rows: _frequencies(rows, count),
-        to_x=to_x,
-        tries=4,
-        inner=series,
-        has_level=True,
-    )
-
-
-@cache
-def rational(above: int, below: int) -> Curve:
-    def horner(x: Dual, weights: Sequence[Any]) -> Any:
-        return reduce(lambda total, weight: x * total + weight, weights[::-1])
-
-    def grid(_: int) -> list[np.ndarray]:
-        """Denominators whose roots are real and beyond the data, or complex pairs."""
-        rng, weights = np.random.default_rng(0), []
-        for _ in range(480):
-            pairs = rng.integers(below // 2 + 1)
-            paired = rng.uniform(-1.5, 1.5, pairs) + 1j * 10 ** rng.uniform(-1.5, 0.5, pairs)
-            real = rng.choice([-1, 1], below - 2 * pairs) * (
-                1 + 10 ** rng.uniform(-2.5, 1, below - 2 * pairs)
-            )
-            weights.append(np.poly(1 / np.r_[paired, paired.conj(), real]).real[1:])
-        return [
-            column.reshape(12, -1) for column in np.array(sorted(weights, key=lambda w: w[0])).T
-        ]
-
-    def to_x(_: Maths, origin: Dual, unit: Dual, *p: Dual) -> list[Dual]:
-        def in_x(weights: Sequence[Any]) -> list[Any]:
-            powers = [weights[-1]]
-            for weight in weights[-2::-1]:
-                pairs = zip([*powers, 0.0], [0.0, *powers], strict=True)
-                powers = [(lower - origin * same) / unit for same, lower in pairs]
-                powers[0] = powers[0] + weight
-            return powers
-
-        top, (constant, *bottom) = in_x(p[: above + 1]), in_x([1.0, *p[above + 1 :]])
-        return [weight / constant for weight in (*top, *bottom)]
-
-    def text(letter: str, degree: int) -> str:
-        return "".join(f" + {{{letter}{j}}}*x" + f"^{j}" * (j > 1) for j in range(1, degree + 1))
-
-    return Curve(
-        f"rational{above}{below}",
-        f"({{p0}}{text('p', above)})/(1{text('q', below)})",
-        lambda _, x, *p: horner(x, p[: above + 1]) / horner(x, [1.0, *p[above + 1 :]]),
-        linear=" ".join(f"p{j}" for j in range(above + 1)),
-        grid=cache(grid),
-        to_x=to_x,
-        tries=2 * below + 2,
-    )
 
 
 FAMILIES: dict[str, Callable[..., Curve]] = {

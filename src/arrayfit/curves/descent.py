@@ -73,7 +73,7 @@ def descend(
 
 def weighted(backend: Backend, values: Array, roots: Array | None) -> Array:
     """Rows are the last axis. A zero weight removes even a NaN."""
-    return values if roots is None else backend.xp.where(roots == 0, 0.0, values * roots)
+    return values if roots is None else backend.weigh(values, roots)
 
 
 def residual_norm(backend: Backend, task: Task, points: Points, params: Array) -> Array:

@@ -10,15 +10,10 @@ from typing import Any
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core.arithmetic import diagonal, nonzero
 from arrayfit.core.solution import Status
-from arrayfit.curves.estimation import (
-    CurveArrays,
-    CurveEstimates,
-    CurveOptions,
-    counted_weights,
-    to_u,
-    to_users,
-)
+from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
+from arrayfit.curves.estimation import CurveArrays, counted_weights
 from arrayfit.curves.models import Differenced, Named
+from arrayfit.curves.placing import to_u, to_users
 
 
 def attach(

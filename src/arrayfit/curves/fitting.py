@@ -1,6 +1,5 @@
 """`fit_curve`."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,15 +9,16 @@ import numpy as np
 from arrayfit.backends import Array, backend_of, graph_break
 from arrayfit.core.bad_values import require_finite, require_usable_weights
 from arrayfit.core.home import on_host
-from arrayfit.core.inputs import member, place
+from arrayfit.core.inputs import place
 from arrayfit.core.solution import Status
+from arrayfit.curves.conclusion import CurveEstimates
 from arrayfit.curves.differentiation import attach
-from arrayfit.curves.estimation import CurveArrays, CurveEstimates, estimate
+from arrayfit.curves.estimation import CurveArrays, estimate
 from arrayfit.curves.models import Named
 from arrayfit.curves.probing import rechecked
 from arrayfit.curves.problem import CurveProblem, pose
 from arrayfit.curves.result import CurveFit
-from arrayfit.linear.reporting import ConvergenceWarning, RankWarning, users_stack_level
+from arrayfit.linear.reporting import announce
 
 
 @graph_break
@@ -55,7 +55,7 @@ def fit_curve(
         if (task := rechecked(options, arrays, found.own_params[..., 0])) is not options.task:
             options = options._replace(task=task)
             found = backend.call_detached(estimate, arrays, options)
-        _report(problem, found)
+        announce(found.status[..., 0, 0], partial(_explain, problem, found))
         return found
 
     found = backend.call_with_rule(plain, plain, partial(attach, backend, options), problem.arrays)
@@ -79,26 +79,6 @@ def _require_domain(problem: CurveProblem) -> None:
             )
 
 
-def _report(problem: CurveProblem, found: CurveEstimates) -> None:
-    """As for a linear fit: bad data raises, and other trouble in a batch only warns."""
-    if not backend_of(found.status).is_concrete(found.status):
-        return
-    statuses = on_host(found.status)[..., 0, 0]
-    for status in map(Status, np.unique(statuses[statuses > 0])[::-1]):
-        if status == Status.INVALID_INPUT:
-            _require_finite_data(problem)
-        members = np.argwhere(statuses == int(status))
-        first = tuple(map(int, members[0]))
-        message = _explain(status, problem, found, first)
-        if first:
-            others = f" (and {len(members) - 1} more)" * (len(members) > 1)
-            message = f"{member(first, '')}{others}: {message}"
-        elif status == Status.INVALID_INPUT:
-            raise ValueError(message)
-        category = RankWarning if status == Status.RANK_DEFICIENT else ConvergenceWarning
-        warnings.warn(message, category, stacklevel=users_stack_level())
-
-
 def _require_finite_data(problem: CurveProblem) -> None:
     x, y, weights, start, _ = problem.arrays
     cure = None if problem.options.drop_missing else "Remove it, or pass missing='drop'."
@@ -112,7 +92,7 @@ def _require_finite_data(problem: CurveProblem) -> None:
 
 
 def _explain(
-    status: Status, problem: CurveProblem, found: CurveEstimates, index: tuple[int, ...]
+    problem: CurveProblem, found: CurveEstimates, status: Status, index: tuple[int, ...]
 ) -> str:
     def read(array: Array) -> np.ndarray:
         return on_host(array)[index][:, 0]
@@ -122,6 +102,8 @@ def _explain(
             repr(name) for name, flag in zip(problem.names, read(flags), strict=True) if flag
         )
 
+    if status == Status.INVALID_INPUT:
+        _require_finite_data(problem)
     if status == Status.INVALID_INPUT and (count := read(found.n_obs)[0]) < len(problem.names):
         return f"{count} points count, for {len(problem.names)} parameters. Add points."
     if status == Status.INVALID_INPUT:

@@ -10,7 +10,7 @@ import numpy as np
 
 from arrayfit.backends import Array, Autodiff, Backend, backend_of
 from arrayfit.core.inputs import numeric_array
-from arrayfit.curves.catalogue import Curve
+from arrayfit.curves.curve import Curve
 from arrayfit.curves.dual import ONE, Dual, Maths
 
 Bounds = tuple[Array, Array] | None

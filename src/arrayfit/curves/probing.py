@@ -9,8 +9,9 @@ import numpy as np
 from arrayfit.backends import NUMPY, Array, Backend, backend_of
 from arrayfit.core.inputs import shared_backend
 from arrayfit.core.precision import SINGLE, Precision
+from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task
-from arrayfit.curves.estimation import CurveArrays, CurveOptions
+from arrayfit.curves.estimation import CurveArrays
 from arrayfit.curves.models import Differenced, Differentiated
 
 _TRIAL_ROWS = 64

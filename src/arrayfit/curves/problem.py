@@ -10,8 +10,9 @@ from arrayfit.backends import Array, Backend, backend_of, is_foreign, tree_map
 from arrayfit.core.inputs import dense_array, shared_backend
 from arrayfit.core.precision import DOUBLE, precision_of, widest
 from arrayfit.curves.catalogue import curve_named
+from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.descent import Task
-from arrayfit.curves.estimation import CurveArrays, CurveOptions
+from arrayfit.curves.estimation import CurveArrays
 from arrayfit.curves.models import Named
 from arrayfit.curves.probing import task_for
 from arrayfit.linear.arguments import read_tables

@@ -20,8 +20,9 @@ from arrayfit.core.precision import precision_of
 from arrayfit.core.rank import is_estimable
 from arrayfit.core.sandwich import kept_directions
 from arrayfit.core.solution import Status
-from arrayfit.curves.estimation import CurveEstimates, CurveOptions, to_u
+from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.models import Named
+from arrayfit.curves.placing import to_u
 from arrayfit.curves.text import equation_of, summary_of
 from arrayfit.design.tables import Table, is_table
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device

@@ -12,7 +12,7 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core.precision import widest
-from arrayfit.curves.catalogue import Curve
+from arrayfit.curves.curve import Curve
 from arrayfit.curves.descent import Points, Task, descend, weighted
 from arrayfit.curves.dual import ONE, Dual, Maths
 from arrayfit.curves.models import Bounds, Named

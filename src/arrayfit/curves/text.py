@@ -7,8 +7,8 @@ import numpy as np
 
 from arrayfit.core.home import in_float64
 from arrayfit.core.solution import Status
-from arrayfit.curves.catalogue import Curve
-from arrayfit.curves.estimation import CurveEstimates
+from arrayfit.curves.conclusion import CurveEstimates
+from arrayfit.curves.curve import Curve
 from arrayfit.inference.covariance import Covariance
 from arrayfit.inference.equation import digits_for
 from arrayfit.inference.summary import FitSummary, Labels, Numbers, log_likelihood

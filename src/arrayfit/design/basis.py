@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType
-from arrayfit.core.rows import block_rows
+from arrayfit.core.blocks import block_rows
 
 
 class Basis:

@@ -108,6 +108,18 @@ def learn_formula(
     return Design(X, reader, targets), _squeezed(y)
 
 
+def columns_used(formula: str, columns: list[str], aside: list[str]) -> tuple[list[str], list[str]]:
+    """The columns that a formula names, and those that only its `.` stands for."""
+    named, used = (
+        set().union(*map(names_in, formula_text.parse(formula, columns, left_out)))
+        for left_out in (columns, aside)
+    )
+    _context(used - set(columns), {}, Table(dict.fromkeys(columns, ())))
+    return [name for name in columns if name in named], [
+        name for name in columns if name in used - named
+    ]
+
+
 def _context(names: set[str], scope: Mapping[str, Any], table: Table) -> dict[str, Any]:
     """The caller's functions and constants. Theirs win, unless they are no use as a function."""
     provided = {**vars(builtins), **formulaic().transforms.TRANSFORMS, **TRANSFORMS}

@@ -9,7 +9,8 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, as_array, backend_of
 from arrayfit.core.arithmetic import nonzero
-from arrayfit.core.rows import block_rows, heaviest_row
+from arrayfit.core.blocks import block_rows
+from arrayfit.core.weights import heaviest_row
 from arrayfit.design.basis import RangedBasis, extent, require_count
 
 

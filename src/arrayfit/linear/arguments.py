@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayfit.backends import Array, backend_of, is_foreign
 from arrayfit.core.bad_values import require_usable_weights
-from arrayfit.core.inputs import numeric_array, shared_backend
+from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
 from arrayfit.design.encoding import Design, Reader, learn_design
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.tables import (
@@ -168,7 +168,7 @@ def read_row_weights(weights: Any, X: Array) -> Array | None:
     if weights is None:
         return None
     weights = numeric_array(read_numbers(weights, "weights", None)[0], "weights")
-    rows = tuple(X.shape[: max(X.ndim - 1, 1)])
+    rows = row_shape(X)
     if tuple(weights.shape) not in ((), rows, rows[-1:]):
         raise ValueError(f"weights has shape {tuple(weights.shape)}, but X needs shape {rows}.")
     shared_backend({"X": X, "weights": weights}, numpy_may_lead=True)

@@ -1,18 +1,19 @@
 """How much each row of a fit stands out, and how much it matters."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, graph_break, is_chunked
-from arrayfit.core.inputs import numeric_array, shared_backend
+from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
 from arrayfit.core.precision import precision_of
 from arrayfit.core.sandwich import is_whole_leverage
 from arrayfit.linear.arguments import read_row_weights, read_scored
 from arrayfit.linear.intervals import require_least_squares
 from arrayfit.linear.limits import require_in_memory
-from arrayfit.linear.prediction import Request, prepare, with_variance
+from arrayfit.linear.prediction import Request, of_own_member, prepare, with_variance
 from arrayfit.linear.result import Fit
 
 
@@ -43,7 +44,7 @@ def diagnostics(
         require_in_memory("af.diagnostics", X=X)
     backend, X, members, request = prepare(estimates, model, X, members)
     y, weights = numeric_array(y, "y"), read_row_weights(weights, X)
-    rows = tuple(X.shape[: max(X.ndim - 1, 1)])
+    rows = row_shape(X)
     if (
         math.prod(y.shape) != math.prod(rows) * estimates.line()[2].shape[-1]
         or y.shape[0] != rows[0]
@@ -66,10 +67,7 @@ def _diagnose(
 ) -> tuple[Diagnostics, Array]:
     xp, (X, members, estimates, y, weights), (request, eps) = backend.xp, arrays, static
     fitted, distance, _ = with_variance(backend, X, members, estimates, request)
-
-    def for_rows(array: Array) -> Array:
-        array = backend.cast(array, fitted.dtype)
-        return array if members is None else backend.take_rows(array[:, 0, :], members)
+    for_rows = partial(of_own_member, backend, members, fitted.dtype)
 
     residual = backend.subtract(xp.reshape(y, fitted.shape), fitted)
     root = 1.0 if weights is None else xp.sqrt(backend.cast(weights[..., None], fitted.dtype))

@@ -5,19 +5,13 @@ from typing import NamedTuple
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core import sandwich
 from arrayfit.core.arithmetic import everywhere, nonzero
+from arrayfit.core.blocks import block_rows
 from arrayfit.core.frames import frame_scales, open_rows
 from arrayfit.core.moments import Moments
 from arrayfit.core.ridge import smallest_alpha
-from arrayfit.core.rows import (
-    Arrays,
-    Rows,
-    block_rows,
-    count_dropped,
-    count_rows,
-    sum_log_weights,
-    without_missing,
-)
+from arrayfit.core.rows import Arrays, Rows, count_rows, sum_log_weights
 from arrayfit.core.solution import Solution, Status
+from arrayfit.core.weights import count_dropped, without_missing
 from arrayfit.design.expansion import Expansion
 from arrayfit.linear.estimates import Estimates, Evidence
 from arrayfit.linear.options import Options

@@ -10,7 +10,13 @@ from arrayfit.inference.limits import limits
 from arrayfit.linear.arguments import read_row_weights
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.model import Model
-from arrayfit.linear.prediction import Request, prepare, require_single_fit, with_variance
+from arrayfit.linear.prediction import (
+    Request,
+    of_own_member,
+    prepare,
+    require_single_fit,
+    with_variance,
+)
 
 
 def obstacle_to_inference(estimates: Estimates, model: Model) -> str | None:
@@ -72,10 +78,7 @@ def _interval(
 ) -> tuple[Array, Array]:
     xp, (X, members, estimates, weights), (request, kind, level, eps) = backend.xp, arrays, static
     fitted, _, variance = with_variance(backend, X, members, estimates, request)
-
-    def for_rows(array: Array) -> Array:
-        array = backend.cast(array, fitted.dtype)
-        return array if members is None else backend.take_rows(array[:, 0, :], members)
+    for_rows = partial(of_own_member, backend, members, fitted.dtype)
 
     freedom, evidence = estimates.df_residual(backend), estimates.evidence
     noise, new_row = for_rows(estimates.noise(backend, eps)), None

@@ -7,11 +7,10 @@ from arrayfit.core.precision import Precision
 from arrayfit.core.solution import Solver
 from arrayfit.design.expansion import Plan
 from arrayfit.linear.penalties import shrinkage_of
+from arrayfit.solvers import closed_form
 from arrayfit.solvers.gradient import GradientDescent, RowLoss
 from arrayfit.solvers.penalised import Shrinkage
 from arrayfit.solvers.robust import RobustLoss
-
-SOLVERS = ("auto", "normal", "lstsq", "gradient")
 
 
 class Options(NamedTuple):
@@ -83,15 +82,19 @@ def check_missing(missing: str) -> str:
     return missing
 
 
+def solver_names() -> list[str]:
+    return [*closed_form.SOLVERS, "gradient"]
+
+
 def check_solver(solver: Any) -> str | GradientDescent:
     """A closed-form solver's name, or the gradient solver's settings."""
     if isinstance(solver, GradientDescent):
         return solver
     if isinstance(solver, Solver):
         solver = str(solver)
-    if not isinstance(solver, str) or solver not in SOLVERS:
+    if not isinstance(solver, str) or solver not in solver_names():
         raise ValueError(
-            f"unknown solver {solver!r}. Use one of {', '.join(map(repr, SOLVERS))}, "
+            f"unknown solver {solver!r}. Use one of {', '.join(map(repr, solver_names()))}, "
             "or af.GradientDescent(optimizer)."
         )
     return GradientDescent() if solver == "gradient" else solver

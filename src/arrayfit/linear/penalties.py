@@ -48,6 +48,7 @@ class ElasticNet:
 
 
 Penalty = Ridge | Lasso | ElasticNet
+PENALTIES: dict[str, Any] = {"ridge": Ridge, "lasso": Lasso, "elasticnet": ElasticNet}
 
 
 def shrinkage_of(penalty: Any, positive: Any) -> Shrinkage | None:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, backend_of, is_chunked, tree_leaves, tree_map
+from arrayfit.backends import Array, Backend, DType, backend_of, is_chunked, tree_leaves, tree_map
+from arrayfit.core.blocks import block_rows
 from arrayfit.core.inputs import shared_backend
 from arrayfit.core.precision import Precision, precision_of
 from arrayfit.core.rank import is_estimable
-from arrayfit.core.rows import block_rows
 from arrayfit.core.sandwich import kept_directions, meat_noise
 from arrayfit.design.expansion import Expansion, Plan
 from arrayfit.design.selection import Selection
@@ -116,6 +116,12 @@ def _from_origin_if_near(backend: Backend, line: tuple[Array, ...], x_spread: Ar
         return line
     shift, value, wide_slopes = (backend.cast(part, backend.wide) for part in line)
     return None, value - shift @ wide_slopes, slopes
+
+
+def of_own_member(backend: Backend, members: Array | None, dtype: DType, array: Array) -> Array:
+    """A fit's (..., 1, k) numbers, for each row if rows belong to members."""
+    array = backend.cast(array, dtype)
+    return array if members is None else backend.take_rows(array[:, 0, :], members)
 
 
 def with_variance(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of, out_of_core
-from arrayfit.core.inputs import numeric_array, shared_backend
+from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
 from arrayfit.core.precision import DOUBLE, Precision, precision_of
 from arrayfit.core.rows import Arrays
 from arrayfit.design.tables import Column
@@ -126,7 +126,7 @@ def pose(
 
 def _read_clusters(clusters: Any, X: Array) -> Array:
     """Labels that sort on X's device, one for each row of each member."""
-    rows = tuple(X.shape[: max(X.ndim - 1, 1)])
+    rows = row_shape(X)
     if not isinstance(clusters, Column):
         clusters = as_array(clusters, "clusters")
     shape = tuple(clusters.values.shape if isinstance(clusters, Column) else clusters.shape)

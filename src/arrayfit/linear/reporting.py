@@ -3,6 +3,7 @@
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
@@ -33,24 +34,32 @@ def report(
     warn_of_rank: bool = True,
     groups: np.ndarray | None = None,
 ) -> None:
-    """Raise for bad input, and warn once for each other kind of trouble.
-
-    Trouble that would raise for a single fit only warns in a batch, whose other members are right.
-    """
-    backend = backend_of(estimates.status)
-    if not backend.is_concrete(estimates.status):
-        return
-    statuses = backend.to_host(estimates.status)
-    if not statuses.any():
-        return
-    for status in map(Status, np.unique(statuses)[::-1]):
-        if status == Status.OK or (status == Status.RANK_DEFICIENT and not warn_of_rank):
-            continue
+    def explain(status: Status, index: tuple[int, ...]) -> str | None:
         if status == Status.INVALID_INPUT:
             raise_for_bad_values(problem)
-        members = np.argwhere(statuses == int(status))
-        first = tuple(int(i) for i in members[0])
-        message = _explain(status, problem, estimates, first)
+        is_quiet = status == Status.RANK_DEFICIENT and not warn_of_rank
+        return None if is_quiet else _explain(status, problem, estimates, index)
+
+    announce(estimates.status, explain, groups)
+
+
+def announce(
+    codes: Array,
+    explain: Callable[[Status, tuple[int, ...]], str | None],
+    groups: np.ndarray | None = None,
+) -> None:
+    """Warn once for each kind of trouble, as `explain` words it for the first member that has it.
+
+    A failure raises for a single fit, but only warns in a batch, whose other members are right.
+    """
+    backend = backend_of(codes)
+    if not backend.is_concrete(codes) or not np.count_nonzero(codes := backend.to_host(codes)):
+        return
+    for status in map(Status, np.unique(codes[codes > 0])[::-1]):
+        members = np.argwhere(codes == int(status))
+        first = tuple(map(int, members[0]))
+        if (message := explain(status, first)) is None:
+            continue
         if first:
             others = f" (and {len(members) - 1} more)" if len(members) > 1 else ""
             who = member(first, "") if groups is None else f"group {groups.item(first)!r}"

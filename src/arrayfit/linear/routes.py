@@ -11,8 +11,9 @@ from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core import derivative
 from arrayfit.core.derivative import Live, Local, State
 from arrayfit.core.refinement import Line
-from arrayfit.core.rows import Arrays, Frame, read_weights
+from arrayfit.core.rows import Arrays, Frame
 from arrayfit.core.solution import Solution, Status
+from arrayfit.core.weights import read_weights
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.estimation import as_matrices, estimates_of, evidence_of, in_users_units, solve
 from arrayfit.linear.from_summary import estimate_from_summary

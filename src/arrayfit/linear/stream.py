@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, DType, backend_of, tree_leaves, tree_map
 from arrayfit.core.arithmetic import everywhere
+from arrayfit.core.blocks import block_rows
 from arrayfit.core.home import Home, on_host
 from arrayfit.core.pooling import MergeTree
 from arrayfit.core.precision import Precision, widest
-from arrayfit.core.rows import Arrays, block_rows
+from arrayfit.core.rows import Arrays
 from arrayfit.core.summary import target_slabs
 from arrayfit.design.expansion import Plan
 from arrayfit.linear.estimation import as_matrices
@@ -85,7 +86,12 @@ class Stream(NamedTuple):
     def condensed(self) -> "Stream":
         """As one summary on the host: no rows, and no array that unpickling might narrow."""
         summary, count = self.total()
-        return Stream(*self[:6]).with_summary(on_host(summary), count)
+        return self.replaced_by(on_host(summary), count)
+
+    def replaced_by(self, summary: Part | None, count: int) -> "Stream":
+        """The stream that holds this summary alone."""
+        empty = self._replace(n_obs=0, tree=MergeTree(), waiting=(), waiting_rows=0)
+        return empty.with_summary(summary, count)
 
     def _merge(self, first: Part, second: Part) -> Part:
         return self.home.call(merge_parts, (first, second), self.plan)

@@ -16,7 +16,12 @@ from arrayfit.core.inputs import numeric_array
 from arrayfit.core.summary import Summary
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.linear.accumulator import Accumulator
-from arrayfit.linear.penalties import ElasticNet, Lasso, Penalty, Ridge, check_alpha, shrinkage_of
+from arrayfit.linear.penalties import (
+    PENALTIES,
+    Penalty,
+    check_alpha,
+    shrinkage_of,
+)
 from arrayfit.linear.planning import polynomial_for
 from arrayfit.linear.reporting import users_stack_level
 from arrayfit.linear.result import Fit
@@ -121,16 +126,12 @@ def _holds_accumulators(value: Any) -> bool:
 
 
 def _penalty_maker(name: Any, l1_ratio: float, standardize: bool) -> Callable[[Any], Penalty]:
-    makers: dict[str, Any] = {
-        "ridge": Ridge,
-        "lasso": Lasso,
-        "elasticnet": partial(ElasticNet, l1_ratio=l1_ratio),
-    }
-    if not isinstance(name, str) or name not in makers:
-        raise ValueError(f"penalty must be one of {', '.join(map(repr, makers))}, not {name!r}.")
+    if not isinstance(name, str) or name not in PENALTIES:
+        raise ValueError(f"penalty must be one of {', '.join(map(repr, PENALTIES))}, not {name!r}.")
     if name != "elasticnet" and l1_ratio != 0.5:
         raise ValueError(f"l1_ratio= cannot be combined with {name!r}. Use 'elasticnet'.")
-    return partial(makers[name], standardize=standardize)
+    mixture = {"l1_ratio": l1_ratio} if name == "elasticnet" else {}
+    return partial(PENALTIES[name], standardize=standardize, **mixture)
 
 
 def _read_alphas(alphas: Any) -> np.ndarray:
@@ -143,7 +144,7 @@ def _read_alphas(alphas: Any) -> np.ndarray:
 
 def _merged(stream: Stream) -> Stream:
     """With one summary, so that it is not merged again for each use."""
-    return Stream(*stream[:6]).with_summary(*stream.total())
+    return stream.replaced_by(*stream.total())
 
 
 def _slabs(stream: Stream, state: Array | None = None) -> tuple[Summary, ...]:

@@ -73,8 +73,13 @@ def _codes(rows: int, count: Any, labels: Any) -> tuple[np.ndarray | None, int]:
         return codes, len(distinct)
     if count > rows:
         raise ValueError(f"folds={count} is more than the {rows} rows. Use fewer folds.")
-    sizes = rows // count + (np.arange(count) < rows % count)  # as scikit-learn's KFold
+    sizes = fold_sizes(rows, count)
     return np.repeat(np.arange(count, dtype=np.min_scalar_type(count)), sizes), int(count)
+
+
+def fold_sizes(rows: int, count: int) -> np.ndarray:
+    """As scikit-learn's KFold has them."""
+    return rows // count + (np.arange(count) < rows % count)
 
 
 def _summarise_folds(

@@ -182,11 +182,7 @@ def _fit_selected(
     columns = tuple(j for term in selected for j in terms[term])
     index = np.array(columns or (0,), np.int32)
     summary = stream.home.call(_with_columns, (part.summaries[0], index), bool(columns))
-    own = (
-        Stream(*stream[:6])
-        ._replace(columns=len(index))
-        .with_summary(Part((summary,), None), stream.total()[1])
-    )
+    own = stream._replace(columns=len(index)).replaced_by(Part((summary,), None), stream.total()[1])
     narrow = Gathered(own, Model(len(index), tuple(model.inputs[j] for j in index)), drops)
     estimates = fit_gathered(narrow, warn_of_rank=bool(columns), intercept=intercept)._estimates
 

@@ -1,6 +1,9 @@
 """The normal equations: Cholesky of the Gram matrix, corrected from the rows."""
 
+from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
 
 from arrayfit.backends import Array, Backend
 from arrayfit.core.arithmetic import column_norms, column_squares, frobenius, nonzero
@@ -44,13 +47,17 @@ def invert_gram(rows: Rows, gram: Array) -> InverseGram:
 
 
 def _size_of_inverse(backend: Backend, whitener: Array, on_diagonal: Array) -> Array:
-    """For many columns, from its effect on some scrambled vectors: right to about a third."""
+    """For many columns, from its effect on some fixed random vectors: right to about a third."""
     xp, p = backend.xp, whitener.shape[-1]
     if p <= _MOST_INVERTED_COLUMNS:
         return frobenius(xp, whitener @ whitener.mT)
-    count = xp.arange(p * _PROBES, dtype=whitener.dtype, device=backend.device)
-    probes = xp.reshape(xp.sin(4096 * xp.sin(count)), (p, _PROBES)) * (2 / _PROBES) ** 0.5
+    probes = backend.cast(backend.from_host(_probes(p)), whitener.dtype)
     return xp.maximum(frobenius(xp, whitener @ (whitener.mT @ probes)), frobenius(xp, on_diagonal))
+
+
+@lru_cache(4)
+def _probes(p: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(0, _PROBES**-0.5, (p, _PROBES))
 
 
 def looks_independent(rows: Rows, moments: Moments, gram: InverseGram) -> Array:

@@ -8,6 +8,7 @@ from functools import partial
 
 from arrayfit.backends import Array
 from arrayfit.core.arithmetic import add_trees, column_norms, column_squares, diagonal, nonzero
+from arrayfit.core.blocks import block_rows
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.moments import Moments, longest_column
 from arrayfit.core.rank import grains
@@ -21,7 +22,7 @@ from arrayfit.core.refinement import (
     through_means,
 )
 from arrayfit.core.ridge import smallest_alpha, spread_over_alphas
-from arrayfit.core.rows import Rows, block_rows
+from arrayfit.core.rows import Rows
 from arrayfit.core.solution import Solution, Solver, Status
 from arrayfit.solvers.normal import SLOWEST_RATE, invert_gram
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import backend_of, tree_leaves, tree_map
-from arrayfit.core.home import on_host
+from arrayfit.backends import tree_map
+from arrayfit.core.home import on_host, readable
 from arrayfit.core.precision import DOUBLE, SINGLE
 from arrayfit.curves.catalogue import curve_named
+from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.descent import Task
-from arrayfit.curves.estimation import CurveEstimates, CurveOptions
 from arrayfit.curves.models import Named
 from arrayfit.curves.result import CurveFit
 from arrayfit.linear.estimates import Estimates, Evidence
@@ -24,9 +24,8 @@ _EVIDENCE = "evidence/"
 def to_record(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not isinstance(fit, Fit | CurveFit):
         raise TypeError(f"save takes a fit, such as result.fit, not a {type(fit).__name__}.")
-    estimates: Any = tree_map(lambda array: backend_of(array).detach(array), fit._estimates)
-    if not all(backend_of(array).is_concrete(array) for array in tree_leaves(estimates)):
-        raise TypeError("a traced fit cannot be saved. Return it, and save it outside.")
+    refusal = "a traced fit cannot be saved. Return it, and save it outside."
+    estimates: Any = tree_map(lambda array: readable(array, refusal), fit._estimates)
     arrays = on_host(estimates)._asdict()
     if (evidence := arrays.pop("evidence", None)) is not None:
         arrays |= {_EVIDENCE + name: array for name, array in evidence._asdict().items()}

@@ -8,7 +8,8 @@ from arrayfit.backends import Array
 from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax import JAX
 from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Frame, Rows, read_weights
+from arrayfit.core.rows import Frame, Rows
+from arrayfit.core.weights import read_weights
 from arrayfit.solvers.descent import losses
 from arrayfit.solvers.descent.objective import Objective
 from arrayfit.solvers.descent.variables import Units, Variables

@@ -1,0 +1,88 @@
+"""NumPy's products and factorisations, with LAPACK called directly."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from arrayfit.backends import numpy_products as products
+from arrayfit.backends import tiny
+from arrayfit.backends.algebra import Algebra
+from arrayfit.backends.trees import Array
+
+# From here on, a call to the right LAPACK routine for each member beats NumPy's batched ones.
+_FEWEST_LOOPED_COLUMNS = 24
+_FEW_MEMBERS = 16
+_MOST_UNROLLED_COLUMNS = 12
+
+
+class NumpyAlgebra(Algebra):
+    def column_dots(self, a: Array, b: Array) -> Array:
+        if a.shape[-1] == 1 or a.strides[-2] == a.itemsize:
+            dots = np.vecdot(a.mT, b.mT)
+        else:
+            dots = np.einsum("...ij,...ij->...j", a, b)
+        return dots[..., None, :].astype(np.float64, copy=False)
+
+    def cross(self, a: Array, b: Array) -> Array:
+        if a.shape[-2] >= products.FEWEST_ROWS and (kernel := products.kernel_for(a, b)):
+            return self.sum_in_runs(kernel[0], (a, b), kernel[1])
+        # BLAS already sums in short panels, and blocks are small.
+        return products.at_once(a, b).astype(np.float64, copy=False)
+
+    def cholesky(self, gram: Array) -> Array:
+        if gram.ndim == 2:
+            lower, failed = lapack.dpotrf(gram.T, lower=True)
+            return np.full_like(gram, np.nan) if failed else lower.T
+        if _suits_a_loop(gram):
+            return _each(self.cholesky, gram)
+        if gram.shape[-1] <= _MOST_UNROLLED_COLUMNS:
+            return _along_batch(tiny.cholesky, gram)
+        return super().cholesky(gram)
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        if matrix.ndim > 2:
+            return np.linalg.qr(matrix, mode="r")
+        geqrf = lapack.sgeqrf if matrix.dtype == np.float32 else lapack.dgeqrf
+        return np.triu(geqrf(matrix, lwork=64 * matrix.shape[1])[0][: matrix.shape[1]])
+
+    def solve_triangular(self, upper: Array, rhs: Array) -> Array:
+        if upper.ndim == 2:
+            solution, failed = lapack.dtrtrs(upper, rhs)
+            return np.full_like(rhs, np.nan) if failed else solution
+        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
+            return _each(self.solve_triangular, upper, rhs)
+        return _along_batch(tiny.solve_triangular, upper, rhs)
+
+    def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
+        if upper.ndim == 2:
+            return lapack.dpotrs(upper.T, rhs, lower=True)[0]
+        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
+            return _each(self.solve_cholesky, upper, rhs)
+        return super().solve_cholesky(upper, rhs)
+
+    def invert_triangular(self, upper: Array) -> Array:
+        if upper.ndim == 2:
+            lower, failed = lapack.dtrtri(upper.T, lower=True)
+            return np.full_like(upper, np.nan) if failed else lower.T
+        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
+            return _each(self.invert_triangular, upper)
+        return super().invert_triangular(upper)
+
+
+def _suits_a_loop(squares: Array) -> bool:
+    size = squares.shape[-1]
+    return size >= _FEWEST_LOOPED_COLUMNS or squares.size <= _FEW_MEMBERS * size * size
+
+
+def _each(function: Callable[..., Array], *matrices: Array) -> Array:
+    """For one member at a time. The result is shaped like the last argument."""
+    batch = matrices[-1].shape[:-2]
+    members = (matrix.reshape(math.prod(batch), *matrix.shape[-2:]) for matrix in matrices)
+    return np.array(list(map(function, *members)), float).reshape(matrices[-1].shape)
+
+
+def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
+    leading = (np.moveaxis(matrix, (-2, -1), (0, 1)).copy() for matrix in matrices)
+    return np.moveaxis(function(np, *leading), (0, 1), (-2, -1)).copy()

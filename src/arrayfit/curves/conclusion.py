@@ -1,0 +1,156 @@
+"""From a curve's minimum to its estimates: rank, standard errors and status."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import nonzero, row_norms, safe_column_norms
+from arrayfit.core.precision import Precision, precision_of, widest
+from arrayfit.core.rank import is_estimable
+from arrayfit.core.rows import Frame, Rows, count_rows, sum_log_weights
+from arrayfit.core.sandwich import kept_directions
+from arrayfit.core.solution import Status
+from arrayfit.curves.descent import (
+    Minimum,
+    Points,
+    Task,
+    weighted,
+)
+from arrayfit.curves.models import Named
+from arrayfit.curves.placing import to_users
+from arrayfit.solvers import closed_form
+
+
+class CurveOptions(NamedTuple):
+    task: Task
+    precision: Precision  # of the answer
+    working: Precision  # of the model
+    drop_missing: bool
+
+
+class CurveEstimates(NamedTuple):
+    """Each has the batch axes and two more. Numbers without a unit are in the model's own form."""
+
+    params: Array  # (..., P, 1) the user's
+    stderr: Array
+    root: Array  # (..., P, P) of their covariance, over the residuals' variance
+    own_params: Array
+    own_root: Array  # with the null directions beyond the rank
+    placing: Array | None  # (..., 1, 2) the origin and unit of a named curve's u
+    differences: Array | None
+    residual: Array  # its weighted norm, with the largest weight as 1
+    noise: Array  # the same, but NaN if it tells nothing of errors
+    y_spread: Array  # the norm of the centred y
+    root_largest: Array  # of the largest weight
+    log_weights: Array
+    n_obs: Array
+    n_dropped: Array
+    rank: Array
+    status: Array
+    steps: Array
+    idle: Array  # (..., P, 1) the parameters that do not move the curve
+    aliased: Array  # (..., P, 1)
+
+
+def conclude(
+    rows: Rows,
+    points: Points,
+    found: Minimum,
+    placing: Array | None,
+    dropped: Array | None,
+    fixed: Array,
+    options: CurveOptions,
+) -> CurveEstimates:
+    backend, xp, task, count = rows.backend, rows.backend.xp, options.task, found.R.shape[-1]
+    found = found._replace(R=xp.where(fixed.mT, 0.0, found.R))
+    own_root, rank, aliased, idle = _inverse(backend, task, found)
+    own_root, idle = xp.where(fixed, 0.0, own_root), idle & ~fixed
+    count = count - xp.sum(backend.cast(fixed, rank.dtype), axis=-2, keepdims=True)
+    if placing is not None:  # in u, a nonlinear parameter's natural size is 1
+        assert isinstance(task.model, Named)
+        linear = backend.from_host(np.array(task.model.curve.is_linear)[:, None])
+        idle = idle | (~linear & (safe_column_norms(xp, found.R).mT < found.fuzz))
+    n_obs = count_rows(rows)[..., None, None]
+    freedom = backend.cast(n_obs, backend.wide) - backend.cast(rank, backend.wide)
+    real = (
+        found.residual > found.rounding * max(1, precision_of(backend, rows.Y).eps / task.eps / 4)
+    ) & (freedom > 0)
+    noise = xp.where(real, found.residual, xp.nan)
+
+    params, root = backend.cast(found.params, backend.wide), own_root
+    if placing is not None:
+        assert isinstance(task.model, Named)
+        params, slopes = to_users(backend, task.model, params, backend.cast(placing, backend.wide))
+        root = slopes @ own_root
+        # As for an exponential in timestamps, whose factor at x = 0 no float can hold.
+        lost = row_norms(xp, slopes) < options.precision.tiny / options.precision.eps
+        params = xp.where(lost | (xp.abs(params) > options.precision.huge), xp.nan, params)
+    kept = kept_directions(backend, root, rank)
+    identified = is_estimable(xp, root, kept) & (~aliased if placing is None else True)
+    root = xp.where(identified & ~xp.isnan(params), xp.where(kept, root, 0.0), xp.nan)
+
+    valid = xp.isfinite(found.residual) & (backend.cast(n_obs, count.dtype) >= count)
+    status = xp.where(rank < count, int(Status.RANK_DEFICIENT), xp.zeros_like(rank))
+    stuck = ~found.reached | xp.any(idle, axis=-2, keepdims=True)
+    status = xp.where(
+        valid, xp.where(stuck, int(Status.STOPPED_EARLY), status), int(Status.INVALID_INPUT)
+    )
+    root = xp.where(status <= int(Status.RANK_DEFICIENT), root, xp.nan)
+    noise = xp.where(status <= int(Status.RANK_DEFICIENT), noise, xp.nan)
+    one = xp.ones_like(found.residual)
+    root_largest = (
+        one if rows.weights is None else xp.sqrt(backend.cast(rows.weights.largest, one.dtype))
+    )
+
+    def answer(array: Array) -> Array:
+        return backend.cast(xp.where(valid, array, xp.nan), options.precision.dtype(backend))
+
+    return CurveEstimates(
+        params=answer(params),
+        stderr=answer(row_norms(xp, root) * noise / xp.sqrt(freedom)),
+        root=root,
+        own_params=xp.where(valid, found.params, xp.nan),
+        own_root=own_root,
+        placing=placing,
+        differences=found.differences,
+        residual=found.residual,
+        noise=noise,
+        y_spread=_centred_norm(backend, points),
+        root_largest=root_largest,
+        log_weights=sum_log_weights(rows),
+        n_obs=n_obs,
+        n_dropped=xp.zeros_like(rank) if dropped is None else dropped[..., None, None],
+        rank=rank,
+        status=status,
+        steps=found.steps,
+        idle=idle,
+        aliased=~identified & ~fixed,
+    )
+
+
+def _inverse(backend: Backend, task: Task, found: Minimum) -> tuple[Array, ...]:
+    """The core's whitener of the Jacobian, its rank, and its dependent and vanishing columns."""
+    xp, R = backend.xp, backend.finite(found.R)
+    norms, zero = safe_column_norms(xp, R), xp.zeros_like(R[..., :1, :])
+    offset = zero
+    if found.differences is not None:  # each column's own rounding
+        offset = backend.finite(found.fuzz / found.differences / nonzero(xp, norms)) / (
+            16 * task.noise
+        )
+    precision = widest(backend)._replace(eps=max(task.noise, widest(backend).eps))
+    unit, target = R / nonzero(xp, norms), xp.ones_like(R[..., :1])
+    rows = Rows(
+        backend, precision, False, unit, target, None, Frame(zero, zero[..., :1]), offset=offset
+    )
+    _, _, solution = closed_form.solve(rows, "lstsq")
+    idle = (norms == 0) | (offset * task.noise > 0.01)
+    return solution.whitener / nonzero(xp, norms.mT), solution.rank, solution.aliased.mT, idle.mT
+
+
+def _centred_norm(backend: Backend, points: Points) -> Array:
+    xp, y, roots = backend.xp, backend.cast(points.y, backend.wide), points.roots
+    weights = None if roots is None else roots * roots
+    total = y.shape[-1] if weights is None else xp.sum(weights, axis=-1, keepdims=True)
+    mean = xp.sum(weighted(backend, y, weights), axis=-1, keepdims=True) / total
+    return safe_column_norms(xp, weighted(backend, y - mean, roots)[..., None])

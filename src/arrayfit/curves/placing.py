@@ -1,0 +1,36 @@
+"""Between the user's x and a named curve's u, which lies within -1 to 1."""
+
+from arrayfit.backends import Array, Backend, DType
+from arrayfit.core.arithmetic import nonzero
+from arrayfit.core.precision import Precision
+from arrayfit.curves.dual import Dual, Maths
+from arrayfit.curves.models import Named, as_duals
+from arrayfit.design.basis import extent
+
+
+def placing_of(
+    backend: Backend, x: Array, weights: Array | None, where: str, dtype: DType, stored: Precision
+) -> Array:
+    xp, column = backend.xp, x[..., None]
+    column = column if weights is None else xp.broadcast_to(column, weights.shape)
+    low, high = extent(backend, column, weights, dtype)
+    origin = {"middle": low / 2 + high / 2, "lowest": low, "zero": xp.zeros_like(low)}[where]
+    origin = backend.cast(backend.rounded(backend.cast(origin, stored.dtype(backend))), dtype)
+    return xp.concat([origin, nonzero(xp, xp.maximum(high - origin, origin - low))], axis=-1)
+
+
+def to_u(backend: Backend, x: Array, placing: Array) -> Array:
+    return (backend.subtract(x[..., None], placing[..., :1]) / placing[..., 1:])[..., 0]
+
+
+def to_users(backend: Backend, model: Named, params: Array, placing: Array) -> tuple[Array, Array]:
+    """The parameters for x, (..., P, 1), and their derivatives in those for u."""
+    xp, count = backend.xp, params.shape[-2]
+    origin, unit = Dual(placing[..., 0, :1]), Dual(placing[..., 0, 1:])
+    duals = model.curve.to_x(Maths(xp), origin, unit, *as_duals(params[..., 0]))
+    zero = xp.zeros_like(params[..., 0, :])
+    slopes = [
+        xp.concat([each.partials.get(j, 0.0) + zero for j in range(count)], axis=-1)
+        for each in duals
+    ]
+    return xp.stack([each.value for each in duals], axis=-2), xp.stack(slopes, axis=-2)
