@@ -240,3 +240,11 @@ def test_a_search_refuses_an_option_by_its_flag(sales):
 def test_a_missing_backend_says_what_to_install(sales, monkeypatch, name, cure):
     monkeypatch.setattr("arrayfit.backends.find_spec", lambda _: None)
     assert cure in fails("fit", sales, "--target", "price", "--backend", name)
+
+
+def test_compare_draws_an_unwhitened_descent(sales, tmp_path):
+    options = "--target", "price", "--backend", "numpy", "--precondition", "scale", "--json"
+    rows = json.loads(run("compare", sales, *options, "--plot", "steps.svg").stdout)["rows"]
+    assert [row["backend"] for row in rows] == ["numpy"] * 4
+    assert rows[-1]["n_iter"] > 3
+    assert "loss above the closed form" in (tmp_path / "steps.svg").read_text()

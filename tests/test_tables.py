@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
+from sklearn.model_selection import train_test_split
 
 import arrayfit as af
 
@@ -240,3 +241,22 @@ def test_left_sides_flags_and_the_callers_own_names(formula, for_patsy):
 def test_an_array_is_a_formulas_raw_input():
     fit = af.fit_formula("price ~ log(area)", SALES)
     np.testing.assert_allclose(fit.predict(SALES.area.to_numpy()), fit.predict(SALES))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_split_takes_a_table_alone_or_the_name_of_its_target(library):
+    table = library.DataFrame({"x": np.arange(10.0), "y": np.arange(10.0) ** 2})
+    want = train_test_split(np.arange(10.0), test_size=0.2, random_state=0)
+    np.testing.assert_array_equal(af.split(table)[1]["x"], want[1])
+    X_train, _, y_train, _ = af.split(table, "y")
+    assert list(X_train.columns) == ["x"]
+    np.testing.assert_array_equal(y_train, want[0] ** 2)
+
+
+@pytest.mark.parametrize(
+    ("X", "cure"),
+    [("price ~ area", "af.fit_formula"), ("a.csv", "af.read_table"), (iter([]), "af.Accumulator")],
+)
+def test_what_belongs_to_another_function_names_it(X, cure):
+    with pytest.raises(TypeError, match=cure):
+        af.fit(X, SALES.price)

@@ -1,5 +1,6 @@
 """Fits under autograd, `torch.func` and `torch.compile`."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -199,3 +200,11 @@ def test_removed_rows_and_an_empty_group_leave_the_gradient_of_a_score(tensor):
     (got,) = torch.autograd.grad(validation(alpha, slice(None)), alpha)
     above, below = (validation(3 + h, slice(1, 30)).item() for h in (1e-5, -1e-5))
     assert got.item() == pytest.approx((above - below) / 2e-5, rel=1e-6)
+
+
+def test_a_detached_fit_can_be_copied():
+    X = torch.randn(30, 2, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    fit = af.fit(X, X.sum(1) ** 2)
+    kept = copy.deepcopy(fit.detach())
+    assert not kept.predict(X.detach()).requires_grad
+    assert torch.equal(kept.coef, fit.coef)

@@ -158,7 +158,7 @@ def default_backend(library: str, device: str | None = None) -> Backend:
         return backend_of(module.zeros((), device=kind + f":{index}" * bool(index)))
     except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
         cures = {
-            "numpy": " Choose jax, torch or cupy for a GPU.",
+            "numpy": " For a GPU, choose the backend jax, torch or cupy.",
             "jax": " For a CUDA device: pip install 'arrayfit[cuda]'.",
             "torch": " A GPU needs a build of torch for it.",
         }

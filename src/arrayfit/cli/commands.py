@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,6 +26,7 @@ from arrayfit.files.reader import open_files
 from arrayfit.files.sources import find_files
 from arrayfit.inference.tables import as_text, printable
 from arrayfit.linear.formula import read_formula
+from arrayfit.solvers import closed_form
 from arrayfit.storage.atomic import replacing
 
 app = typer.Typer(
@@ -137,9 +139,7 @@ def fit(
             rows = report.drawn_rows(data)
             figures = {"Fit": report.fit_figure(outcomes, rows, data)}
         if plot:
-            figures["Fit"].savefig(
-                stack.enter_context(replacing(plot, "wb")), format=plot.suffix[1:] or "png"
-            )
+            _draw(figures["Fit"], plot, stack)
         if page:
             figures["Residuals"] = report.residual_figure(best.fit, rows, data)
             code = report.python_lines(best.recipe, data, files, reading, split)
@@ -225,15 +225,29 @@ def compare(
     formula: p.Formula = None,
     categorical: p.Categorical = None,
     weights: p.Weights = None,
+    backend: Annotated[
+        list[str] | None, option("Default: all that are installed.", "Engine")
+    ] = None,
+    precondition: Annotated[
+        Literal["whiten", "scale", "none"],
+        option("For the gradient solver. Default: whiten.", "Engine"),
+    ] = "whiten",
     decimal: p.Decimal = None,
     dates: p.Dates = None,
     encoding: p.Encoding = None,
     header: p.Header = None,
     sheet: p.Sheet = None,
     json: p.Json = False,
+    plot: Annotated[
+        Path | None, option("Draw the convergence: .png, .svg or .pdf.", "Output")
+    ] = None,
 ) -> None:
     """Time every solver on every installed backend, on a file or on a built-in table."""
     with _plain_messages(), ExitStack() as stack:
+        _require_apart(files or [], plot)
+        setting: Any = {"whiten": True, "scale": "scale", "none": False}[precondition]
+        solvers: list[Any] = [*closed_form.SOLVERS, af.GradientDescent(precondition=setting)]
+        run = partial(af.compare, solvers=solvers, backends=listed(backend))
         data = None
         if files:
             selection = Selection(
@@ -244,11 +258,13 @@ def compare(
             table, y, options = data.whole(), data.target, dict(data.roles, missing="drop")
             if formula:
                 table, y, _, options = read_formula(formula, table, None, options, {})  # type: ignore[assignment]
-            comparison = af.compare(table, y, **options)
+            comparison = run(table, y, **options)
         elif target or features or formula or weights:
             raise ValueError("give a FILE with its --target, or neither for the built-in table.")
         else:
-            comparison = af.compare(house_sales(), "price")
+            comparison = run(house_sales(), "price")
+        if plot:
+            _draw(report.convergence_figure(comparison), plot, stack)
         estimates, model = comparison.reference._estimates, comparison.reference._model
         counts = int(estimates.n_obs), int(estimates.n_dropped or 0)
         description = (
@@ -259,6 +275,10 @@ def compare(
         typer.echo(output.as_json(description | {"rows": output.describe_comparison(comparison)}))
     else:
         typer.echo(f"{as_text([output.data_section(description, data)])}\n\n{comparison}")
+
+
+def _draw(figure: Any, path: Path, stack: ExitStack) -> None:
+    figure.savefig(stack.enter_context(replacing(path, "wb")), format=path.suffix[1:] or "png")
 
 
 def _require_apart(inputs: list[str], *outputs: Path | None) -> None:

@@ -57,7 +57,7 @@ class Dataset:
         complete = [~incomplete_rows(batch) for batch in self.batches()]
         flags = np.concat(complete)
         rows = np.flatnonzero(flags)
-        flags[af.split(rows, rows, test_size=test_size, seed=seed)[0]] = False
+        flags[af.split(rows, test_size=test_size, seed=seed)[0]] = False
         self._held_out = np.split(flags, np.cumsum(self.spool.sizes)[:-1])
 
     def batches(self, *, test: bool = False) -> Iterator[Table]:

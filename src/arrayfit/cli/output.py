@@ -53,6 +53,7 @@ def describe(outcomes: list[Outcome], data: Dataset) -> dict[str, Any]:
         "scores": scores,
         "test_scores": test_scores,
         "status": np.vectorize(str)(np.array(fit.status, object)),
+        "n_iter": fit.n_iter,
         "groups": getattr(fit, "groups", None),
         "alpha": getattr(search, "alpha", getattr(recipe.options.get("penalty"), "alpha", None)),
         "selected": getattr(search, "selected", None),
@@ -125,6 +126,11 @@ def fit_sections(
         lines.append(
             f"alpha = {description['alpha']:.6g}"
             + ", by cross-validation" * (best.search is not None)
+        )
+    if best.summary is None:
+        steps = np.max(best.fit.n_iter)
+        lines.append(
+            f"By gradient descent, in {steps:,} steps. --solver auto gives standard errors."
         )
     sections.append(Section("", lines=tuple(lines)))
     sections += best.summary.sections() if best.summary else []

@@ -61,6 +61,12 @@ def residual_figure(fit: Any, rows: Table, data: Dataset) -> Any:
     return figure
 
 
+def convergence_figure(comparison: af.Comparison) -> Any:
+    figure = _figure(8, 5)
+    af.plot.convergence(comparison, excess=True, ax=figure.add_subplot())
+    return figure
+
+
 def python_lines(
     recipe: Recipe,
     data: Dataset,
@@ -89,8 +95,7 @@ def python_lines(
     if split is not None:
         lines += [
             "table = table.dropna()",
-            "table, test, _, _ = "
-            + call("split", "table", "table", test_size=split[0], seed=split[1]),
+            f"table, test = {call('split', 'table', test_size=split[0], seed=split[1])}",
         ]
         lines += ["table = table.sort_index()"]
     elif labels:

@@ -1,5 +1,6 @@
 """Checks of the user's arrays, with messages that name the place and the way out."""
 
+from collections.abc import Iterator
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -15,6 +16,10 @@ def numeric_array(value: Any, name: str) -> Array:
     backend = backend_of(array)
     if backend.kind(array.dtype) != "other":
         return array
+    if isinstance(value, Iterator):
+        raise TypeError(
+            f"{name} is an iterator. Pass an array, or give each batch to af.Accumulator."
+        )
     if "complex" in str(array.dtype):
         raise TypeError(
             f"{name} is complex. Pass its real and imaginary parts as separate columns."

@@ -107,6 +107,13 @@ class Table:
             return self._source[key]
         return self._frame.get_column(key).to_native()
 
+    def without(self, name: str) -> Any:
+        """The dataframe, as its own library holds it, less one column."""
+        import narwhals as nw
+
+        self.require([name])
+        return nw.from_native(self._frame).drop([self.keys[name]]).to_native()
+
     def require(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.keys:

@@ -45,6 +45,9 @@ def read_tables(
     if all(value is None or type(value) is np.ndarray or is_foreign(value) for value in given):
         described = X if isinstance(X, Design) else Design(X, reader)
         return Arguments(described.X, y, weights, labels, *described[1:])
+    if isinstance(X, str):
+        cure = "af.fit_formula(formula, table)" if "~" in X else "af.read_table(path) for a file"
+        raise TypeError(f"X is the text {X!r}, but needs an array or a table. Use {cure}.")
     require_same_order(X=X, y=y, weights=weights, labels=labels[0])
     table = Table(X) if is_table(X) or is_series(X) else None
     named = [name for value in (y, weights, *labels) for name in column_names(value)]

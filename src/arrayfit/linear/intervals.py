@@ -22,7 +22,7 @@ from arrayfit.linear.prediction import (
 def obstacle_to_inference(estimates: Estimates, model: Model) -> str | None:
     if estimates.evidence is None:
         return (
-            "needs the factor of all rows, which the gradient solver does not form. Fit with "
+            "needs the factor of all rows, which the gradient solver does not keep. Fit with "
             "solver='auto', and without a loss of your own."
         )
     if model.penalty is not None:

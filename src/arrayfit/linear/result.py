@@ -1,7 +1,7 @@
 """The result of a linear fit."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from arrayfit.backends import (
     is_chunked,
     pytree,
     share_pytrees,
+    tree_map,
 )
 from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
 from arrayfit.core.inputs import numeric_array
@@ -151,6 +152,12 @@ class Fit:
     def equation(self) -> str:
         """The fitted equation, with a line for each batch member and target."""
         return statistics.equation(self._estimates, self._model, self._member_names)
+
+    def detach(self) -> Self:
+        """The same fit without derivatives, to keep beyond a training step."""
+        return replace(
+            self, _estimates=tree_map(lambda a: backend_of(a).detach(a), self._estimates)
+        )
 
     @property
     def _has_intervals(self) -> bool:

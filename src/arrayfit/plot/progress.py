@@ -8,8 +8,16 @@ from arrayfit.plot.drawing import Axes, axes_or_new, label, legend, to_numpy
 _MOST_STEPS_DRAWN = 2000
 
 
-def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """Each gradient solver's loss at each step, against the closed form's."""
+def convergence(comparison: Comparison, *, excess: bool = False, ax: Axes | None = None) -> Axes:
+    """Each gradient solver's loss at each step, against the closed form's.
+
+    With `excess`, how far above that it lies, which tells close runs apart. A minibatch's own loss
+    may lie below, and is then left out.
+    """
+    if not isinstance(comparison, Comparison):
+        raise TypeError(
+            "convergence draws the result of af.compare. For one fit, plot fit.history."
+        )
     rows = [row for row in comparison.rows if row.fit and row.fit.history is not None]
     if not rows:
         raise ValueError("the comparison has no gradient solver. Pass one in solvers=.")
@@ -18,18 +26,24 @@ def convergence(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     histories = [to_numpy(row.fit.history) for row in rows if row.fit]
     for row, losses in zip(rows, histories, strict=True):
         steps = np.unique(np.geomspace(1, len(losses), _MOST_STEPS_DRAWN).round().astype(int)) - 1
-        lines += ax.plot(steps, losses[steps], marker="o", markevery=[-1], markersize=4)
+        shown = losses[steps] - comparison.lowest_loss * excess
+        drawn = shown > 0 if excess else slice(None)
+        lines += ax.plot(
+            steps[drawn], shown[drawn], marker="o", markevery=slice(-1, None), markersize=4
+        )
         outcome = f" ({row.status.replace('_', ' ')})" if row.note else ""
         labels.append(row.solver + f" on {row.backend}" * several_backends + outcome)
-    lines.append(ax.axhline(comparison.lowest_loss, color="black", linestyle="--", linewidth=1))
+    if not excess:
+        lines.append(ax.axhline(comparison.lowest_loss, color="black", linestyle="--", linewidth=1))
+        labels.append("closed form")
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
     ax.set_xlim(left=0)
     # A run that diverges would flatten all the others.
     highest = max(losses[0] for losses in histories)
-    lowest = max(comparison.lowest_loss, highest * 1e-16)
+    lowest = max(0 if excess else comparison.lowest_loss, highest * 1e-16)
     if 0 < lowest <= highest < np.inf:
         ax.set_ylim(lowest / 1.5, highest * 4)
         ax.set_yscale("log")
-    legend(ax, lines, [*labels, "closed form"])
-    label(ax, "step", "loss")
+    legend(ax, lines, labels)
+    label(ax, "step", "loss above the closed form's" if excess else "loss")
     return ax

@@ -7,18 +7,23 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, as_array, backend_of
-from arrayfit.design.tables import is_frame, take_rows
+from arrayfit.design.tables import Table, is_frame, is_table, take_rows
 
 
-def split(
-    X: Any, y: Any, *, test_size: float = 0.2, seed: int = 0
-) -> tuple[Array, Array, Array, Array]:
+def split(X: Any, y: Any = None, *, test_size: float = 0.2, seed: int = 0) -> tuple[Array, ...]:
     """`X_train, X_test, y_train, y_test`: the rows that scikit-learn's `train_test_split` picks.
 
     `test_size` is a share of the rows or, as an integer, their number. Every member of a batch
-    gives up the same rows.
+    gives up the same rows. y may name a table's column, which then leaves X. Without a y, the
+    result is `X_train, X_test`.
     """
-    X, y = (v if is_frame(v) else as_array(v, name) for name, v in (("X", X), ("y", y)))
+    if isinstance(y, str):
+        if not (is_table(X) and is_frame(X)):
+            raise TypeError(f"y={y!r} names a column, but X is not a dataframe.")
+        X, y = Table(X).without(y), Table(X).native(y)
+    X = X if is_frame(X) else as_array(X, "X")
+    arrays = [X] if y is None else [X, y if is_frame(y) else as_array(y, "y")]
+    y = arrays[-1]
     if math.isnan(sum(X.shape) + sum(y.shape)):
         raise ValueError("split must know the number of rows. Call .compute_chunk_sizes() first.")
     axis = max(len(X.shape) - 2, 0)
@@ -49,4 +54,4 @@ def split(
         return backend.xp.take(array, backend.from_host(rows), axis=axis)
 
     train, test = order[held_out:], order[:held_out]
-    return take(X, train), take(X, test), take(y, train), take(y, test)
+    return tuple(take(array, rows) for array in arrays for rows in (train, test))

@@ -23,7 +23,10 @@ _EVIDENCE = "evidence/"
 
 def to_record(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not isinstance(fit, Fit | CurveFit):
-        raise TypeError(f"save takes a fit, such as result.fit, not a {type(fit).__name__}.")
+        raise TypeError(
+            f"af.save(fit, path) takes a fit first, such as result.fit or accumulator.fit(). "
+            f"It got {type(fit).__name__}."
+        )
     refusal = "a traced fit cannot be saved. Return it, and save it outside."
     estimates: Any = tree_map(lambda array: readable(array, refusal), fit._estimates)
     arrays = on_host(estimates)._asdict()
