@@ -168,3 +168,17 @@ def test_vmap_over_y_does_not_copy_x_for_each_member():
     X, Y = jax.ShapeDtypeStruct((20_000, 50), "f4"), jax.ShapeDtypeStruct((1000, 20_000), "f4")
     compiled = jax.jit(jax.vmap(af.fit, (None, 0))).lower(X, Y).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 100 * 4 * 20_000 * 50
+
+
+@pytest.mark.parametrize(
+    "slopes",
+    [
+        lambda x, y: af.fit(x, y).coef,
+        lambda x, y: af.fit_groups(x, y, np.arange(12) % 2).coef,
+        lambda x, y: af.fit_curve("logarithmic", x, y).params,
+    ],
+)
+def test_an_eager_derivative_names_a_nan(slopes):
+    x = jnp.arange(1.0, 13)
+    with pytest.raises(ValueError, match="y has NaN at row 3"):
+        jax.grad(lambda y: slopes(x, y).sum())(x.at[3].set(jnp.nan))

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import arrayfit as af
 from arrayfit.backends.jax_compiling import jit_recent
+from arrayfit.backends.threads import parallel_map, with_borrowed_threads, worker_count
 
 
 def test_a_numpy_fit_loads_no_heavy_library_and_changes_no_setting():
@@ -83,3 +84,14 @@ def test_old_compiled_programs_are_released():
 
 def test_every_public_name_exists():
     assert all(hasattr(module, name) for module in (af, af.metrics) for name in module.__all__)
+
+
+def test_an_interrupt_leaves_the_threads_as_they_were():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    before = blas_threads()
+    with pytest.raises(KeyboardInterrupt):
+        with_borrowed_threads(lambda: parallel_map(interrupt, range(4)))
+    assert (blas_threads(), worker_count()) == (before, 1)
+    assert with_borrowed_threads(worker_count) == min(before)

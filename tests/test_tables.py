@@ -260,3 +260,15 @@ def test_split_takes_a_table_alone_or_the_name_of_its_target(library):
 def test_what_belongs_to_another_function_names_it(X, cure):
     with pytest.raises(TypeError, match=cure):
         af.fit(X, SALES.price)
+
+
+def test_an_arrow_dictionary_inside_pandas():
+    cities = pa.array(["Oslo", "Bern", None, "Oslo", "Bern"]).dictionary_encode()
+    table = pd.DataFrame({"city": pd.arrays.ArrowExtensionArray(cities)})
+    fit = af.fit(table, [5.0, 2, 100, 7, 4], missing="drop")
+    assert dict(zip(fit.names, fit.coef, strict=True)) == {"city[T.Oslo]": pytest.approx(3)}
+
+
+def test_a_number_far_down_a_column_of_text_is_named():
+    with pytest.raises(TypeError, match="column 't' holds 5"):
+        af.fit(pd.DataFrame({"t": ["a", "b"] * 200 + [5]}), np.arange(401.0))

@@ -17,7 +17,7 @@ from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.progress import progress_bar
 from arrayfit.backends.pytrees import pytree, share_pytrees
 from arrayfit.backends.sparse import SPARSE, SparseRows
-from arrayfit.backends.threads import borrow_blas_threads
+from arrayfit.backends.threads import with_borrowed_threads
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 __all__ = [
@@ -31,7 +31,6 @@ __all__ = [
     "as_array",
     "as_scalar",
     "backend_of",
-    "borrow_blas_threads",
     "default_backend",
     "graph_break",
     "installed_libraries",
@@ -43,6 +42,7 @@ __all__ = [
     "share_pytrees",
     "tree_leaves",
     "tree_map",
+    "with_borrowed_threads",
 ]
 
 # Each has a module of its name here, imported when its first array is seen.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -17,7 +16,7 @@ from dask.callbacks import Callback
 from arrayfit.backends.base import Backend
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.progress import in_terminal, progress_bar
-from arrayfit.backends.threads import one_blas_thread
+from arrayfit.backends.threads import with_one_blas_thread
 from arrayfit.backends.trees import Array, DType
 
 Part = TypeVar("Part")
@@ -72,10 +71,9 @@ class DaskBackend(Backend):
                 dask.delayed(merge)(a, b) for a, b in zip(parts[::2], parts[1::2], strict=False)
             ]
             parts = pairs + parts[2 * len(pairs) :]
-        # Dask's own threads then use the cores.
-        shares_cores = len(sizes) >= dask.system.CPU_COUNT
-        with one_blas_thread(exclusive=False) if shares_cores else nullcontext():
+        if len(sizes) < dask.system.CPU_COUNT:
             return _compute(parts[0])
+        return with_one_blas_thread(partial(_compute, parts[0]))
 
     def map_chunks(self, function: Callable[[Array], Array], array: Array) -> Array:
         array = _whole_rows(array)

@@ -17,7 +17,7 @@ from arrayfit.backends.blocks import merge_in_tree, take_block
 from arrayfit.backends.numpy_algebra import NumpyAlgebra
 from arrayfit.backends.numpy_namespace import LeanNumpy
 from arrayfit.backends.progress import counting_calls
-from arrayfit.backends.threads import borrow_blas_threads, parallel_map, worker_count
+from arrayfit.backends.threads import parallel_map, with_borrowed_threads, worker_count
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 _UFUNCS = {sub: np.subtract, truediv: np.divide}
@@ -77,8 +77,7 @@ class NumpyBackend(NumpyAlgebra, Backend):
         with self.full_precision():
             if not (compiled and pays and columns <= _MOST_THREADED_COLUMNS):
                 return function(self, arrays, options)
-            with borrow_blas_threads():
-                return function(self, arrays, options)
+            return with_borrowed_threads(lambda: function(self, arrays, options))
 
     def possibly(self, flag: Array) -> bool:
         return bool(np.count_nonzero(flag))

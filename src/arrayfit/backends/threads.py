@@ -6,10 +6,9 @@ BLAS splits a tall product badly, and NumPy's element-wise work not at all.
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from itertools import repeat
 from typing import Any, TypeVar
@@ -42,41 +41,48 @@ def _turn(process: int) -> threading.Lock:
 _turn(os.getpid())  # made before any threads can race for it
 
 
-@contextmanager
-def one_blas_thread(*, exclusive: bool) -> Iterator[int]:
-    """Limit BLAS to one thread for a while. Yields how many it had.
+def with_borrowed_threads(work: Callable[[], Result]) -> Result:
+    """`work()`, with BLAS's threads handed to `parallel_map`.
 
-    That count is process-wide, so `exclusive` users take turns. Each uses every core anyway.
+    The BLAS thread count is process-wide, so borrowers take turns. Each uses every core anyway.
+    This is no context manager, since an interrupt could strike between that and its `with`.
     """
-    with ExitStack() as stack:
-        with ExitStack() as turn:
-            turn.enter_context(_turn(os.getpid()))
-            counts = _blas_threads()
-            had = min(counts) if counts else os.cpu_count() or 1
-            if had > 1:  # otherwise the user runs threads of their own: do not hold them up
-                if exclusive:
-                    stack.enter_context(turn.pop_all())
-                stack.callback(_set_blas_threads, counts)
-                _set_blas_threads(repeat(1))
-        yield had
-
-
-@contextmanager
-def borrow_blas_threads() -> Iterator[None]:
-    """Hand BLAS's threads to `parallel_map` for a while."""
     if _workers.get() is not None:
-        yield
-        return
-    with one_blas_thread(exclusive=True) as workers, ExitStack() as stack:
-        pool = None
-        # OpenBLAS keeps its threads if another of Python's has limited it before.
-        if workers > 1 and max(_blas_threads(), default=1) == 1:
-            # MKL and OpenMP builds keep a count for each thread. The pool starts its threads on
-            # first use, and leaves none behind to break a fork.
-            pool = ThreadPoolExecutor(workers - 1, "arrayfit", _set_blas_threads, (repeat(1),))
-            stack.enter_context(pool)
-        stack.callback(_workers.reset, _workers.set((workers, pool)))
-        yield
+        return work()
+    with _turn(os.getpid()):
+        counts = _blas_threads()
+        workers = min(counts) if counts else os.cpu_count() or 1
+        if workers > 1:  # otherwise the user runs threads of their own: do not hold them up
+            try:
+                _set_blas_threads(repeat(1))
+                # OpenBLAS keeps its threads if another of Python's has limited it before.
+                is_limited = max(_blas_threads(), default=1) == 1
+                # MKL and OpenMP builds keep a count for each thread. The pool starts its threads
+                # on first use, and leaves none behind to break a fork.
+                with ThreadPoolExecutor(workers - 1, "", _set_blas_threads, (repeat(1),)) as pool:
+                    return _context_with((workers, pool if is_limited else None)).run(work)
+            finally:
+                _set_blas_threads(counts)
+    return _context_with(_ALONE).run(work)
+
+
+def with_one_blas_thread(work: Callable[[], Result]) -> Result:
+    """`work()`, for a scheduler whose own threads use the cores. Their fits need not take turns."""
+    counts: list[int] = []
+    try:
+        with _turn(os.getpid()):
+            if min(found := _blas_threads(), default=1) > 1:
+                counts = found
+                _set_blas_threads(repeat(1))
+        return work()
+    finally:
+        _set_blas_threads(counts)
+
+
+def _context_with(workers: tuple[int, Any]) -> Context:
+    context = copy_context()  # carries NumPy's error state
+    context.run(_workers.set, workers)
+    return context
 
 
 def _blas_threads() -> list[int]:
@@ -99,9 +105,7 @@ def parallel_map(function: Callable[[Any], Result], items: Sequence[Any]) -> lis
     if pool is None or (workers := min(workers, len(items))) <= 1:
         return [function(item) for item in items]
 
-    context = copy_context()  # carries NumPy's error state
-    context.run(_workers.set, _ALONE)
-
+    context = _context_with(_ALONE)
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
 

@@ -55,7 +55,7 @@ def fit_curve(
         if (task := rechecked(options, arrays, found.own_params[..., 0])) is not options.task:
             options = options._replace(task=task)
             found = backend.call_detached(estimate, arrays, options)
-        announce(found.status[..., 0, 0], partial(_explain, problem, found))
+        announce(found.status[..., 0, 0], partial(_explain, problem._replace(arrays=arrays), found))
         return found
 
     found = backend.call_with_rule(plain, plain, partial(attach, backend, options), problem.arrays)

@@ -88,7 +88,7 @@ class Table:
             else list(getattr(self._frame, "columns", self._source))
         )
         self.keys = {str(key): key for key in keys}
-        if len(self.keys) < len(keys):
+        if min(len(self.keys), len(set(keys))) < len(keys):
             raise ValueError("two of the table's columns have the same name. Rename one.")
         self.names = list(self.keys)
 
@@ -158,7 +158,7 @@ def read_column(data: Any, name: str) -> Column:
         return _from_sequence(data, name)
     dtype: Any = series.dtype
     if dtype in (nw.String, nw.Categorical, nw.Enum):
-        return _with_levels(series)
+        return _with_levels(series, name)
     if dtype == nw.Datetime and dtype.time_zone is not None:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     elif dtype == nw.Date:
@@ -174,22 +174,23 @@ def read_column(data: Any, name: str) -> Column:
     return _from_numpy(series.to_numpy(), name)
 
 
-def _with_levels(series: Any) -> Column:
+def _with_levels(series: Any, name: str) -> Column:
     """Declared categories keep their order, and text is sorted."""
     import narwhals as nw
 
     kind: Kind = "text" if series.dtype == nw.String else "category"
+    own = series.to_native()
     if series.implementation.is_pandas():  # narwhals would join, at ten times the cost
-        own = series.to_native().array
-        codes, levels = own.factorize() if kind == "text" else (own.codes, own.categories)
-        levels = levels.tolist()
-        return (
-            _in_order(kind, codes, levels)
-            if kind == "text"
-            else Column(kind, codes.astype(np.intp), tuple(levels))
-        )
-    if series.implementation.is_pyarrow() and kind == "category":
-        coded = series.to_native().unify_dictionaries().combine_chunks()
+        own = own.array
+        if hasattr(own, "codes"):
+            return Column(kind, own.codes.astype(np.intp), tuple(own.categories.tolist()))
+        if kind == "text":
+            codes, distinct = own.factorize()
+            _require_text(levels := distinct.tolist(), name)
+            return _in_order(kind, codes, levels)
+        own = own.__arrow_array__()
+    if kind == "category" and hasattr(own, "unify_dictionaries"):
+        coded = own.unify_dictionaries().combine_chunks()
         codes, levels = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
         if coded.type.ordered:
             return Column(kind, codes.astype(np.intp), tuple(levels))
@@ -240,14 +241,18 @@ def _from_numpy(values: np.ndarray, name: str) -> Column:
         )
     if all(hasattr(cell, "toordinal") or isinstance(cell, np.datetime64) for cell in present):
         return _from_numpy(np.array(cells, "M8[us]"), name)
-    for cell in present:
+    _require_text(present, name)
+    position = {level: i for i, level in enumerate(sorted(set(present)))}
+    return Column("text", np.array([position.get(cell, -1) for cell in cells]), tuple(position))
+
+
+def _require_text(cells: list[Any], name: str) -> None:
+    for cell in cells:
         if not isinstance(cell, str):
             raise TypeError(
                 f"column {name!r} holds {cell!r} among its values. A column holds numbers, dates "
                 "or text, and only one of them."
             )
-    position = {level: i for i, level in enumerate(sorted(set(present)))}
-    return Column("text", np.array([position.get(cell, -1) for cell in cells]), tuple(position))
 
 
 def require_same_order(**arguments: Any) -> None:

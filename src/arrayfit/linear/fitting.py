@@ -76,7 +76,7 @@ def fit(
 
 
 def fit_problem(problem: Problem) -> Fit:
-    return Fit(solve_problem(problem, partial(report, problem)), problem.model)
+    return Fit(solve_problem(problem, report), problem.model)
 
 
 @graph_break
@@ -91,25 +91,25 @@ def lstsq(A: Any, b: Any) -> Array:
     problem = pose(A, b, intercept=False, labels=("A", "b"))
     problem = problem._replace(options=problem.options._replace(coef_only=True))
 
-    def check(estimates: Estimates) -> None:
+    def check(problem: Problem, estimates: Estimates) -> None:
         if estimates.status is not None:
             report(problem, estimates, warn_of_rank=False)
 
     return solve_problem(problem, check).coef
 
 
-def solve_problem(problem: Problem, check: Callable[[Estimates], None]) -> Estimates:
+def solve_problem(problem: Problem, check: Callable[[Problem, Estimates], None]) -> Estimates:
     """The estimates. `check` sees them before derivatives are attached, while they may be read."""
     backend, options = problem.backend, problem.options
 
     def plain(arrays: Arrays) -> Estimates:
         estimates = backend.call_detached(estimate, arrays, options, options.closed_form)
-        check(estimates)
+        check(problem._replace(arrays=arrays), estimates)
         return estimates
 
     def anchored(arrays: Arrays) -> tuple[Estimates, Anchor]:
         result = backend.call_detached(estimate_and_anchor, arrays, options, options.closed_form)
-        check(result[0])
+        check(problem._replace(arrays=arrays), result[0])
         return result
 
     attached = partial(attach, backend, options)

@@ -114,7 +114,7 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
         raise ValueError("fit_groups takes X as rows by columns, but it has batch axes.")
     labels, codes = encode(groups, problem.arrays.X.shape[0])
     buckets = into_buckets(codes, len(labels))
-    parts = tuple(solve_problem(_of_bucket(problem, bucket), lambda _: None) for bucket in buckets)
+    parts = tuple(solve_problem(_of_bucket(problem, bucket), lambda *_: None) for bucket in buckets)
     estimates = parts[0] if len(parts) == 1 else _join(problem, parts, buckets)
     report(problem, estimates, groups=labels)
     return GroupedFit(estimates, problem.model, tuple(labels.tolist()), labels.dtype.str, column)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, Array, Backend, borrow_blas_threads, graph_break, tree_map
+from arrayfit.backends import NUMPY, Array, Backend, graph_break, tree_map, with_borrowed_threads
 from arrayfit.core.home import on_host
 from arrayfit.core.pooling import Centre
 from arrayfit.core.summary import Summary, with_columns
@@ -115,8 +115,9 @@ def stepwise(
     terms = _terms(model)
     rows, y_norm = _unit_rows(on_host(part.summaries[0]), stream, intercept, terms)
     cost = 2.0 if criterion == "aic" else math.log(n)
-    with borrow_blas_threads():  # small products are quicker on one
-        moves, state = search.search(rows, n, cost, direction, start == "full", n - 1 - intercept)
+    moves, state = with_borrowed_threads(  # small products are quicker on one of BLAS's
+        lambda: search.search(rows, n, cost, direction, start == "full", n - 1 - intercept)
+    )
 
     def step(action: str, term: Any, share: float, rank: int) -> Step:
         rss, rank = share * y_norm**2, rank + intercept
