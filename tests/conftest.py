@@ -24,7 +24,12 @@ def _enter(request, monkeypatch):
 
 def _params(wanted):
     on_gpu = [pytest.param(lib, marks=pytest.mark.gpu) for lib in GPU if wanted(lib)]
-    return {"params": [*filter(wanted, CPU), *on_gpu], "ids": str}
+    # Each traced test compiles. Users run JAX with x64 off, so that one is in the quick set.
+    on_cpu = [
+        pytest.param(lib, marks=[pytest.mark.slow] * (lib.traced and lib.float64))
+        for lib in filter(wanted, CPU)
+    ]
+    return {"params": [*on_cpu, *on_gpu], "ids": str}
 
 
 @pytest.fixture(**_params(lambda lib: True))

@@ -61,6 +61,7 @@ def test_no_factorisation_sees_2_to_the_31_entries(as_on_a_gpu, n, p):
 
 
 @pytest.mark.parametrize("solver", ["auto", "gradient"])
+@pytest.mark.slow
 def test_nothing_crosses_the_transfer_guard(as_on_a_gpu, solver):
     arrays = ordinary(n=5003, p=9, dtype="float32")
     X, y = jax.device_put(arrays)

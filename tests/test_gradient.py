@@ -202,6 +202,7 @@ def test_subnormal_weights_and_long_doubles():
     assert distance(fit, X, y, weights=weights) < 1e-6
 
 
+@pytest.mark.slow
 def test_many_correlated_float32_columns_and_a_constant_one():
     rng = np.random.default_rng(3)
     X = scipy.signal.lfilter([1], [1, -0.95], rng.normal(size=(3000, 2100))).astype("f4")

@@ -41,6 +41,7 @@ def test_each_solver_has_the_same_derivatives(x64, name, solver):
     np.testing.assert_allclose(got, exact_derivatives(PATHS[name])[:2], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_third_derivative(x64):
     function = partial(PATHS["tall"].value, convert=jnp.asarray)
     got = jax.jit(jax.grad(jax.hessian(function)))(0.0)
@@ -48,6 +49,7 @@ def test_third_derivative(x64):
 
 
 @pytest.mark.parametrize(("name", "solver"), [("ridge", "gradient"), ("wide ridge", "auto")])
+@pytest.mark.slow
 def test_compositions_with_x64_off(name, solver):
     function = partial(PATHS[name].value, convert=jnp.asarray, solver=solver)
     first, second, _ = exact_derivatives(PATHS[name])
@@ -133,6 +135,7 @@ def test_the_compiled_fallback_stays_behind_its_branch():
     assert "geqrf" not in text[text.index("\nENTRY") :]
 
 
+@pytest.mark.slow
 def test_memory_of_a_fit_and_of_its_gradient():
     def memory(function, n, p):
         X, y = jax.ShapeDtypeStruct((n, p), "f4"), jax.ShapeDtypeStruct((n,), "f4")

@@ -130,6 +130,7 @@ def test_accidents(eager, reference):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("table", TARGETS)
+@pytest.mark.slow
 def test_gradient_matches_the_closed_form_on_real_tables(reference, table, dtype):
     X, y = numeric_table(reference / "real" / f"{table}.csv", TARGETS[table])
     X, y = X.astype(dtype), y.astype(dtype)

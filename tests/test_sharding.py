@@ -19,11 +19,12 @@ def run_together(*argument_lists):
             process.wait()
 
 
-@pytest.mark.parametrize("mesh", ["Auto", "Explicit"])
+@pytest.mark.parametrize("mesh", ["Auto", pytest.param("Explicit", marks=pytest.mark.slow)])
 def test_four_devices(mesh):
     assert run_together([mesh]) == [0]
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

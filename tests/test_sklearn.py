@@ -20,7 +20,10 @@ def pair(name, **options):
     return getattr(ours, name)(**options), getattr(linear_model, name)(**options)
 
 
-@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * ("Gradient" in name)) for name in ours.__all__],
+)
 @pytest.mark.filterwarnings(
     "ignore::arrayfit.RankWarning", "ignore::sklearn.exceptions.SkipTestWarning"
 )

@@ -18,8 +18,10 @@ def jit_recent(function: Callable[..., Any], most: int) -> Callable[..., Any]:
 
     @lru_cache(most)
     def compiled(first: Hashable, second: Hashable, shapes: Hashable) -> Callable[..., Any]:
-        # Unused arguments are kept, since they may be all that names the devices.
-        return jax.jit(partial(on_mesh, partial(function, first, second)), keep_unused=True)
+        # Unused arguments may be all that names the devices. But JAX 0.12 never frees a program
+        # that keeps them.
+        has_choice = jax.device_count() > 1 or jax.default_backend() != "cpu"
+        return jax.jit(partial(on_mesh, partial(function, first, second)), keep_unused=has_choice)
 
     def call(first: Hashable, second: Hashable, *arrays: Any) -> Any:
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arrays))
