@@ -12,7 +12,7 @@ import pytest
 from libraries import host
 from r_results import names_of, read_table
 from random_curves import CURVES, reaches_the_optimum
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import arrayfit as af
 
@@ -36,8 +36,11 @@ def nist_problem(reference, name, module=np):
 
 
 @pytest.mark.parametrize("name", NIST)
-@pytest.mark.parametrize("module", [np, jax.numpy], ids=["differences", "autodiff"])
-def test_nist(reference, name, module):
+@pytest.mark.parametrize("way", ["duals", "differences", "autodiff"])
+def test_nist(reference, name, way, monkeypatch):
+    module = jax.numpy if way == "autodiff" else np
+    if way == "differences":
+        monkeypatch.setattr("arrayfit.curves.probing._takes_duals", lambda *_: False)
     model, x, y, (*starts, params, stderr) = nist_problem(reference, name, module)
     with jax.enable_x64(True):
         for start in starts:
@@ -364,3 +367,47 @@ def test_jax_with_integer_timestamps_and_a_power_of_zero():
         np.exp(-((steps / 5) ** 0.6)),
     )
     np.testing.assert_allclose(fit.params, [0.6, 5], rtol=1e-4)
+
+
+EXACT = {
+    "powers": lambda x, a, b: a**2 * x**b + 2.0 ** (b * x) + (a + x) ** -b,
+    "quotients": lambda x, a, b: a / (b + x) - x / a + (b - x) / 2 + 3 / b,
+    "logarithms": lambda x, a, b: (
+        np.log(a * x) + np.log10(b + x) * np.log1p(a * x) + np.expm1(b * x)
+    ),
+    "waves": lambda x, a, b: np.sin(a * x) + np.cos(b * x) + np.arctan(a * x) + np.tanh(b * x),
+    "others": lambda x, a, b: np.sqrt(a + x) + np.square(b * x) + abs(-a * x) + special.erf(b * x),
+    "a whole slope": lambda x, a, b: 2 * a + np.multiply(x, b),
+}
+NOT_EXACT = {
+    "a branch": lambda x, a, b: a * x if b == 0 else a * x + b * x * x,
+    "where": lambda x, a, b: np.where(x > 1, a * x, b),
+    "math": lambda x, a, b: math.exp(a) * x + b,
+    "polyval": lambda x, a, b: np.polyval([a, b], x),
+    "a type": lambda x, a, b: a * x + (b if isinstance(b, float) else 0),
+    "in place": lambda x, a, b: np.add(a * x, b, out=np.empty_like(x)),
+}
+
+
+@pytest.mark.parametrize("name", [*EXACT, *NOT_EXACT])
+def test_a_numpy_function_gets_exact_slopes_or_differences(name):
+    model, x = (EXACT | NOT_EXACT)[name], np.linspace(0.2, 2, 40)
+    y = model(x, 1.3, 0.7) + 0.01 * np.sin(np.arange(40.0) ** 2)
+    fit = af.fit_curve(model, x, y, start=[1.2, 0.8])
+    tight = dict(method="trf", jac="3-point", xtol=1e-15, ftol=1e-15, gtol=1e-15)
+    params, covariance = optimize.curve_fit(model, x, y, [1.2, 0.8], **tight)
+    assert fit._options.task.by_differences == (name in NOT_EXACT)
+    np.testing.assert_allclose(fit.params, params, rtol=1e-8)
+    np.testing.assert_allclose(fit.stderr, np.sqrt(np.diag(covariance)), rtol=1e-5)
+
+
+def test_a_term_that_comes_to_overflow_leaves_the_others_their_slopes():
+    def model(x, a, k):
+        return a / (1 + np.exp(-k * x)) + k * x / 300
+
+    x = np.r_[-300, np.linspace(-3, 3, 30)]
+    y = 2 * special.expit(4 * x) + 4 * x / 300 + 0.05 * np.sin(x**2)
+    tight = dict(method="trf", jac="3-point", xtol=1e-15, ftol=1e-15, gtol=1e-15)
+    with np.errstate(over="ignore"):
+        want = optimize.curve_fit(model, x, y, **tight)[0]
+    np.testing.assert_allclose(af.fit_curve(model, x, y).params, want, rtol=1e-8)

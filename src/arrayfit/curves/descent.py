@@ -7,7 +7,7 @@ from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.core.arithmetic import add_trees, diagonal, everywhere, nonzero, safe_column_norms
 from arrayfit.core.factor import Factor, merge_factors, triangularise
 from arrayfit.core.precision import widest
-from arrayfit.curves.models import Bounds, Differenced, Differentiated, Model
+from arrayfit.curves.models import Bounds, Differentiated, Function, Model
 from arrayfit.solvers.trust_region import Linearisation, Search, Setting, State
 
 FEWEST_ROWS_IN_BLOCKS = 2**14
@@ -31,8 +31,12 @@ class Task(NamedTuple):
     most_steps: int = 1000
 
     @property
+    def by_differences(self) -> bool:
+        return isinstance(self.model, Function) and not self.model.takes_duals
+
+    @property
     def noise(self) -> float:
-        return 4 * self.eps ** (2 / 3) if isinstance(self.model, Differenced) else 4 * self.eps
+        return 4 * self.eps ** (2 / 3) if self.by_differences else 4 * self.eps
 
     def shares_x(self, points: Points) -> bool:
         return points.x.ndim == self.x_axes
@@ -142,7 +146,7 @@ def _first_linearisation(
     backend: Backend, task: Task, search: Search, start: Array
 ) -> Linearisation:
     """A parameter's size is only a guess at its step: it may be zero, or a timestamp."""
-    if not isinstance(task.model, Differenced):
+    if not task.by_differences:
         return search.linearise(start, None)
     xp = backend.xp
     steps = first = task.eps ** (1 / 3) * nonzero(xp, xp.abs(start.mT))

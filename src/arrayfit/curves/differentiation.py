@@ -12,7 +12,7 @@ from arrayfit.core.arithmetic import diagonal, nonzero
 from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.estimation import CurveArrays, counted_weights
-from arrayfit.curves.models import Differenced, Named
+from arrayfit.curves.models import Function, Named
 from arrayfit.curves.placing import to_u, to_users
 
 
@@ -20,7 +20,7 @@ def attach(
     backend: Backend, options: CurveOptions, arrays: CurveArrays, found: CurveEstimates
 ) -> CurveEstimates:
     """The same estimates, now with derivatives in x, y, the weights and the bounds."""
-    if isinstance(options.task.model, Differenced):
+    if isinstance(options.task.model, Function):
         raise TypeError(f"a fit is differentiable only if its model is written in {backend.name}.")
     own, users = backend.call(_changes, (arrays._replace(start=None), found), options)
     return found._replace(own_params=found.own_params + own, params=found.params + users)

@@ -1,8 +1,14 @@
-"""Values that carry their derivatives, so that a named curve has an exact Jacobian anywhere."""
+"""Values that carry their derivatives, so that a curve has an exact Jacobian in any library.
 
+A user's function may be given them too. Whatever they cannot follow must raise a TypeError.
+"""
+
+import math
+from collections.abc import Callable
+from operator import add, mul, neg, sub, truediv
 from typing import Any
 
-from arrayfit.backends import Array
+from arrayfit.backends import Array, backend_of
 
 Partials = dict[int, Array]  # by the parameter's position; an absent one is zero
 
@@ -11,7 +17,6 @@ _LARGEST_EXPONENT = 40.0
 
 
 class Dual:
-    __array_ufunc__ = None  # so that NumPy leaves `array * dual` to the dual
     __slots__ = ("partials", "value")
 
     def __init__(self, value: Array, partials: Partials | None = None) -> None:
@@ -40,13 +45,68 @@ class Dual:
         return -self + other
 
     def __truediv__(self, other: Any) -> "Dual":
-        return self * (1 / other)
+        other = _dual(other)
+        value = self.value / other.value
+        by_divisor = other.chained(value, lambda: -value / other.value)
+        by_dividend = self.chained(value, lambda: 1 / other.value)
+        return Dual(value, _summed(by_dividend.partials, by_divisor.partials))
 
     def __rtruediv__(self, other: Any) -> "Dual":
-        inverse = 1 / self.value
-        return self.chained(inverse, lambda: -inverse * inverse) * other
+        return Dual(other) / self
+
+    def __pow__(self, exponent: Any) -> "Dual":
+        exponent = _dual(exponent)
+        value = self.value**exponent.value
+        by_base = self.chained(value, lambda: exponent.value * self.value ** (exponent.value - 1))
+        by_exponent = exponent.chained(
+            value, lambda: value * _xp(value).log(self.value + 0 * value)
+        )
+        return Dual(value, _summed(by_base.partials, by_exponent.partials))
+
+    def __rpow__(self, base: Any) -> "Dual":
+        return Dual(base) ** self
+
+    def __abs__(self) -> "Dual":
+        return self * _xp(self.value).sign(self.value)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if method != "__call__" or options or (name not in _OPERATORS and name not in _SLOPES):
+            return NotImplemented
+        if name in _OPERATORS:
+            return _OPERATORS[name](*map(_dual, inputs))
+        value = ufunc(self.value)
+        return self.chained(value, lambda: _SLOPES[name](_xp(value), self.value, value))
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("a parameter's derivative would be lost here.")
 
     __radd__, __rmul__ = __add__, __mul__
+    __array__ = __bool__ = __eq__ = _refuse
+
+
+_OPERATORS: dict[str, Any] = dict(
+    add=add, subtract=sub, multiply=mul, divide=truediv, power=pow, negative=neg, absolute=abs
+)
+# From the library, the argument and the value.
+_SLOPES: dict[str, Callable[[Any, Array, Array], Array]] = {
+    "exp": lambda _, z, value: value,
+    "expm1": lambda xp, z, _: xp.exp(z),
+    "log": lambda _, z, value: 1 / z,
+    "log10": lambda _, z, value: 1 / (z * math.log(10)),
+    "log1p": lambda _, z, value: 1 / (1 + z),
+    "sqrt": lambda _, z, value: 0.5 / value,
+    "square": lambda _, z, value: 2 * z,
+    "sin": lambda xp, z, _: xp.cos(z),
+    "cos": lambda xp, z, _: -xp.sin(z),
+    "arctan": lambda _, z, value: 1 / (1 + z * z),
+    "tanh": lambda xp, z, _: xp.cosh(z) ** -2,
+    "erf": lambda xp, z, _: xp.exp(-z * z) * (2 / math.sqrt(math.pi)),
+}
+
+
+def _xp(array: Array) -> Any:
+    return backend_of(array).xp
 
 
 def _dual(number: Any) -> Dual:

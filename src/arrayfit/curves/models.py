@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Autodiff, Backend, backend_of
+from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.inputs import numeric_array
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.dual import ONE, Dual, Maths
@@ -59,12 +60,13 @@ class Differentiated(NamedTuple):
         return Linear(values, [jacobian[..., j] for j in range(params.shape[-1])], [])
 
 
-class Differenced(NamedTuple):
-    """Central differences, whose steps follow the curvature that they find."""
+class Function(NamedTuple):
+    """A user's function that its library cannot differentiate."""
 
     function: Callable[..., Any]
     x_axes: int
     broadcasts: bool = False  # whether it takes all members at once, with parameters as columns
+    takes_duals: bool = False  # otherwise central differences stand in for its derivatives
 
     def values(self, backend: Backend, x: Array, params: Array) -> Array:
         count = params.shape[-1]
@@ -75,11 +77,8 @@ class Differenced(NamedTuple):
                 [self.values(backend, x if shared else x[i, ...], params[i, ...]) for i in members]
             )
         each = (params[j] if params.ndim == 1 else params[..., j : j + 1] for j in range(count))
-        if type(x) is np.ndarray:  # it may be the caller's own
-            x = x.view()
-            x.flags.writeable = False
         try:
-            values = self.function(x, *each)
+            values = self.function(_read_only(x), *each)
         except OverflowError:  # from Python's math, where NumPy would give infinity
             return x * backend.xp.nan
         if type(values) is not np.ndarray:
@@ -89,6 +88,30 @@ class Differenced(NamedTuple):
         return backend.adopt(values)
 
     def linearised(
+        self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
+    ) -> Linear:
+        if not self.takes_duals:
+            return self._by_differences(backend, x, params, steps, bounds)
+        xp, exact = backend.xp, self.by_duals(backend, x, params)
+        if not any(backend.possibly(xp.isnan(column)) for column in exact.columns):
+            return exact
+        # Where a term has overflowed, as in a logistic's tail, its flat slope is found as 0 · ∞.
+        steps = float(xp.finfo(params.dtype).eps) ** (1 / 3) * nonzero(xp, xp.abs(params))
+        pairs = zip(
+            exact.columns,
+            self._by_differences(backend, x, params, steps, None).columns,
+            strict=True,
+        )
+        return exact._replace(columns=[xp.where(xp.isnan(own), near, own) for own, near in pairs])
+
+    def by_duals(self, backend: Backend, x: Array, params: Array) -> Linear:
+        result = self.function(_read_only(x), *as_duals(params))
+        partials = (result.partials.get(j, 0.0) for j in range(params.shape[-1]))
+        return Linear(
+            result.value, [backend.xp.asarray(p, dtype=params.dtype) for p in partials], []
+        )
+
+    def _by_differences(
         self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
     ) -> Linear:
         xp, count = backend.xp, params.shape[-1]
@@ -109,4 +132,12 @@ class Differenced(NamedTuple):
         return linear
 
 
-Model = Named | Differentiated | Differenced
+def _read_only(x: Array) -> Array:
+    """It may be the caller's own."""
+    if type(x) is np.ndarray:
+        x = x.view()
+        x.flags.writeable = False
+    return x
+
+
+Model = Named | Differentiated | Function

@@ -12,7 +12,7 @@ from arrayfit.core.precision import SINGLE, Precision
 from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task
 from arrayfit.curves.estimation import CurveArrays
-from arrayfit.curves.models import Differenced, Differentiated
+from arrayfit.curves.models import Differentiated, Function
 
 _TRIAL_ROWS = 64
 
@@ -26,6 +26,7 @@ def task_for(
     start: Array,
     precision: Precision,
     working: Precision,
+    bounded: bool,
 ) -> tuple[Task, Precision]:
     """The way to a function's Jacobian, found by trying it on the first member."""
     dtype = precision.dtype(backend)
@@ -37,22 +38,32 @@ def task_for(
         if (autodiff := backend.autodiff(function, own_x, own_start)) is not None:
             _require_shape(autodiff.values(own_x, own_start), y)
             return Task(Differentiated(autodiff), x_axes, precision.eps, by_rows=False), precision
-    return _by_differences(function, x, x_axes, y, start, working), working
+    # On a bound a slope may be infinite, where a one-sided difference still leads away.
+    return _without_autodiff(function, x, x_axes, y, start, working, try_duals=not bounded), working
 
 
 def rechecked(options: CurveOptions, arrays: CurveArrays, params: Array) -> Task:
     """A zero in the start can hide that a function ties its points together."""
     task, (x, y, *_) = options.task, arrays
     in_parts = y.ndim > 1 or y.shape[-1] > FEWEST_ROWS_IN_BLOCKS
-    if not (isinstance(task.model, Differenced) and task.by_rows and in_parts):
+    if not (isinstance(task.model, Function) and task.by_rows and in_parts):
         return task
-    again = _by_differences(task.model.function, x, task.x_axes, y, params, options.working)
-    assert isinstance(again.model, Differenced)
+    again = _without_autodiff(
+        task.model.function, x, task.x_axes, y, params, options.working, try_duals=False
+    )
+    assert isinstance(again.model, Function)
     return task if again.by_rows and again.model.broadcasts >= task.model.broadcasts else again
 
 
-def _by_differences(
-    function: Callable[..., Any], x: Array, x_axes: int, y: Array, start: Array, working: Precision
+def _without_autodiff(
+    function: Callable[..., Any],
+    x: Array,
+    x_axes: int,
+    y: Array,
+    start: Array,
+    working: Precision,
+    *,
+    try_duals: bool,
 ) -> Task:
     views = {
         name: backend_of(a).host_view(backend_of(a).detach(a))
@@ -65,21 +76,24 @@ def _by_differences(
         x, start = (
             engine.cast(engine.adopt(views[name]), working.dtype(engine)) for name in ("x", "start")
         )
-        return _differenced(function, engine, x, x_axes, y, start, working)
+        x, start = (
+            engine.xp.reshape(x, (-1, *x.shape[-x_axes:]))[0, ...],
+            engine.xp.reshape(start, (-1, start.shape[-1]))[0, :],
+        )
+        return _tried(function, engine, x, y, start, working, try_duals and engine is NUMPY)
 
 
-def _differenced(
+def _tried(
     function: Callable[..., Any],
     backend: Backend,
     x: Array,
-    x_axes: int,
     y: Array,
     start: Array,
     working: Precision,
+    try_duals: bool,
 ) -> Task:
-    xp, model = backend.xp, Differenced(function, x_axes)
-    x = xp.reshape(x, (-1, *x.shape[-x_axes:]))
-    x, start = x[0, ...], xp.reshape(start, (-1, start.shape[-1]))[0, :]
+    """`x` and `start` are those of one member."""
+    xp, x_axes, model = backend.xp, x.ndim, Function(function, x.ndim)
     values = model.values(backend, x, start)
     _require_shape(values, y)
     if backend is NUMPY and np.may_share_memory(values, model.values(backend, x, start)):
@@ -110,7 +124,21 @@ def _differenced(
             for each in (x, xp.stack([x, x]))
         ):
             model = together
+    if try_duals and (y.ndim == 1 or model.broadcasts):
+        rows = slice(None, None, max(n // _TRIAL_ROWS, 1) if by_rows else 1)
+        model = model._replace(takes_duals=_takes_duals(model, x[rows], start, values[rows], eps))
     return Task(model, x_axes, eps, by_rows)
+
+
+def _takes_duals(model: Function, x: Array, start: Array, want: Array, eps: float) -> bool:
+    try:
+        values, columns, _ = model.by_duals(NUMPY, x, start)
+    except Exception:  # whatever the function makes of an argument that it did not expect
+        return False
+    agrees = (
+        values.shape == want.shape and np.abs(values - want).max() <= 64 * eps * np.abs(want).max()
+    )
+    return bool(agrees and all(np.isfinite(column).all() for column in columns))
 
 
 def _require_shape(values: Array, y: Array) -> None:

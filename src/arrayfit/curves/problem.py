@@ -74,7 +74,9 @@ def pose(
             Named(curve, inner=start is None and bounds is None), 1, working.eps, by_rows=True
         )
     else:
-        task, working = task_for(model, backend, x, x_axes, y, start, precision, working)
+        task, working = task_for(
+            model, backend, x, x_axes, y, start, precision, working, bounds is not None
+        )
 
     def padded(array: Array, own_axes: int = 1) -> Array:
         return array[(*[None] * (y.ndim - 1 + own_axes - array.ndim), ...)]
