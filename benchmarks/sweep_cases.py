@@ -49,6 +49,14 @@ def arrays():
     dummies = np.eye(301)[rng.integers(0, 301, 30_011)]
     yield "300 dummies", *least_squares(dummies[:, 1:], y[:30_011])
     yield "rank-deficient", *least_squares(np.c_[X, X[:, 0] + X[:, 1]], y)
+    wide, target = regression(401, 5003)
+    yield "401 × 5,003", *least_squares(wide, target)
+    wide, target = np.r_[wide, wide[:1]], np.r_[target, 0]
+    yield (
+        "401 × 5,003 and a repeated row",
+        lambda: af.fit(wide, target).coef,
+        {"`LinearRegression`": lambda: linear_model.LinearRegression().fit(wide, target).coef_},
+    )
     for rows in (7, 150_001):
         ours, peer = af.fit(X, y), linear_model.LinearRegression().fit(X, y)
         some, theirs = (X[:rows], y[:rows]), "`LinearRegression`"

@@ -47,6 +47,12 @@ class NumpyAlgebra(Algebra):
         geqrf = lapack.sgeqrf if matrix.dtype == np.float32 else lapack.dgeqrf
         return np.triu(geqrf(matrix, lwork=64 * matrix.shape[1])[0][: matrix.shape[1]])
 
+    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
+        if matrix.shape[-1] <= 2 * matrix.shape[-2]:
+            return super().svd(matrix)
+        V, values, Ut = super().svd(matrix.mT)  # LAPACK is quicker on the tall side
+        return Ut.mT, values, V.mT
+
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
         if upper.ndim == 2:
             solution, failed = lapack.dtrtrs(upper, rhs)

@@ -72,7 +72,8 @@ def decompose(rows: Rows, moments: Moments, factor: Factor) -> tuple[Directions,
     backend, xp, eps = rows.backend, rows.backend.xp, rows.precision.eps
     factor = factor._replace(R=backend.finite(factor.R))
     norms = column_norms(xp, factor.R)
-    largest = backend.singular_values(factor.R / nonzero(xp, norms))[..., None, :1]
+    unit = factor.R / nonzero(xp, norms)
+    largest = xp.sqrt(backend.singular_values(unit @ unit.mT)[..., None, :1])  # the smaller side
     grain = grains(rows, moments, largest)
     grain = xp.where(norms > eps * grain, grain, xp.inf)
     first = _directions(rows, factor._replace(R=factor.R / grain))
