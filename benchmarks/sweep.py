@@ -1,4 +1,4 @@
-"""Each feature through each interface, on inputs that nothing was tuned on, worst ratio first."""
+"""Each feature through each interface, on odd sizes and layouts, worst ratio first."""
 
 import statistics
 import time

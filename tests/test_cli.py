@@ -5,8 +5,10 @@ import html
 import io
 import json
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -248,3 +250,13 @@ def test_compare_draws_an_unwhitened_descent(sales, tmp_path):
     assert [row["backend"] for row in rows] == ["numpy"] * 4
     assert rows[-1]["n_iter"] > 3
     assert "loss above the closed form" in (tmp_path / "steps.svg").read_text()
+
+
+def test_the_commands_in_the_manual(sales, tmp_path):
+    SALES.assign(id=SALES.index).to_csv("new.csv", index=False)
+    SALES[["area"]].assign(size=SALES.price).to_csv("growth.csv", index=False)
+    page = (Path(__file__).parents[1] / "docs" / "command-line.md").read_text()
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        run(*shlex.split(line, comments=True)[1:])
+    assert list(pd.read_csv("prices.csv")) == ["id", "prediction", "lower", "upper"]
+    assert {"sales.html", "fits.png"} <= {path.name for path in tmp_path.iterdir()}
