@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 import re
+import warnings
 
 import jax
 import numpy as np
@@ -385,6 +386,7 @@ NOT_EXACT = {
     "math": lambda x, a, b: math.exp(a) * x + b,
     "polyval": lambda x, a, b: np.polyval([a, b], x),
     "a type": lambda x, a, b: a * x + (b if isinstance(b, float) else 0),
+    "complex": lambda x, a, b: np.abs(a + 1j * b * x),
     "in place": lambda x, a, b: np.add(a * x, b, out=np.empty_like(x)),
 }
 
@@ -393,7 +395,9 @@ NOT_EXACT = {
 def test_a_numpy_function_gets_exact_slopes_or_differences(name):
     model, x = (EXACT | NOT_EXACT)[name], np.linspace(0.2, 2, 40)
     y = model(x, 1.3, 0.7) + 0.01 * np.sin(np.arange(40.0) ** 2)
-    fit = af.fit_curve(model, x, y, start=[1.2, 0.8])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = af.fit_curve(model, x, y, start=[1.2, 0.8])
+    assert not caught
     tight = dict(method="trf", jac="3-point", xtol=1e-15, ftol=1e-15, gtol=1e-15)
     params, covariance = optimize.curve_fit(model, x, y, [1.2, 0.8], **tight)
     assert fit._options.task.by_differences == (name in NOT_EXACT)

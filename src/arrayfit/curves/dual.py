@@ -67,6 +67,8 @@ class Dual:
         return Dual(base) ** self
 
     def __abs__(self) -> "Dual":
+        if backend_of(self.value).kind(self.value.dtype) != "float":  # a complex modulus
+            self._refuse()
         return self * _xp(self.value).sign(self.value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
