@@ -15,11 +15,9 @@ def spare_gpu_memory() -> None:
 
 def portable(array: np.ndarray) -> np.ndarray:
     """In a dtype that other libraries have: native byte order, and no long double."""
-    if array.itemsize <= 8 and array.dtype.isnative:
-        return array
-    return array.astype(
-        np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("="), copy=False
-    )
+    if array.itemsize > 8:
+        return array.astype(np.float64)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def host_to_jax(array: np.ndarray) -> Any:

@@ -11,7 +11,7 @@ from arrayfit.backends import tiny
 from arrayfit.backends.algebra import Algebra
 from arrayfit.backends.trees import Array
 
-# From here on, a call to the right LAPACK routine for each member beats NumPy's batched ones.
+# From here on, a call to LAPACK for each member beats NumPy's batched Cholesky.
 _FEWEST_LOOPED_COLUMNS = 24
 _FEW_MEMBERS = 16
 _MOST_UNROLLED_COLUMNS = 12
@@ -35,10 +35,10 @@ class NumpyAlgebra(Algebra):
         if gram.ndim == 2:
             lower, failed = lapack.dpotrf(gram.T, lower=True)
             return np.full_like(gram, np.nan) if failed else lower.T
-        if _suits_a_loop(gram):
-            return _each(self.cholesky, gram)
-        if gram.shape[-1] <= _MOST_UNROLLED_COLUMNS:
+        if _suits_unrolling(gram):
             return _along_batch(tiny.cholesky, gram)
+        if gram.shape[-1] >= _FEWEST_LOOPED_COLUMNS or _are_few(gram):
+            return _each(self.cholesky, gram)
         return super().cholesky(gram)
 
     def triangular_factor(self, matrix: Array) -> Array:
@@ -57,14 +57,14 @@ class NumpyAlgebra(Algebra):
         if upper.ndim == 2:
             solution, failed = lapack.dtrtrs(upper, rhs)
             return np.full_like(rhs, np.nan) if failed else solution
-        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
+        if not _suits_unrolling(upper):
             return _each(self.solve_triangular, upper, rhs)
         return _along_batch(tiny.solve_triangular, upper, rhs)
 
     def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
         if upper.ndim == 2:
             return lapack.dpotrs(upper.T, rhs, lower=True)[0]
-        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
+        if not _suits_unrolling(upper):
             return _each(self.solve_cholesky, upper, rhs)
         return super().solve_cholesky(upper, rhs)
 
@@ -72,14 +72,17 @@ class NumpyAlgebra(Algebra):
         if upper.ndim == 2:
             lower, failed = lapack.dtrtri(upper.T, lower=True)
             return np.full_like(upper, np.nan) if failed else lower.T
-        if upper.shape[-1] > _MOST_UNROLLED_COLUMNS or _suits_a_loop(upper):
+        if not _suits_unrolling(upper):
             return _each(self.invert_triangular, upper)
         return super().invert_triangular(upper)
 
 
-def _suits_a_loop(squares: Array) -> bool:
-    size = squares.shape[-1]
-    return size >= _FEWEST_LOOPED_COLUMNS or squares.size <= _FEW_MEMBERS * size * size
+def _are_few(squares: Array) -> bool:
+    return squares.size <= _FEW_MEMBERS * squares.shape[-1] ** 2
+
+
+def _suits_unrolling(squares: Array) -> bool:
+    return squares.shape[-1] <= _MOST_UNROLLED_COLUMNS and not _are_few(squares)
 
 
 def _each(function: Callable[..., Array], *matrices: Array) -> Array:

@@ -115,9 +115,8 @@ def columns_used(formula: str, columns: list[str], aside: list[str]) -> tuple[li
         for left_out in (columns, aside)
     )
     _context(used - set(columns), {}, Table(dict.fromkeys(columns, ())))
-    return [name for name in columns if name in named], [
-        name for name in columns if name in used - named
-    ]
+    found = [name for name in columns if name in named or name in used]
+    return [name for name in found if name in named], [name for name in found if name not in named]
 
 
 def _context(names: set[str], scope: Mapping[str, Any], table: Table) -> dict[str, Any]:
