@@ -4,7 +4,7 @@ A library's own backend overrides only what it does faster, or what tracing forb
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from operator import sub
 from typing import Any
@@ -16,7 +16,7 @@ from arrayfit.backends.autodiff import Autodiff
 from arrayfit.backends.blocks import merge_in_tree, take_block
 from arrayfit.backends.handover import host_to_jax, portable
 from arrayfit.backends.progress import counting_calls
-from arrayfit.backends.trees import Array, DType, Tree, tree_map
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
 class Backend(Algebra):
@@ -140,6 +140,29 @@ class Backend(Algebra):
     def derivative_only(self, array: Array) -> Array:
         """Zeros that have the array's derivatives."""
         return array - self.detach(array)
+
+    def is_differentiated(self, array: Array) -> bool:
+        """Whether a derivative may be taken through the array, now or later."""
+        return False
+
+    def nan_derivative(self, results: Tree, sources: Any) -> Tree:
+        """Results that were computed from detached `sources`, with a NaN derivative in those.
+
+        Without this their derivative would be a silent zero. What does not use them is unharmed.
+        """
+
+        def is_float(array: Array) -> bool:
+            return self.kind(array.dtype) == "float"
+
+        moving = [a for a in tree_leaves(sources) if self.is_differentiated(a) and is_float(a)]
+        values = [array for array in tree_leaves(results) if moving and is_float(array)]
+        if not values:
+            return results
+        marked = iter(self._with_nan_derivative(values, moving))
+        return tree_map(lambda array: next(marked) if is_float(array) else array, results)
+
+    def _with_nan_derivative(self, values: list[Array], sources: list[Array]) -> Sequence[Array]:
+        raise NotImplementedError
 
     # Control flow. A flag has shape (..., 1, 1): one for each member of a batch.
 

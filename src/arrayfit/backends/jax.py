@@ -1,6 +1,6 @@
 """JAX: every call is compiled, and loops and branches survive a trace."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -22,6 +22,7 @@ from arrayfit.backends.jax_autodiff import trace
 from arrayfit.backends.jax_batching import any_member, in_parts, lapack
 from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.backends.jax_sharding import merge_devices, mesh_of, over_shards, row_shards
+from arrayfit.backends.jax_unknown import with_nan_derivative
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.trees import (
     Array,
@@ -174,6 +175,12 @@ class JaxBackend(Backend):
 
     def detach(self, array: Array) -> Array:
         return array if self.is_concrete(array) else lax.stop_gradient(array)
+
+    def is_differentiated(self, array: Array) -> bool:
+        return not self.is_concrete(array)
+
+    def _with_nan_derivative(self, values: list[Array], sources: list[Array]) -> Sequence[Array]:
+        return with_nan_derivative(values, sources)
 
     def when(self, flag: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
         return lax.cond(

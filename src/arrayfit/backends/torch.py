@@ -1,6 +1,6 @@
 """PyTorch: eager, with products kept safe from TF32 and autocast."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -19,6 +19,7 @@ from arrayfit.backends.base import Backend
 from arrayfit.backends.handover import device_to_jax, portable, spare_gpu_memory
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.torch_autodiff import try_autodiff
+from arrayfit.backends.torch_unknown import with_nan_derivative
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
@@ -134,6 +135,12 @@ class TorchBackend(Backend):
 
     def detach(self, array: Array) -> Array:
         return array.detach() if torch.is_tensor(array) else array
+
+    def is_differentiated(self, array: Array) -> bool:
+        return _is_differentiated(array)
+
+    def _with_nan_derivative(self, values: list[Array], sources: list[Array]) -> Sequence[Array]:
+        return with_nan_derivative(values, sources)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.dtype != torch.float32:
