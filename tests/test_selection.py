@@ -26,6 +26,10 @@ ALPHAS = np.array([0.03, 30, 1e-3, 1, 0.2])
 MAKERS = dict(ridge=af.Ridge, lasso=af.Lasso, elasticnet=af.ElasticNet)
 
 
+def shuffled(folds):
+    return KFold(folds, shuffle=True, random_state=0)
+
+
 def by_refitting(X, y, name, splits, weights, standardize=False, **options):
     def error(alpha, train, test):
         penalty = MAKERS[name](alpha, standardize=standardize)
@@ -39,7 +43,7 @@ def by_refitting(X, y, name, splits, weights, standardize=False, **options):
 def test_on_each_backend(eager, name):
     X, y = ordinary(n=53, p=6, dtype=eager.widest)
     found = af.fit_cv(eager.array(X), eager.array(y), name, alphas=ALPHAS, folds=3)
-    want = by_refitting(X.astype(float), y, name, KFold(3), np.ones(53))
+    want = by_refitting(X.astype(float), y, name, shuffled(3), np.ones(53))
     np.testing.assert_allclose(found.mse, want, rtol=1e-8 if eager.float64 else 1e-3)
     assert found.alpha == ALPHAS[want.argmin()]
     assert type(found.path) is type(found.fit.coef) is type(eager.array(X))
@@ -68,7 +72,7 @@ def test_the_default_grid_is_scikit_learns_on_scaled_columns():
     X, y = ordinary(n=80, p=12)
     X /= X.std(axis=0)
     want, found = (
-        linear_model.LassoCV(tol=1e-13, max_iter=10**5).fit(X, y),
+        linear_model.LassoCV(cv=shuffled(5), tol=1e-13, max_iter=10**5).fit(X, y),
         af.fit_cv(X, y, "lasso"),
     )
     np.testing.assert_allclose([found.alphas, found.mse], [want.alphas_, want.mse_path_.mean(1)])
@@ -90,14 +94,16 @@ def test_streams_dask_sparse_and_bases():
         af.fit_cv(None, None, "lasso", folds=folds, **options),
     ]
     for source in (da.from_array(X, 25), scipy.sparse.csr_array(X)):
-        found.append(af.fit_cv(source, y, "lasso", folds=3, basis=af.Polynomial(2), **options))
+        found.append(
+            af.fit_cv(source, y, "lasso", folds=3, shuffle=False, basis=af.Polynomial(2), **options)
+        )
     np.testing.assert_allclose([each.mse for each in found], [want] * 4, rtol=1e-7)
 
 
 def test_every_fold_has_the_spline_of_all_rows():
     x, y = np.linspace(0, 9, 60), ordinary(n=60)[1]
     columns = BSpline.design_matrix(x, [0] * 4 + [2, 5] + [9] * 4, 3).toarray()[:, 1:]
-    want = by_refitting(columns, y, "ridge", KFold(5), np.ones(60))
+    want = by_refitting(columns, y, "ridge", shuffled(5), np.ones(60))
     np.testing.assert_allclose(
         af.fit_cv(x, y, "ridge", alphas=ALPHAS, basis=af.Spline([2, 5])).mse, want
     )
@@ -111,7 +117,7 @@ def test_the_grid_reaches_a_target_in_small_units():
 
 def test_slabs_of_targets_and_one_warning(monkeypatch):
     X, Y = ordinary(n=40, p=2, k=15)
-    want = by_refitting(X, Y, "ridge", KFold(5), np.ones(40))
+    want = by_refitting(X, Y, "ridge", shuffled(5), np.ones(40))
     monkeypatch.setattr("arrayfit.core.summary._SLAB_ENTRIES", 1)
     with warnings.catch_warnings(record=True, action="always") as caught:
         found = af.fit_cv(X, Y, "ridge", alphas=ALPHAS, per_target=True)

@@ -15,7 +15,9 @@ from arrayfit.core.home import on_host
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.summary import Summary
 from arrayfit.design.polynomial import Polynomial
+from arrayfit.design.tables import Table, is_table
 from arrayfit.linear.accumulator import Accumulator
+from arrayfit.linear.buckets import encode
 from arrayfit.linear.penalties import (
     PENALTIES,
     Penalty,
@@ -26,9 +28,9 @@ from arrayfit.linear.planning import polynomial_for
 from arrayfit.linear.reporting import users_stack_level
 from arrayfit.linear.result import Fit
 from arrayfit.linear.stream import Stream
-from arrayfit.linear.stream_fit import fit_gathered, in_form
+from arrayfit.linear.stream_fit import NO_ROWS, fit_gathered, in_form
 from arrayfit.selection import paths
-from arrayfit.selection.folds import gather_folds, joined, of_accumulators
+from arrayfit.selection.folds import fold_labels, gather_folds, joined, of_accumulators, read_rows
 from arrayfit.solvers.penalised import Shrinkage
 
 _OF_ROWS = ("weights", "missing", "basis")
@@ -69,6 +71,8 @@ def fit_cv(
     alphas: Any = None,
     l1_ratio: float = 0.5,
     folds: Any = 5,
+    shuffle: bool = True,
+    seed: int = 0,
     standardize: bool = False,
     per_target: bool = False,
     **options: Any,
@@ -79,7 +83,10 @@ def fit_cv(
         X: (n, p) or a table. Or a list of Accumulators, one for each fold, and then no y.
         penalty: "ridge", "lasso" or "elasticnet".
         alphas: those to try. By default a geometric grid that suits the data.
-        folds: a count of contiguous folds, or a label for each row.
+        folds: their number; a label for each row, or the name of a column of labels; or "loo",
+            which leaves one row out at a time.
+        shuffle: whether a number of folds is drawn at random. If not, they are contiguous.
+        seed: for the shuffling. The folds are those of scikit-learn's `KFold` with this seed.
         per_target: whether each target gets its own alpha.
         options: intercept, weights, missing, names, basis and positive, as for `fit`.
     """
@@ -89,18 +96,19 @@ def fit_cv(
     make = _penalty_maker(penalty, l1_ratio, standardize)
     for name in options.keys() - {*_OF_FIT, *(() if accumulators else _OF_ROWS)}:
         raise TypeError(f"fit_cv cannot take {name}=: it works from a summary of each fold.")
-    if not (hasattr(folds, "__len__") or (isinstance(folds, Integral) and int(folds) >= 2)):
-        raise ValueError(f"folds must be a whole number, 2 or more, or labels, not {folds!r}.")
+    _check_folds(X, folds, shuffle, seed)
     if accumulators and (y is not None or (X is not None and X is not accumulators)):
         raise TypeError("Accumulators stand for the rows, so they cannot be combined with X and y.")
     shrinkage = shrinkage_of(make(1.0), options.get("positive", False)) or Shrinkage(None)
     alphas = None if alphas is None else _read_alphas(alphas)
 
-    parts = (
-        of_accumulators(accumulators)
-        if accumulators
-        else gather_folds(X, y, folds, shrinkage, options)
-    )
+    if accumulators:
+        parts = of_accumulators(accumulators)
+    else:
+        is_count = isinstance(folds, Integral) or _is_loo(folds)
+        rows, labels = read_rows(X, y, None if is_count else folds, options)
+        codes = _codes(rows.design.X.shape[0], folds, labels, shuffle, seed)
+        parts = gather_folds(rows, codes, shrinkage)
     whole = reduce(joined, parts)
     streams = [stream for part in parts if (stream := part.stream.flushed()).n_obs]
     if len(streams) < 2:
@@ -119,6 +127,42 @@ def fit_cv(
     return CrossValidation(
         best, alphas, mse, stderr, fit, partial(_path, whole.stream, alphas, setting)
     )
+
+
+def _is_loo(folds: Any) -> bool:
+    return isinstance(folds, str) and folds == "loo"
+
+
+def _check_folds(X: Any, folds: Any, shuffle: Any, seed: Any) -> None:
+    if not (hasattr(folds, "__len__") or (isinstance(folds, Integral) and int(folds) >= 2)):
+        raise ValueError(
+            f"folds must be a whole number, 2 or more, labels or 'loo', not {folds!r}."
+        )
+    if (
+        _holds_accumulators(X)
+        and folds is not X
+        and not (isinstance(folds, Integral) and folds in (5, len(X)))
+    ):
+        raise TypeError("each Accumulator is a fold, so they cannot be combined with folds=.")
+    if _is_loo(folds) and is_table(X) and "loo" in Table(X).names:
+        raise ValueError("folds='loo' is ambiguous: X has a column of that name. Rename it.")
+    if not isinstance(shuffle, bool | np.bool_):
+        raise TypeError(f"shuffle must be True or False, not {shuffle!r}.")
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
+        raise ValueError(f"seed must be an integer from 0 to 2**32 - 1, not {seed!r}.")
+
+
+def _codes(rows: int, folds: Any, labels: Any, shuffle: bool, seed: int) -> np.ndarray:
+    """The fold of each row, from 0."""
+    if np.isnan(rows):
+        raise ValueError("folds need the number of rows. Call X.compute_chunk_sizes() first.")
+    if not rows:
+        raise ValueError(NO_ROWS)
+    if labels is not None:
+        return encode(labels, rows, "folds")[1]
+    if _is_loo(folds):
+        return fold_labels(rows, rows, False, seed)
+    return fold_labels(rows, int(folds), shuffle, seed)
 
 
 def _holds_accumulators(value: Any) -> bool:

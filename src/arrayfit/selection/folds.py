@@ -1,42 +1,82 @@
 """One summary for each fold, from one pass over the rows."""
 
+import math
+from collections.abc import Iterator
 from functools import partial
-from numbers import Integral
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, backend_of, is_chunked, tree_map
+from arrayfit.backends import Array, backend_of, is_chunked, tree_map
 from arrayfit.core.home import detached, home_of
 from arrayfit.core.inputs import numeric_array
+from arrayfit.core.rows import Arrays
 from arrayfit.design.encoding import Design
+from arrayfit.design.tables import require_same_order
 from arrayfit.linear.accumulator import Accumulator, streamable
 from arrayfit.linear.arguments import read_together
-from arrayfit.linear.buckets import encode
 from arrayfit.linear.problem import pose
 from arrayfit.linear.reporting import raise_for_bad_values
 from arrayfit.linear.stream import Stream
 from arrayfit.linear.stream_fit import Gathered, with_functions_applied, with_rows
 from arrayfit.solvers.penalised import Shrinkage
 
+# Shuffled rows are sorted by fold a window at a time, so that X is never copied whole.
+_WINDOW_ENTRIES = 2**22
+_FEWEST_ROWS_PER_COLUMN = 32  # of each fold in a window: a summary has a fixed cost of order p³
 
-def gather_folds(
-    X: Any, y: Any, folds: Any, shrinkage: Shrinkage | None, options: dict[str, Any]
-) -> list[Gathered]:
-    """`folds` is a count of contiguous ones, or a label for each row. `options` holds those that
-    describe the rows: weights, missing, names, basis and intercept."""
-    count: Any = folds if isinstance(folds, Integral) else None
-    design, y, weights, (labels, _) = read_together(X, y, None if count else folds, options)
+
+class Rows(NamedTuple):
+    """The rows to be summarised, as arrays."""
+
+    design: Design
+    y: Array
+    weights: Array | None
+    options: dict[str, Any]  # missing, names and basis
+
+
+def read_rows(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Rows, Any]:
+    """The rows and their fold labels, if any. `options` holds those that describe the rows:
+    weights, missing, names, basis and intercept."""
+    require_same_order(X=X, y=y, weights=options.get("weights"), folds=labels)
+    design, y, weights, (labels, _) = read_together(X, y, labels, options)
     X, y = numeric_array(design.X, "X"), numeric_array(y, "y")
     if X.ndim not in (1, 2):
         raise ValueError(
             f"X has shape {tuple(X.shape)}, but needs rows by columns, with no batch axes."
         )
-    codes, count = _codes(X.shape[0], count, labels)
     weights = None if weights is None else numeric_array(weights, "weights")
     options = {name: options[name] for name in ("missing", "names") if name in options} | {
         "basis": streamable(options.get("basis"))
     }
+    return Rows(design._replace(X=X), y, weights, options), labels
+
+
+def fold_labels(rows: int, folds: int, shuffle: bool, seed: int) -> np.ndarray:
+    """Each row's fold, from 0 to `folds - 1`, as scikit-learn's `KFold` has it for that seed."""
+    if folds > rows:
+        raise ValueError(f"folds={folds} is more than the {rows} rows. Use fewer folds.")
+    in_order = np.repeat(np.arange(folds, dtype=np.min_scalar_type(folds)), fold_sizes(rows, folds))
+    if not shuffle:
+        return in_order
+    order, labels = np.arange(rows, dtype=np.min_scalar_type(rows)), np.empty_like(in_order)
+    np.random.RandomState(seed).shuffle(order)
+    labels[order] = in_order
+    return labels
+
+
+def fold_sizes(rows: int, count: int) -> np.ndarray:
+    """As scikit-learn's KFold has them."""
+    return rows // count + (np.arange(count) < rows % count)
+
+
+def gather_folds(
+    rows: Rows, codes: np.ndarray | None = None, shrinkage: Shrinkage | None = None
+) -> list[Gathered]:
+    """`codes` holds each row's fold, from 0. Without it, all rows are one fold."""
+    (design, y, weights, options), X = rows, rows.design.X
+    count = 1 if codes is None else int(codes.max()) + 1
     summarise = partial(_summarise_folds, design._replace(X=None), count, shrinkage, options)
     if not is_chunked(X):
         return summarise(X, y, weights, codes, first_row=0)
@@ -62,26 +102,6 @@ def _merged(first: list[Gathered], second: list[Gathered]) -> list[Gathered]:
     return list(map(joined, first, second)) if first and second else first or second
 
 
-def _codes(rows: int, count: Any, labels: Any) -> tuple[np.ndarray | None, int]:
-    """The fold of each row, and the number of folds."""
-    if count == 1 and labels is None:
-        return None, 1
-    if np.isnan(rows):
-        raise ValueError("folds need the number of rows. Call X.compute_chunk_sizes() first.")
-    if count is None:
-        distinct, codes = encode(labels, rows, "folds")
-        return codes, len(distinct)
-    if count > rows:
-        raise ValueError(f"folds={count} is more than the {rows} rows. Use fewer folds.")
-    sizes = fold_sizes(rows, count)
-    return np.repeat(np.arange(count, dtype=np.min_scalar_type(count)), sizes), int(count)
-
-
-def fold_sizes(rows: int, count: int) -> np.ndarray:
-    """As scikit-learn's KFold has them."""
-    return rows // count + (np.arange(count) < rows % count)
-
-
 def _summarise_folds(
     design: Design,
     count: int,
@@ -102,33 +122,46 @@ def _summarise_folds(
     shape = X.shape[1] if X.ndim > 1 else 1, tuple(y.shape[1:])
     empty = Stream(home_of(X, settings.precision), *shape, stored, settings.plan)
 
-    def of_fold(rows: slice | np.ndarray | None) -> Gathered:
-        stream = empty
-        if rows is not None:
-            own = tree_map(lambda array: _take(backend_of(array), array, rows), arrays)
-            try:
-                stream = with_rows(
-                    empty, problem._replace(arrays=own, options=settings._replace(precision=stored))
-                )
-            except ValueError:
-                raise_for_bad_values(problem, first_row)  # names the row among all rows
-                raise
-        return Gathered(stream.flushed(), problem.model, settings.drop_missing)
-
-    return [
-        of_fold(slice(None) if codes is None else _rows_of(codes, fold)) for fold in range(count)
-    ]
+    streams, settings = [empty] * count, settings._replace(precision=stored)
+    try:
+        for fold, own in _by_fold(arrays, codes, count, empty.width):
+            streams[fold] = with_rows(streams[fold], problem._replace(arrays=own, options=settings))
+    except ValueError:
+        raise_for_bad_values(problem, first_row)  # names the row among all rows
+        raise
+    return [Gathered(stream.flushed(), problem.model, settings.drop_missing) for stream in streams]
 
 
-def _rows_of(codes: np.ndarray, fold: int) -> slice | np.ndarray | None:
-    """A slice where that serves, since it copies nothing."""
-    rows = np.flatnonzero(codes == fold)
-    if not len(rows):
-        return None
-    return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] < len(rows) else rows
+def _by_fold(
+    arrays: Arrays, codes: np.ndarray | None, count: int, width: int
+) -> Iterator[tuple[int, Arrays]]:
+    """All rows once, in batches that each belong to one fold."""
+    if codes is None:
+        yield 0, arrays
+        return
+    codes = codes.astype(np.min_scalar_type(count), copy=False)  # short integers sort quickly
+    size = len(codes)
+    if is_shuffled := np.count_nonzero(codes[1:] != codes[:-1]) >= count:
+        entries = max(_WINDOW_ENTRIES, backend_of(arrays.X).block_entries)
+        per_row = math.prod(arrays.X.shape[1:]) + math.prod(arrays.Y.shape[1:])
+        most = max(entries // per_row, _FEWEST_ROWS_PER_COLUMN * width * count)
+        size = math.ceil(size / math.ceil(size / most))
+    for start in range(0, len(codes), size):
+        own, window = codes[start : start + size], take_rows(arrays, slice(start, start + size))
+        if is_shuffled:
+            order = np.argsort(own, kind="stable")
+            own, window = own[order], take_rows(window, order)
+        for first, end in pairwise([0, *(np.flatnonzero(own[1:] != own[:-1]) + 1), len(own)]):
+            yield int(own[first]), take_rows(window, slice(int(first), int(end)))
 
 
-def _take(backend: Backend, array: Array, rows: slice | np.ndarray) -> Array:
-    if not isinstance(rows, slice):
+def take_rows(arrays: Arrays, rows: slice | np.ndarray) -> Arrays:
+    """A slice copies nothing."""
+
+    def take(array: Array) -> Array:
+        if isinstance(rows, slice):
+            return array[rows] if array.ndim == 1 else array[..., rows, :]
+        backend = backend_of(array)
         return numeric_array(backend.take_rows(array, backend.from_host(rows)), "X")
-    return array[rows] if array.ndim == 1 else array[..., rows, :]
+
+    return tree_map(take, arrays)

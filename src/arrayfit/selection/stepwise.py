@@ -24,7 +24,7 @@ from arrayfit.linear.result import Fit
 from arrayfit.linear.stream import Stream
 from arrayfit.linear.stream_fit import NO_ROWS, Gathered, fit_gathered
 from arrayfit.selection import search
-from arrayfit.selection.folds import gather_folds
+from arrayfit.selection.folds import gather_folds, read_rows
 from arrayfit.solvers import penalised
 
 _NOTE = "The terms were selected on these rows, so p-values and intervals are optimistic."
@@ -91,7 +91,9 @@ def stepwise(
     for name in options.keys() - known:
         raise TypeError(f"stepwise cannot take {name}=. Select first, then call af.fit with it.")
     (gathered,) = (
-        [X._gathered()] if isinstance(X, Accumulator) else gather_folds(X, y, 1, None, options)
+        [X._gathered()]
+        if isinstance(X, Accumulator)
+        else gather_folds(read_rows(X, y, None, options)[0])
     )
     (stream, model, _), intercept = gathered, options.get("intercept", True)
     part, n = stream.total()
