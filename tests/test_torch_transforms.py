@@ -208,3 +208,26 @@ def test_a_detached_fit_can_be_copied():
     kept = copy.deepcopy(fit.detach())
     assert not kept.predict(X.detach()).requires_grad
     assert torch.equal(kept.coef, fit.coef)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-11)])
+@pytest.mark.parametrize("light", [0, 1e-35, 1e-22, 1e-14, 1e-9, 1e-3])
+def test_derivative_in_a_tiny_weight_of_a_wide_ridge(tensor, light, dtype, tolerance, intercept):
+    X, y = ordinary(n=9, p=30, dtype=dtype)
+    weights = np.r_[2, light, 3 * light, np.ones(6)].astype(dtype)
+
+    def through_the_kernel(X, y, w):
+        if intercept:
+            X, y = X - w @ X / w.sum(), y - w @ y / w.sum()
+        return X.T @ torch.linalg.solve(w[:, None] * (X @ X.T) + tensor(np.eye(9)) / 4, w * y)
+
+    def fitted(X, y, w):
+        return af.fit(X, y, weights=w, penalty=af.Ridge(0.25), intercept=intercept).coef
+
+    gradients = []
+    for solve, kind in [(fitted, dtype), (through_the_kernel, "float64")]:
+        live = [tensor(a.astype(kind), requires_grad=True) for a in (X, y, weights)]
+        gradients.append(torch.autograd.grad(solve(*live).square().sum(), live))
+    for got, want in zip(*gradients, strict=True):
+        assert (got - want).abs().max() < tolerance * want.abs().max()

@@ -95,8 +95,11 @@ def newton_step(live: Live, state: State) -> State:
         rise, step = live.loss.newton(total, gradient)
 
     if (space := local.row_space) is not None:
-        if rows.weights is not None:  # a weightless row's λ has no pull from the others
-            dual = xp.where(live.weights == 0, _ridge_dual(live, residuals, dual), dual)
+        if rows.weights is not None:
+            # The factor blurs or loses a row that weighs less than the ridge: take λ = w r / α.
+            ridge = space.dual_per_residual
+            light = (live.weights == 0) | ((ridge > 0) & (live.weights * ridge < 1))
+            dual = xp.where(light, _ridge_dual(live, residuals, dual), dual)
         gap = xp.where(space.deficient, space.freedom**2 * live.against(dual)[1] - line.coef, 0.0)
         along = backend.matmul(local.inverse.whitener, backend.matmul(space.cowhitener.mT, gap))
         step = step + (gap - along)
@@ -124,7 +127,11 @@ def _dual_step(live: Live, line: Line, dual: Array) -> Array:
         if rows.intercept:
             drift = xp.sum(from_ridge, axis=-2, keepdims=True) / local.weight
             from_ridge = from_ridge - live.weights * drift
-        dual = xp.where(space.dual_per_residual > 0, from_ridge, dual)
+        # With a weaker ridge, the rounding of the residuals would outweigh what they add.
+        strong = (space.dual_per_residual > 0) & (
+            space.dual_per_residual < rows.precision.eps**-1.5
+        )
+        dual = xp.where(strong, from_ridge, dual)
     gap = xp.where(space.deficient, line.coef / space.freedom**2 - live.against(dual)[1], 0.0)
     slopes = local.inverse.apply(backend, gap)
     return dual + live.weights * _centred_product(backend, live, slopes)

@@ -54,6 +54,5 @@ def _row_space(
     if rows.alpha is not None and rows.is_wide:
         largest = longest_column(rows, moments)
         alpha = rows.alpha / largest / largest
-        # Below this, the rounding of the residuals would outweigh what they add.
-        dual_per_residual = xp.where(alpha > precision.eps**1.5, 1 / alpha, 0.0)
+        dual_per_residual = xp.where(alpha > precision.tiny**0.5, 1 / alpha, 0.0)
     return RowSpace(deficient, cowhitener, freedom, dual_per_residual)
