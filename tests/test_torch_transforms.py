@@ -214,7 +214,8 @@ def test_a_detached_fit_can_be_copied():
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-11)])
 @pytest.mark.parametrize("light", [0, 1e-35, 1e-22, 1e-14, 1e-9, 1e-3])
 def test_derivative_in_a_tiny_weight_of_a_wide_ridge(tensor, light, dtype, tolerance, intercept):
-    X, y = ordinary(n=9, p=30, dtype=dtype)
+    rng = np.random.default_rng(4)
+    X, y = rng.normal(size=(9, 30)).astype(dtype), rng.normal(size=9).astype(dtype)
     weights = np.r_[2, light, 3 * light, np.ones(6)].astype(dtype)
 
     def through_the_kernel(X, y, w):
