@@ -1,14 +1,15 @@
 """A table's columns as a matrix: numbers as they are, and a dummy for each level but the first."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from arrayfit.design.tables import Column, Table
+from arrayfit.design.limits import MOST_DUMMIES
+from arrayfit.design.tables import FLAGS, Column, Table, read_column
 
-_MOST_DUMMIES = 20_000
 _FEW_LEVELS = 20
 
 
@@ -27,10 +28,12 @@ class Reader(Protocol):
     def dummies(self) -> tuple[int, ...]:
         """The columns of X that a basis leaves alone."""
 
-    def read(self, table: Table, ignored: np.ndarray | None = None) -> np.ndarray:
+    def read(
+        self, table: Table, ignored: np.ndarray | None = None, refuses_unseen: bool = True
+    ) -> np.ndarray:
         """A row of X for each of the table's, with NaN where a value is missing.
 
-        An unseen level is an error, except in a row that is `ignored` or incomplete.
+        An unseen level is NaN in a row that is `ignored` or incomplete, or unless `refuses_unseen`.
         """
 
 
@@ -40,6 +43,7 @@ class Design(NamedTuple):
     X: Any
     reader: Reader | None
     targets: tuple[str, ...] | None = None
+    table: Table | None = None  # which a fit to groups reads again, for each on its own
 
 
 class Variable(NamedTuple):
@@ -47,6 +51,10 @@ class Variable(NamedTuple):
     is_date: bool = False
     levels: tuple[Any, ...] | None = None
     has_baseline: bool = True  # whether the first level has no dummy
+
+    @property
+    def is_flag(self) -> bool:
+        return self.levels == FLAGS and isinstance(self.levels[0], bool)
 
     @property
     def names(self) -> list[str]:
@@ -74,12 +82,15 @@ class Encoding:
         terms = self.terms
         return tuple(j for each in self.inputs if each.levels for j in terms[each.name])
 
-    def read(self, table: Table, ignored: np.ndarray | None = None) -> np.ndarray:
+    def read(
+        self, table: Table, ignored: np.ndarray | None = None, refuses_unseen: bool = True
+    ) -> np.ndarray:
         if all(each.levels is None and not each.is_date for each in self.inputs):
             matrix = table.floats([each.name for each in self.inputs])
             if matrix is not None:
                 return matrix
-        return self.matrix([table[each.name] for each in self.inputs], ignored)
+        columns = [table[each.name] for each in self.inputs]
+        return self.matrix(columns, ignored if refuses_unseen else np.ones(table.rows, bool))
 
     def matrix(self, columns: list[Column], ignored: np.ndarray | None) -> np.ndarray:
         rows = count_rows(dict(zip((each.name for each in self.inputs), columns, strict=True)))
@@ -189,7 +200,8 @@ def learn_design(
     for name, column in columns.items():
         own = None
         if levels and name in levels:
-            own = tuple(np.asarray(levels[name], object).tolist())
+            given = read_column(list(levels[name]), name)
+            own = tuple(np.asarray(levels[name], object)[~given.missing].tolist())
         elif column.kind == "category" and levels is not None:
             own = column.levels
         elif column.has_levels:
@@ -200,15 +212,24 @@ def learn_design(
         has_baseline = own is None or intercept or any(each.levels for each in variables)
         variables.append(Variable(name, column.kind == "date", own, has_baseline))
     encoding = Encoding(tuple(variables))
-    if len(encoding.dummies) > _MOST_DUMMIES:
+    if len(encoding.dummies) > MOST_DUMMIES:
         worst = max(variables, key=lambda each: len(each.names))
         raise ValueError(
             f"column {worst.name!r} has {len(worst.names):,} levels, and a table may make at most "
-            f"{_MOST_DUMMIES:,} dummies. Leave it out, or use af.fit_groups."
+            f"{MOST_DUMMIES:,} dummies. Leave it out, or use af.fit_groups."
         )
     if not encoding.names:
         raise ValueError(f"column {names[0]!r} has one level, which leaves nothing to fit with.")
+    require_distinct(encoding.names)
     return Design(encoding.matrix(list(columns.values()), left_out), encoding)
+
+
+def require_distinct(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"two of the fit's columns would have the same name, "
+            f"{Counter(names).most_common(1)[0][0]!r}. Rename a column or a level."
+        )
 
 
 def used_levels(name: str, column: Column, left_out: np.ndarray) -> tuple[Any, ...]:

@@ -1,10 +1,15 @@
-"""Reading a formula as R would, and telling what its terms may do when they are evaluated."""
+"""A formula's text as Python, and what its factors may do when they are evaluated."""
 
 import ast
 import re
-from typing import Any
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from arrayfit.design.limits import MOST_BRACKETS, MOST_CHARACTERS, MOST_OPERATIONS, require_at_most
 
 _NUMPY = (
     "log",
@@ -31,6 +36,30 @@ TRANSFORMS: dict[str, Any] = {
 LISTED = (*_NUMPY, "exp10", "I", "C", "center", "scale", "poly", "bs", "cr", "cc")
 _QUOTED = re.compile(r"""(`[^`]*`|"[^"]*"|'[^']*')""")
 _LARGEST_SETTING = 1000
+_STEPS = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
+_SHORTEN = "Compute a part of it as a column of the table."
+TOO_DEEP = (
+    f"a term of the formula is too deep: the limit is {MOST_OPERATIONS} operations, one upon the "
+    f"other. {_SHORTEN}"
+)
+
+
+class Factor(NamedTuple):
+    method: str  # "lookup" for a column's bare name, or "python"
+    text: str
+
+
+#: A product of factors. The intercept has none.
+Term = tuple[Factor, ...]
+
+
+class Code(NamedTuple):
+    """A factor that is Python."""
+
+    tree: ast.expr
+    quoted: dict[str, str]  # for each stand-in in the tree, the name that was in backticks
+    values: frozenset[str]  # the names of columns and constants
+    functions: frozenset[str]  # the names that are called, which a column cannot hide
 
 
 def formulaic() -> Any:
@@ -39,35 +68,25 @@ def formulaic() -> Any:
     return formulaic
 
 
-def parse(formula: str, columns: list[str], aside: list[str]) -> tuple[Any, Any]:
-    """The two sides. The left is arithmetic, as in R, and `cbind(a, b)` is several targets."""
+def require_small(text: str) -> None:
+    cure = "Write . for all other columns, or pass the table to af.fit."
+    require_at_most(len(text), MOST_CHARACTERS, "the formula's length in characters", cure)
+    brackets = re.findall(r"[][(){}]", "".join(_QUOTED.split(text)[::2]))
+    depth = max(accumulate(map(_STEPS.__getitem__, brackets)), default=0)
+    require_at_most(depth, MOST_BRACKETS, "the depth of the formula's brackets", _SHORTEN)
+
+
+def sides_of(formula: str, columns: list[str]) -> tuple[list[str], str]:
+    """Each target, and the right side. The left is arithmetic, and `cbind(a, b)` is two targets."""
     if not isinstance(formula, str):
         raise TypeError(f"formula must be text such as 'y ~ x', not {type(formula).__name__}.")
-    text = _as_python(formula, columns)
-    sides = _split(text, "~")
+    require_small(formula)
+    sides = _split(_as_python(formula, columns), "~")
     if len(sides) != 2 or not all(map(str.strip, sides)) or len(_split(sides[1], "|")) > 1:
         raise ValueError(f"the formula {formula!r} needs the form 'target ~ terms', with no '|'.")
     several = re.fullmatch(r"\s*cbind\((.*)\)\s*", sides[0], re.DOTALL)
     targets = [each.strip() for each in (_split(several[1], ",") if several else sides[:1])]
-    left = parse_terms([t if re.fullmatch(r"\w+|`[^`]*`", t) else f"I({t})" for t in targets])
-    taken = {*aside, *names_in(left)}
-    return left, parse_terms(sides[1], [name for name in columns if name not in taken])
-
-
-def parse_terms(terms: str | list[str], available: list[str] | None = None) -> Any:
-    """One side, as text or as a list of its terms. `.` stands for the `available` columns."""
-    library = formulaic()
-    context = {
-        "__formulaic_variables_available__": available or [],
-        "__formulaic_variables_used_lhs__": [],
-    }
-    try:
-        ordering = "degree" if isinstance(terms, str) else "none"
-        side = library.Formula(terms, _context=context, _ordering=ordering)
-        names_in(side)
-    except (library.errors.FormulaicError, SyntaxError, TypeError, AttributeError) as error:
-        raise ValueError(f"the formula's part {terms!r} cannot be read: {plain(error)}") from error
-    return side
+    return [t if re.fullmatch(r"\w+|`[^`]*`", t) else f"I({t})" for t in targets], sides[1]
 
 
 def _as_python(formula: str, columns: list[str]) -> str:
@@ -87,7 +106,7 @@ def _split(text: str, mark: str) -> list[str]:
     parts, depth = [""], 0
     for i, piece in enumerate(_QUOTED.split(text)):
         for token in [piece] if i % 2 else piece:
-            depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+            depth += _STEPS.get(token, 0)
             if token == mark and depth == 0:
                 parts.append("")
             else:
@@ -95,29 +114,59 @@ def _split(text: str, mark: str) -> list[str]:
     return parts
 
 
-def _trees(side: Any) -> list[tuple[str, ast.expr]]:
-    """Each factor that is Python code, with its tree, in which a quoted name is `_`."""
-    code = [f.expr for term in side for f in term.factors if f.eval_method.value == "python"]
-    return [(text, ast.parse(re.sub(r"`[^`]*`", "_", text), mode="eval").body) for text in code]
+@lru_cache(4096)
+def code_of(text: str) -> Code:
+    pieces, quoted = _QUOTED.split(text), {}
+    for i, piece in enumerate(pieces):
+        if i % 2 and piece[0] == "`":
+            pieces[i] = f" _quoted_{i}_ "
+            quoted[pieces[i].strip()] = piece[1:-1]
+    try:
+        tree = ast.parse("".join(pieces).strip(), mode="eval").body
+    except (RecursionError, MemoryError):  # as Python's parser reports depth
+        raise ValueError(TOO_DEEP) from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MOST_OPERATIONS + 3):  # the call around them, a name, and its context
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            break
+    else:
+        raise ValueError(TOO_DEEP)
+    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    values = frozenset(quoted.get(node.id, node.id) for node in names if node not in called)
+    return Code(tree, quoted, values, frozenset(node.id for node in names if node in called))
 
 
-def names_in(side: Any) -> set[str]:
-    """The columns, functions and constants that one side refers to."""
-    names = {f.expr for term in side for f in term.factors if f.eval_method.value == "lookup"}
-    for text, tree in _trees(side):
-        names |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - {"_"}
-        names |= set(re.findall(r"`([^`]*)`", text))
-    return names
+def factors_of(terms: Iterable[Term]) -> list[Factor]:
+    return list(dict.fromkeys(factor for term in terms for factor in term))
 
 
-def is_factor(name: str, side: Any) -> bool:
-    pattern = rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]"
-    return any(re.search(pattern, text) for text, _ in _trees(side))
+def values_in(factors: Iterable[Factor]) -> set[str]:
+    """The columns and constants that the factors refer to."""
+    return {
+        name
+        for method, text in factors
+        for name in (code_of(text).values if method == "python" else [text])
+    }
 
 
-def unlisted(side: Any) -> list[str]:
-    """The factors that are more than names, arithmetic and the listed transforms."""
-    return [text for text, tree in _trees(side) if not _is_plain(tree) or _hides_code(text)]
+def functions_in(factors: Iterable[Factor]) -> set[str]:
+    return {
+        name for method, text in factors if method == "python" for name in code_of(text).functions
+    }
+
+
+def declared_name(factor: Factor) -> str | None:
+    """The column in `C(column, ...)`."""
+    found = factor.method == "python" and re.match(r"C\((?:`([^`]*)`|(\w+))[,)]", factor.text)
+    return found[1] or found[2] if found else None
+
+
+def is_listed(factor: Factor) -> bool:
+    """Whether it is no more than names, arithmetic and the listed transforms."""
+    method, text = factor
+    return method == "lookup" or (not _hides_code(text) and _is_plain(code_of(text).tree))
 
 
 def _hides_code(text: str) -> bool:
@@ -138,9 +187,7 @@ def _is_plain(node: ast.AST) -> bool:
         case ast.BinOp(left=left, op=operator, right=right):
             shifts = isinstance(operator, ast.LShift | ast.RShift | ast.MatMult)
             # A tower of whole numbers would never finish.
-            tower = isinstance(operator, ast.Pow) and not (
-                _has_column(node) or (_is_setting(left) and _is_setting(right))
-            )
+            tower = isinstance(operator, ast.Pow) and not (_has_column(node) or _is_setting(right))
             return not (shifts or tower) and _is_plain(left) and _is_plain(right)
         case ast.Compare(left=left, comparators=[right]):
             return _is_plain(left) and (_is_plain(right) or _is_setting(right))

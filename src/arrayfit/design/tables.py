@@ -34,6 +34,9 @@ class Column(NamedTuple):
     def missing(self) -> np.ndarray:
         return self.values < 0 if self.has_levels else np.isnan(self.values)
 
+    def take(self, rows: Any) -> "Column":
+        return self._replace(values=self.values[rows])
+
 
 def is_table(value: Any) -> bool:
     # Of the class, since asking a lazy frame for its columns is costly.

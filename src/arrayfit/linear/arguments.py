@@ -44,7 +44,7 @@ def read_tables(
     given = X.X if isinstance(X, Design) else X, y, weights, *labels
     if all(value is None or type(value) is np.ndarray or is_foreign(value) for value in given):
         described = X if isinstance(X, Design) else Design(X, reader)
-        return Arguments(described.X, y, weights, labels, *described[1:])
+        return Arguments(described.X, y, weights, labels, described.reader, described.targets)
     if isinstance(X, str):
         cure = "af.fit_formula(formula, table)" if "~" in X else "af.read_table(path) for a file"
         raise TypeError(f"X is the text {X!r}, but needs an array or a table. Use {cure}.")

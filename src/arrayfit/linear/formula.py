@@ -32,7 +32,7 @@ def fit_formula(formula: str, table: Any, *, groups: Any = None, **options: Any)
     """
     caller = sys._getframe(1)
     scope = ChainMap(dict(caller.f_locals), caller.f_globals)
-    design, y, labels, options = read_formula(formula, table, groups, options, scope)
+    design, y, labels, options = read_formula(formula, table, groups, options, scope, True)
     if groups is None:
         return fit(design, y, **options)
     grouped = fit_groups(design, y, labels, **options)
@@ -41,9 +41,17 @@ def fit_formula(formula: str, table: Any, *, groups: Any = None, **options: Any)
 
 @graph_break
 def read_formula(
-    formula: str, data: Any, labels: Any, options: dict[str, Any], scope: Mapping[str, Any]
+    formula: str,
+    data: Any,
+    labels: Any,
+    options: dict[str, Any],
+    scope: Mapping[str, Any],
+    has_all_columns: bool = False,
 ) -> tuple[Design, np.ndarray, Any, dict[str, Any]]:
-    """X, y, the labels and the options of the fit that a formula describes."""
+    """X, y, the labels and the options of the fit that a formula describes.
+
+    A table that holds only what `columns_used` chose lacks the columns that the formula removes.
+    """
     for name in {"intercept", "names", "basis"} & options.keys():
         cure = {"intercept": "Write '- 1' to leave it out.", "basis": "Write poly() or bs()."}
         raise TypeError(f"a formula cannot be combined with {name}=. {cure.get(name, '')}".strip())
@@ -56,7 +64,7 @@ def read_formula(
     if weights is not None and np.shape(weights) == (table.rows,):
         weights = np.asarray(numeric_array(weights, "weights"), float)
         weightless = (weights == 0) | np.isnan(weights)
-    design, y = learn_formula(formula, table, scope, weightless, aside)
+    design, y = learn_formula(formula, table, scope, weightless, aside, has_all_columns)
     assert isinstance(design.reader, FormulaReader)
     own = dict(
         intercept=design.reader.has_intercept,

@@ -1,14 +1,27 @@
 """A fit's way from X to its columns, as JSON."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from arrayfit.design.encoding import Encoding, Reader, Variable
 from arrayfit.design.expansion import Plan
-from arrayfit.design.formula_text import LISTED, TRANSFORMS, formulaic, names_in, unlisted
+from arrayfit.design.formula_factors import state_keys
+from arrayfit.design.formula_matrix import Side
+from arrayfit.design.formula_text import (
+    LISTED,
+    TRANSFORMS,
+    Factor,
+    Term,
+    factors_of,
+    is_listed,
+    require_small,
+    values_in,
+)
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.fourier import Fourier
+from arrayfit.design.limits import MOST_TERMS, require_at_most
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.selection import Selection
 from arrayfit.design.spline import Spline
@@ -20,6 +33,7 @@ _BASES: dict[str, Any] = {
     "spline": Spline,
     "selection": Selection,
 }
+_INTERCEPT = [["literal", "1"]]
 _PLAIN_FIELDS = (
     "n_inputs",
     "given_names",
@@ -89,11 +103,11 @@ def _reader_record(reader: Reader) -> dict[str, Any]:
         raise TypeError(f"the formula uses {name!r} from your program, so it cannot be saved.")
     sides = {"left": reader.left, "right": reader.right}
     for side in sides.values():
-        _require_listed(side.formula, reader.variables)
+        _require_listed(side.terms, reader.variables)
     formula = {name: _side_record(side) for name, side in sides.items()}
     return {
         "variables": plain(reader.variables),
-        "formula": formula | {"names": list(reader.names)},
+        "formula": formula | {"names": list(reader.names), "ranges": plain(reader.ranges)},
     }
 
 
@@ -102,51 +116,43 @@ def _reader_from(record: dict[str, Any]) -> Reader:
     if (formula := record["formula"]) is None:
         return Encoding(variables)
     left, right = (_side_from(formula[side], variables) for side in ("left", "right"))
-    return FormulaReader(left, right, variables, {}, tuple(formula["names"]))
+    ranges = restored(formula.get("ranges")) or {}
+    return FormulaReader(left, right, variables, {}, tuple(formula["names"]), ranges)
 
 
-def _side_record(spec: Any) -> dict[str, Any]:
-    levels = {
-        name: state["categories"]
-        for name, (_, state) in spec.encoder_state.items()
-        if "categories" in state
-    }
+def _side_record(side: Side) -> dict[str, Any]:
     return {
-        "terms": [[[f.eval_method.value, f.expr] for f in term.factors] for term in spec.formula],
-        "state": plain(spec.transform_state),
-        "levels": plain(levels),
+        "terms": [plain(term) or _INTERCEPT for term in side.terms],
+        "state": plain(side.state),
+        "levels": plain(side.levels),
     }
 
 
-def _side_from(record: dict[str, Any], variables: tuple[Variable, ...]) -> Any:
-    library = formulaic()
-    types = library.parser.types
-    terms = [
-        types.Term([types.Factor(text, eval_method=method) for method, text in term])
-        for term in record["terms"]
-    ]
-    formula = library.SimpleFormula(terms, _ordering="none")
-    _require_listed(formula, variables)
-    encoders = {
-        name: (types.Factor.Kind.CATEGORICAL, {"categories": levels})
-        for name, levels in restored(record["levels"], list).items()
-    }
-    return library.ModelSpec(
-        formula, transform_state=restored(record["state"], list), encoder_state=encoders
+def _side_from(record: dict[str, Any], variables: tuple[Variable, ...]) -> Side:
+    require_at_most(len(record["terms"]) - 1, MOST_TERMS, "its number of terms", "")
+    terms = tuple(
+        () if term == _INTERCEPT else tuple(map(Factor._make, term)) for term in record["terms"]
     )
+    require_small(" ".join(text for method, text in factors_of(terms) if method != "lookup"))
+    _require_listed(terms, variables)
+    state = restored(record["state"], list)
+    for key in (key for factor in factors_of(terms) for key in state_keys(factor)):
+        # The format also allows a key with underscores in place of a name in backticks.
+        if key not in state and (other := re.sub("`([^`]*)`", _as_identifier, key)) in state:
+            state[key] = state[other]
+    return Side(terms, state, restored(record["levels"], list))
 
 
-def _require_listed(formula: Any, variables: tuple[Variable, ...]) -> None:
+def _as_identifier(quoted: re.Match[str]) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", quoted[1])
+
+
+def _require_listed(terms: tuple[Term, ...], variables: tuple[Variable, ...]) -> None:
     """Predicting evaluates the terms, so they must not be able to run anything else."""
-    literals = [
-        f.expr for term in formula for f in term.factors if f.eval_method.value == "literal"
-    ]
-    unknown = names_in(formula) - {*(each.name for each in variables), *TRANSFORMS, *LISTED, "np"}
-    for text in (
-        *unlisted(formula),
-        *sorted(unknown),
-        *(each for each in literals if not each.isdigit()),
-    ):
+    factors = factors_of(terms)
+    others = [f.text for f in factors if f.method not in ("lookup", "python") or not is_listed(f)]
+    known = {*(each.name for each in variables), *TRANSFORMS, *LISTED, "np"}
+    for text in others or sorted(values_in(factors) - known):
         raise ValueError(
             f"a saved formula cannot hold {text!r}: only column names, arithmetic and the "
             f"transforms {', '.join(LISTED)}."

@@ -1,0 +1,305 @@
+"""The values of a formula's factors: Python, with the arithmetic that a statistician expects.
+
+Booleans add as numbers, a column never hides a function of its name, a sine within rounding of
+zero is zero, and each row's value must be its own.
+"""
+
+import ast
+import builtins
+import operator
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
+from numbers import Integral, Number
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.design.angles import without_noise
+from arrayfit.design.formula_text import (
+    TRANSFORMS,
+    Factor,
+    code_of,
+    declared_name,
+    formulaic,
+    is_listed,
+    plain,
+)
+from arrayfit.design.limits import MOST_DEGREE, MOST_KNOTS, require_at_most
+from arrayfit.design.row_wise import is_row_wise
+from arrayfit.design.tables import Column
+
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+}
+_LOGICAL = ("logical", "bitwise", "invert")
+
+
+class OtherRowsError(ValueError):
+    def __init__(self, text: str) -> None:
+        super().__init__(
+            f"{text} depends on other rows, as a lag or x - x.mean() does, so the fit could not "
+            "predict new ones. Use center() or scale(), or add it to the table as a column."
+        )
+
+
+@cache
+def provided_names() -> dict[str, Any]:
+    return {**vars(builtins), **formulaic().transforms.TRANSFORMS, **TRANSFORMS}
+
+
+def evaluate(
+    factor: Factor,
+    columns: Mapping[str, Column],
+    context: Mapping[str, Any],
+    state: dict[str, Any],
+) -> Any:
+    """The factor's value in each row. Transforms keep what they learn in `state`, and reuse it."""
+    if factor.method == "lookup":
+        return _series(columns[factor.text])
+    code = code_of(factor.text)
+    own = {name: columns[name] for name in sorted(code.values) if name in columns}
+    is_trusted = is_listed(factor) and not any(map(context.__contains__, code.functions))
+
+    def of_rows(rows: Any) -> Any:
+        taken = {name: column.take(rows) for name, column in own.items()}
+        return _Evaluation(factor, taken, context, state, copies=not is_trusted).run()
+
+    try:
+        value = of_rows(slice(None))
+    except OtherRowsError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{factor.text} cannot be evaluated: {plain(error)}") from error
+    if not is_trusted:
+        _require_row_wise(factor, value, of_rows, own)
+    return value
+
+
+def is_categorical(value: Any) -> bool:
+    """On the right, R takes true and false as two levels, which matters in an interaction."""
+    kind = getattr(getattr(value, "__formulaic_metadata__", None), "kind", None)
+    if kind is not None and kind.value != "unknown":
+        return bool(kind.value == "categorical")
+    return hasattr(value, "dtype") and value.dtype.kind in "bOU" and value.ndim == 1
+
+
+def as_matrix(value: Any) -> np.ndarray:
+    """A factor's numbers as rows by columns."""
+    value = getattr(value, "__wrapped__", value)
+    if isinstance(value, Mapping):
+        return np.column_stack([v for k, v in value.items() if not str(k).startswith("__")])
+    matrix = np.asarray(value, float)
+    return matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)
+
+
+def as_codes(value: Any) -> tuple[np.ndarray, list[Any]]:
+    """A categorical factor's position among its distinct values, or -1; and those values."""
+    import pandas as pd
+
+    codes, distinct = pd.Series(getattr(value, "__wrapped__", value), copy=False).factorize()
+    return codes, distinct.tolist()
+
+
+def state_keys(factor: Factor) -> list[str]:
+    """The text of each call in a factor, under which a transform keeps its state."""
+    return [] if factor.method == "lookup" else [c.key for c in _compiled(factor.text)[1]]
+
+
+def _require_row_wise(
+    factor: Factor, value: Any, of_rows: Callable[[Any], Any], columns: Mapping[str, Column]
+) -> None:
+    position: dict[Any, int] = {}
+
+    def numbers(value: Any) -> np.ndarray:
+        if not is_categorical(value):
+            return as_matrix(value)
+        codes, levels = as_codes(value)
+        known = [position.setdefault(level, len(position)) for level in levels]
+        return np.array([*known, -1])[codes, None]
+
+    inputs = np.column_stack([column.values for column in columns.values()])
+    whole = numbers(value)
+    rtol = 0 if is_categorical(value) else 1e-6
+    try:
+        holds = len(whole) == len(inputs) and is_row_wise(
+            lambda rows: numbers(of_rows(rows)), whole, inputs, rtol
+        )
+    except Exception as error:  # it worked on all rows, so it needed the others
+        raise OtherRowsError(factor.text) from error
+    if not holds:
+        raise OtherRowsError(factor.text)
+
+
+def _series(column: Column, keeps_integers: bool = False, copy: bool = False) -> Any:
+    """Integers would wrap round in a power, but they make better names for levels."""
+    import pandas as pd
+
+    values = column.values
+    if column.has_levels:
+        return pd.Series(
+            pd.Categorical.from_codes(values, column.levels, validate=False), copy=copy
+        )
+    if values.dtype != bool and not (keeps_integers and values.dtype.kind in "iu"):
+        values = values.astype(np.float64, copy=False)
+    return pd.Series(values, copy=copy)
+
+
+def _number(value: Any) -> Any:
+    """NumPy's sum of booleans is their logical or, and their exponential is a float16."""
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    return value.astype(float) if kind == "b" else value
+
+
+def _arithmetic(kind: str, *operands: Any) -> Any:
+    first, *others = map(_number, operands)
+    if kind == "Pow" and isinstance(first, int) and isinstance(others[0], int):
+        float(first) ** others[0]  # overflows at once where Python's integers would run for hours
+    return _ARITHMETIC[getattr(ast, kind)](first, *others)
+
+
+class _Call(NamedTuple):
+    node: ast.Call
+    key: str
+    names: frozenset[str]  # all that it refers to
+    within: tuple[int, ...]  # the calls of which it is part of a setting, as knots= is
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Sends arithmetic and calls through `_Evaluation`."""
+
+    def __init__(self, quoted: dict[str, str]) -> None:
+        self.quoted = quoted
+        self.calls: list[_Call] = []
+        self.within: tuple[int, ...] = ()
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return self.operation(node, ast.BinOp, "left", "right")
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        return self.operation(node, ast.UnaryOp, "operand")
+
+    def operation(self, node: Any, kind: Any, *fields: str) -> Any:
+        operands = [self.visit(getattr(node, field)) for field in fields]
+        if type(node.op) not in _ARITHMETIC:
+            return kind(op=node.op, **dict(zip(fields, operands, strict=True)))
+        return _hook("__arithmetic__", type(node.op).__name__, operands)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        number, outer = len(self.calls), self.within
+        key = re.sub(r"_quoted_\d+_", lambda m: f"`{self.quoted.get(m[0])}`", ast.unparse(node))
+        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+        own = frozenset(self.quoted.get(name, name) for name in names)
+        self.calls.append(_Call(node, key, own, outer))
+        function = (
+            _hook("__function__", node.func.id, [])
+            if isinstance(node.func, ast.Name)
+            else self.visit(node.func)
+        )
+        first = list(map(self.visit, node.args[:1]))
+        self.within = (*outer, number)
+        settings, keywords = (list(map(self.visit, p)) for p in (node.args[1:], node.keywords))
+        self.within = outer
+        call = _hook("__call__", number, [function, *first, *settings])
+        call.keywords = keywords
+        return call
+
+
+def _hook(name: str, constant: Any, arguments: list[ast.expr]) -> ast.Call:
+    return ast.Call(ast.Name(name, ast.Load()), [ast.Constant(constant), *arguments], [])
+
+
+@lru_cache(4096)
+def _compiled(text: str) -> tuple[CodeType, list[_Call]]:
+    code = code_of.__wrapped__(text)  # a tree of its own, which the rewriter changes
+    rewriter = _Rewriter(code.quoted)
+    tree = ast.fix_missing_locations(ast.Expression(rewriter.visit(code.tree)))
+    return compile(tree, "<formula>", "eval"), rewriter.calls
+
+
+class _Evaluation:
+    """One factor on some rows. With `copies`, functions may write into what they are given."""
+
+    def __init__(
+        self,
+        factor: Factor,
+        columns: Mapping[str, Column],
+        context: Mapping[str, Any],
+        state: dict[str, Any],
+        copies: bool,
+    ) -> None:
+        self.text, self.columns, self.context, self.state = factor.text, columns, context, state
+        self.program, self.calls = _compiled(factor.text)
+        self.rows = len(next(iter(columns.values())).values)
+        self.learners: set[int] = set()
+        self.summaries: list[_Call] = []
+        code, declared = code_of(factor.text), declared_name(factor)
+        self.quoted = code.quoted
+        self.values = {
+            name: _series(columns[name], name == declared, copies)
+            if name in columns
+            else self.function(name)
+            for name in code.values
+        }
+
+    def run(self) -> Any:
+        names = self.values | {alias: self.values[name] for alias, name in self.quoted.items()}
+        hooks = {
+            "__arithmetic__": _arithmetic,
+            "__function__": self.function,
+            "__call__": self.call,
+        }
+        value = eval(self.program, names | hooks)
+        # In a transform's setting, a summary of the rows is kept with its state.
+        if any(self.learners.isdisjoint(each.within) for each in self.summaries):
+            raise OtherRowsError(self.text)
+        return value
+
+    def function(self, name: str) -> Any:
+        return self.context[name] if name in self.context else provided_names().get(name)
+
+    def call(self, number: int, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        call = self.calls[number]
+        if getattr(function, "__is_stateful_transform__", False):
+            _require_small_settings(function, args, keywords)
+            self.learners.add(number)
+            state = self.state.setdefault(call.key, {})
+            return function(_number(args[0]), *args[1:], _state=state, **keywords)
+        if isinstance(function, np.ufunc) and not function.__name__.startswith(_LOGICAL):
+            args = tuple(map(_number, args))
+        value = function(*args, **keywords)
+        if isinstance(function, np.ufunc) and function in (np.sin, np.cos, np.tan):
+            return without_noise(value, args[0], call.node.args[0], self.stored)
+        is_summary = isinstance(value, Number | np.ndarray) and self.rows not in np.shape(value)
+        if is_summary and not call.names.isdisjoint(self.columns):
+            self.summaries.append(call)
+        return value
+
+    def stored(self, name: str) -> Any:
+        name = self.quoted.get(name, name)
+        return self.columns[name].values if name in self.columns else self.values.get(name)
+
+
+def _require_small_settings(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """Before a transform makes its columns."""
+    provided = provided_names()
+    if function is provided["poly"]:
+        order = ["degree"]
+    elif any(function is provided[name] for name in ("bs", "cr", "cc")):
+        order = ["df", "knots", "degree"][: 3 if function is provided["bs"] else 2]
+    else:
+        return
+    settings = dict(zip(order, args[1:], strict=False)) | keywords
+    for name, limit in (("degree", MOST_DEGREE), ("df", MOST_KNOTS), ("knots", MOST_KNOTS)):
+        value: Any = settings.get(name)
+        if isinstance(value, Integral) or np.ndim(value):
+            count = np.size(value) if np.ndim(value) else int(value)
+            require_at_most(count, limit, f"its {name}", "Ask for fewer columns.")
