@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from arrayfit.curves import scouts
 from arrayfit.curves.curve import Curve, crossed
 from arrayfit.curves.dual import Dual, Maths
 from arrayfit.curves.families import fourier, gaussians, rational, sines
@@ -36,6 +38,14 @@ def _hill(m: Maths, x: Dual, a: Dual, b: Dual, c: Dual, d: Dual) -> Dual:
     at_zero = m.xp.astype(x.value == 0, x.value.dtype)
     z = b * (m.log((x + at_zero) / c) - 1e4 * at_zero)
     return d + (a - d) * _logistic(m, -z)
+
+
+def _weibull(m: Maths, x: Dual, a: Dual, s: Dual, k: Dual) -> Dual:
+    """Far beyond a narrow peak the powers would overflow, where the curve has long been zero."""
+    z = x / s
+    vanished = (k.value > 0) & (k.value * m.xp.log(z.value) > 7)
+    z = z * m.xp.astype(~vanished, z.value.dtype) + m.xp.astype(vanished, z.value.dtype)
+    return a * m.power(z, k - 1) * m.exp(-m.power(z, k)) * m.xp.astype(~vanished, z.value.dtype)
 
 
 def _rising_hill(m: Maths, _: Dual, unit: Dual, a: Dual, b: Dual, c: Dual, d: Dual) -> list[Dual]:
@@ -94,6 +104,7 @@ CURVES = [
         grid=_steps,
         to_x=lambda _, origin, unit, a, k, middle: (a, k / unit, origin + middle * unit),
         tries=2,
+        scout=partial(scouts.steps, form=lambda at, rate: (rate, at)),
     ),
     Curve(
         "logistic4",
@@ -106,6 +117,7 @@ CURVES = [
         has_level=True,
         domain="zero or more",
         tries=3,
+        scout=partial(scouts.steps, form=lambda at, rate: (abs(rate) * at, at)),
     ),
     Curve(
         "gompertz",
@@ -117,16 +129,18 @@ CURVES = [
         order="a k m d",
         has_level=True,
         tries=4,
+        scout=partial(scouts.steps, form=lambda at, rate: (rate, at), tries=2),
     ),
     Curve(
         "weibull",
         "{a}*(x/{s})^({k} - 1)*exp(-(x/{s})^{k})",
-        lambda m, x, a, s, k: a * m.power(x / s, k - 1) * m.exp(-m.power(x / s, k)),
+        _weibull,
         linear="a",
         grid=lambda _: crossed(np.geomspace(1e-3, 4, 40), np.geomspace(0.4, 20, 12), regions=8),
         to_x=lambda _, __, unit, a, s, k: (a, s * unit, k),
         domain="zero or more",
         tries=3,
+        scout=partial(scouts.peaks, form=lambda at, width: (at, 1.5 * at / width)),
     ),
     Curve(
         "michaelis_menten",

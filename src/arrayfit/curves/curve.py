@@ -33,6 +33,11 @@ class Curve:
     splits: Callable[..., list[Sequence[Any]]] | None = None  # of one term's guesses into two
     afresh: Callable[[], Sequence[np.ndarray]] | None = None  # as `grid`, for all terms at once
     order: str = ""  # of the parameters, if not that of the text
+    scout: Callable[..., Any] | None = None  # guesses for the last term, from `curves.scouts`
+    # Which parameter the scout seeks, and its bounds in u: of (xp, low, high, origin, unit).
+    window: tuple[int, Callable[..., tuple[Any, Any]]] | None = None
+    periodic: bool = False  # whether only all rows can show its scout what to look for
+    has_poles: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         from arrayfit.curves.catalogue import curve_named  # which imports this module
@@ -45,6 +50,8 @@ class Curve:
 
     @property
     def origin(self) -> str:
+        if self.has_poles:
+            return "near the middle"
         return "zero" if self.domain != "any" else "lowest" if self.from_lowest else "middle"
 
     @property

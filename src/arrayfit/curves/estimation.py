@@ -1,7 +1,6 @@
 """From arrays to the numbers of a curve's fit, inside a backend call: nothing here can raise."""
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from arrayfit.curves.conclusion import (
     CurveOptions,
     conclude,
 )
+from arrayfit.curves.curve import Curve
 from arrayfit.curves.descent import (
     FEWEST_ROWS_IN_BLOCKS,
     Points,
@@ -24,9 +24,9 @@ from arrayfit.curves.descent import (
 )
 from arrayfit.curves.models import Bounds, Named
 from arrayfit.curves.placing import placing_of, to_u, to_users
-from arrayfit.curves.starts import best_minimum, find_start, many_starts
-
-_SAMPLE_ROWS = 2048
+from arrayfit.curves.projection import best_minimum
+from arrayfit.curves.sampling import condensed, fair_sample, random_sample
+from arrayfit.curves.starts import find_start, many_starts
 
 
 class CurveArrays(NamedTuple):
@@ -91,32 +91,41 @@ def _of_members(
     roots = None if weights is None else rows.root_weights(rows.arrays[2])[..., 0]
     start, bounds = tree_map(lambda array: backend.cast(array, dtype), (start, bounds))
     points, placing = Points(x, backend.cast(y[..., 0], dtype), roots), None
+    is_near = False
 
     if start is None:
         assert isinstance(task.model, Named)
         curve = task.model.curve
         placing = placing_of(backend, x, weights, curve.origin, dtype, options.precision)
         in_u = points._replace(x=to_u(backend, x, placing))
-        sample = _sample(backend, in_u)
         placing = placing + xp.zeros_like(points.y[..., None, :1])
+        few = _telling_points(backend, curve, in_u)
         if task.model.inner:
-            points, start = in_u, find_start(backend, curve, task, sample)
+            points, start = in_u, find_start(backend, curve, task, few)
         else:  # bounds are in the user's form
             assert bounds is not None
-            starts = many_starts(backend, curve, task, sample)[..., None]
+            starts = many_starts(backend, curve, task, few, (*bounds, placing))[..., None]
             starts = to_users(backend, task.model, starts, placing[..., None, :, :])[0][..., 0]
             starts = xp.minimum(xp.maximum(starts, bounds[0].mT), bounds[1].mT)
-            sample = _sample(backend, points._replace(x=backend.cast(x, dtype)))
-            start = best_minimum(backend, task, sample, starts, bounds)
+            few = few._replace(x=placing[..., 0, :1] + placing[..., 0, 1:] * few.x)
+            start = best_minimum(backend, task, few, starts, bounds)
             start, placing = _conventional(backend, task.model, start, placing, bounds), None
+        is_near = curve.scout is not None
     points = points._replace(x=backend.cast(points.x, dtype))
-    if task.by_rows and y.shape[-2] > FEWEST_ROWS_IN_BLOCKS:
+    if task.by_rows and y.shape[-2] > FEWEST_ROWS_IN_BLOCKS and not is_near:
         start = _nearer(backend, task, points, start, bounds)
     found = descend(backend, task, points, start, bounds, trusted=placing is not None)
 
     fixed = xp.zeros_like(start, dtype=xp.bool) if bounds is None else bounds[0] == bounds[1]
     dropped = count_dropped(backend, given_weights, weights) if options.drop_missing else None
     return conclude(rows, points, found, placing, dropped, fixed, options)
+
+
+def _telling_points(backend: Backend, curve: Curve, points: Points) -> Points:
+    """As few as show all that the curve could fit."""
+    if curve.periodic:
+        return points
+    return (fair_sample if curve.scout is None else condensed)(backend, points)
 
 
 def _conventional(
@@ -131,21 +140,10 @@ def _conventional(
     return xp.where(everywhere(xp, (tidy >= bounds[0]) & (tidy <= bounds[1])), tidy, params)
 
 
-@lru_cache(8)
-def _sampled_rows(n: int) -> np.ndarray:
-    """Not evenly spaced, since a fast wave would pass for a slow one."""
-    return np.sort(np.random.default_rng(0).choice(n, _SAMPLE_ROWS, replace=False))
-
-
-def _sample(backend: Backend, points: Points) -> Points:
-    if points.y.shape[-1] <= 2 * _SAMPLE_ROWS:
-        return points
-    rows = backend.from_host(_sampled_rows(points.y.shape[-1]))
-    return tree_map(lambda array: backend.xp.take(array, rows, axis=array.ndim - 1), points)
-
-
 def _nearer(backend: Backend, task: Task, points: Points, start: Array, bounds: Bounds) -> Array:
     """The minimum for a sample, which spares most passes over all rows, if it suits those."""
-    found = descend(backend, task._replace(most_steps=100), _sample(backend, points), start, bounds)
+    found = descend(
+        backend, task._replace(most_steps=100), random_sample(backend, points), start, bounds
+    )
     new, old = (residual_norm(backend, task, points, params) for params in (found.params, start))
     return backend.xp.where(found.reached & (new < old), found.params, start)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
+from arrayfit.curves import scouts
 from arrayfit.curves.curve import Curve, crossed
 from arrayfit.curves.dual import Dual, Maths
 
@@ -44,17 +45,17 @@ def gaussians(count: int) -> Curve:
         afresh=afresh,
         before=gaussians(count - 1) if count > 1 else None,
         splits=lambda at, w: [(at - w / 2, w * 0.6, at + w / 2, w * 0.6), (at, w / 2, at, w * 1.5)],
+        scout=partial(scouts.peaks, form=lambda at, w: (at, w)),
+        window=(
+            3 * count - 2,
+            lambda _, low, high, at, unit: ((low - at) / unit, (high - at) / unit),
+        ),
     )
 
 
-def _frequencies(rows: int, harmonics: int = 1) -> list[np.ndarray]:
-    """Up to half a cycle for each row, in regions about as wide as a peak of the periodogram."""
-    regions = max(min(rows - 1, 512) // 2, 1)
-    return [
-        np.linspace(0.3, math.pi * regions / harmonics, regions * 8, endpoint=False).reshape(
-            regions, -1
-        )
-    ]
+def _slow_rates(rows: int) -> list[np.ndarray]:
+    """Up to three cycles, below which a periodogram is a poor guide."""
+    return [np.linspace(0.3, math.pi * min((rows - 1) / 2, 3), 32, endpoint=False).reshape(4, -1)]
 
 
 def _rotated(m: Maths, sine: Dual, cosine: Dual, angle: Dual) -> tuple[Dual, Dual]:
@@ -78,9 +79,11 @@ def sines(count: int) -> Curve:
         _sum_text("{a}*sin({b}*x + {c})", count),
         lambda m, x, *p: reduce(add, (a * m.sin(b * x + c) for a, b, c in _terms(p, 3))),
         linear=" ".join(f"{name}{i or ''}" for i in range(count + 1) for name in "ac"),
-        grid=_frequencies,
+        grid=_slow_rates,
         to_x=to_x,
-        tries=3,
+        scout=scouts.waves,
+        window=(3 * count - 2, lambda _, low, high, __, unit: (low * unit, high * unit)),
+        periodic=True,
         inner=lambda m, u, *p: reduce(
             add, (s * m.sin(b * u) + c * m.cos(b * u) for s, b, c in _terms(p, 3))
         ),
@@ -107,15 +110,21 @@ def fourier(count: int) -> Curve:
             ]
         return [a0, weights[0], 2 * math.pi * unit / m.abs(rate), *weights[1:]]
 
+    def rates(xp: Any, shortest: Any, longest: Any, _: Any, unit: Any) -> tuple[Any, Any]:
+        return 2 * math.pi * unit / longest, 2 * math.pi * unit / xp.clip(shortest, min=0.0)
+
     waves = [(w, f, j) for j in range(1, count + 1) for w, f in (("a", "cos"), ("b", "sin"))]
     return Curve(
         f"fourier{count if count > 1 else ''}",
         "{a0}" + "".join(f" + {{{w}{j}}}*{f}({2 * j}*pi*x/{{period}})" for w, f, j in waves),
         lambda m, x, a0, a1, period, *rest: series(m, x, a0, a1, 2 * math.pi / period, *rest),
         linear=" ".join(["a0", *(f"{w}{j}" for w, _, j in waves)]),
-        grid=lambda rows: _frequencies(rows, count),
+        grid=_slow_rates,
         to_x=to_x,
-        tries=4,
+        tries=min(count, 3),
+        scout=partial(scouts.waves, harmonics=count),
+        window=(2, rates),
+        periodic=True,
         inner=series,
         has_level=True,
     )
@@ -163,4 +172,6 @@ def rational(above: int, below: int) -> Curve:
         grid=cache(grid),
         to_x=to_x,
         tries=2 * below + 2,
+        scout=partial(scouts.poles, above=above, below=below),
+        has_poles=True,
     )

@@ -106,6 +106,13 @@ def _explain(
         _require_finite_data(problem)
     if status == Status.INVALID_INPUT and (count := read(found.n_obs)[0]) < len(problem.names):
         return f"{count} points count, for {len(problem.names)} parameters. Add points."
+    model = problem.options.task.model
+    curve = model.curve if isinstance(model, Named) else None
+    if status == Status.INVALID_INPUT and curve and curve.periodic and problem.arrays.start is None:
+        return (
+            "x could show more cycles than are searched, and no wave stands out among the slower "
+            "ones. Confine the period or the rate with bounds=, or pass start=."
+        )
     if status == Status.INVALID_INPUT:
         return (
             "the model, or its slope in a parameter, is NaN or infinite at the start. Pass a "

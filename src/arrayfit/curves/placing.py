@@ -7,6 +7,8 @@ from arrayfit.curves.dual import Dual, Maths
 from arrayfit.curves.models import Named, as_duals
 from arrayfit.design.basis import extent
 
+_OFF_CENTRE = 0.0137
+
 
 def placing_of(
     backend: Backend, x: Array, weights: Array | None, where: str, dtype: DType, stored: Precision
@@ -14,7 +16,10 @@ def placing_of(
     xp, column = backend.xp, x[..., None]
     column = column if weights is None else xp.broadcast_to(column, weights.shape)
     low, high = extent(backend, column, weights, dtype)
-    origin = {"middle": low / 2 + high / 2, "lowest": low, "zero": xp.zeros_like(low)}[where]
+    origin = {"lowest": low, "zero": xp.zeros_like(low)}.get(where, low / 2 + high / 2)
+    if where == "near the middle":
+        # A denominator 1 + q·u has no root at u = 0, and data often lies evenly about its pole.
+        origin = origin + _OFF_CENTRE * (high / 2 - low / 2)
     origin = backend.cast(backend.rounded(backend.cast(origin, stored.dtype(backend))), dtype)
     return xp.concat([origin, nonzero(xp, xp.maximum(high - origin, origin - low))], axis=-1)
 

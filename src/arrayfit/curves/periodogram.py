@@ -1,0 +1,148 @@
+"""The strongest frequencies in a series, whether its times are even, uneven or gapped.
+
+Time t runs from 0 to 1, so a frequency f counts cycles over all of the data. The power at f is
+`Σⱼ |Σ w (y - ȳ) exp(-2πi j f t)|²` over the harmonics j. It only ranks candidates for a start.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import nonzero
+from arrayfit.curves.sampling import Series, count_above, largest, mean_of, sums_between
+
+_MOST_CYCLES = 2**22
+_ALWAYS_SEARCHED = 2**16
+_KEPT = 32
+_GROUPS = 128
+_CELLS_AT_ONCE = 2**17
+
+
+class Reach(NamedTuple):
+    """Frequencies, each (..., 1, 1)."""
+
+    typical: Array  # Nyquist's, for the median gap between neighbouring times
+    highest: Array  # that the times can show
+
+
+def reach_of(backend: Backend, series: Series, harmonics: int) -> Reach:
+    """Times on a lattice show nothing new above its Nyquist frequency.
+
+    Other times have no such bound. Their search covers the Nyquist frequency of their closest
+    pairs, which among n random times is about n².
+    """
+    xp, n = backend.xp, series.u.shape[-1]
+    gaps = xp.sort((series.u[..., 1:] - series.u[..., :-1]) / 2, axis=-1, stable=False)
+    distinct = gaps > 2 * float(xp.finfo(gaps.dtype).eps)
+    count = xp.sum(backend.cast(distinct, backend.integer), axis=-1, keepdims=True)
+    least, close, median = (
+        nonzero(xp, backend.take_columns(gaps, xp.clip(n - 1 - count + skipped, 0, n - 2)))
+        for skipped in (0, count // 10, count // 2)
+    )
+
+    def is_lattice(gap: Array) -> Array:
+        misfit = xp.sum(1 - xp.cos(2 * math.pi * gaps / gap), axis=-1, keepdims=True)
+        return misfit < 0.01 * backend.cast(count, gaps.dtype)
+
+    nyquist = 0.5 / median
+    beyond = xp.clip(xp.maximum(8 * nyquist, 1 / close), max=2**19) / harmonics
+    beyond = xp.clip(beyond, min=min(n * n, _ALWAYS_SEARCHED))
+    highest = xp.where(is_lattice(median), nyquist, xp.maximum(nyquist, beyond))
+    return Reach(nyquist, xp.where(is_lattice(least), 0.5 / least, highest))
+
+
+def most_cycles(rows: int, harmonics: int) -> float:
+    """The widest range to search. Each harmonic adds a transform, and makes them all finer."""
+    return max(_MOST_CYCLES / harmonics**2, 8 * rows / harmonics, 2 * _ALWAYS_SEARCHED)
+
+
+def strongest(backend: Backend, series: Series, low: Array, high: Array, harmonics: int) -> Array:
+    """(..., 1, candidates): the peaks between two frequencies that rival the highest, best first.
+
+    Slow waves have a list of their own, lest their many aliases crowd them out.
+    """
+    xp = backend.xp
+    middle = xp.minimum(xp.clip(low, min=series.u.shape[-1] / 2), high)
+    lists = [_peaks(backend, series, low, middle, harmonics)]
+    if backend.possibly(high > middle):
+        lists.append(_peaks(backend, series, middle, high, harmonics))
+    cycles, power = _best_of(backend, lists, _KEPT * len(lists))
+    count = count_above(backend, power, 0.4 * power[..., :1])
+    # On a lattice's Nyquist frequency a descent has no slope to follow.
+    return xp.maximum(xp.minimum(cycles[..., :count], high - 0.25), low)
+
+
+def _best_of(backend: Backend, lists: list[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
+    cycles, power = (backend.xp.concat(parts, axis=-1) for parts in zip(*lists, strict=True))
+    order = backend.xp.argsort(-power, axis=-1)[..., :count]
+    return backend.take_columns(cycles, order), backend.take_columns(power, order)
+
+
+def _peaks(
+    backend: Backend, series: Series, low: Array, high: Array, harmonics: int
+) -> tuple[Array, Array]:
+    """One band of frequencies at a time, so that memory does not grow with the range.
+
+    The band's centre is shifted to zero, the points are summed in the cells of an even grid, and
+    an FFT does the rest. Only its inner half is used, where a cell is at most a quarter cycle.
+    """
+    xp, (*lead, n), dtype = backend.xp, series.u.shape, series.u.dtype
+    per_cycle = max(4, 2 * harmonics)
+    most = max(2 * n, _CELLS_AT_ONCE // math.prod(lead))
+    needed = backend.cast(xp.clip(2 * per_cycle * (high - low + 1), 0, most), backend.integer)
+    size = max(2 ** (backend.at_most(needed, most) - 1).bit_length(), 2 * _GROUPS)
+    width = size / 2 / per_cycle
+    bins = np.arange(-size // 4 - 1, size // 4 + 1)
+    offsets = backend.cast(backend.from_host(bins[1:-1] / per_cycle), dtype)
+    blurring = backend.cast(backend.from_host(np.sinc(bins / size) ** 2), dtype)
+
+    t, values = (series.u + 1) / 2, series.weights * (series.y - mean_of(backend, series))
+    values = values / nonzero(xp, xp.max(xp.abs(values), axis=-1, keepdims=True))
+    edges = [
+        _cell_edges(backend, t, j * size // per_cycle, j * size / per_cycle)
+        for j in range(1, harmonics + 1)
+    ]
+
+    def power_about(centre: Array) -> Array:
+        turn, shifted, power = xp.exp(-2j * math.pi * (centre * t)), values, 0.0
+        for own in edges:
+            shifted = shifted * turn
+            sums = xp.fft.fft(sums_between(backend, shifted, own), n=size, axis=-1)
+            sums = xp.concat([sums[..., -size // 4 - 1 :], sums[..., : size // 4 + 1]], axis=-1)
+            power = power + xp.real(sums) ** 2 + xp.imag(sums) ** 2
+        return power / blurring
+
+    def next_band(state: tuple[Array, tuple[Array, Array]]) -> tuple[Array, tuple[Array, Array]]:
+        first, kept = state
+        power, cycles = power_about(first + width / 2), first + width / 2 + offsets
+        before, at, after = power[..., :-2], power[..., 1:-1], power[..., 2:]
+        heights = xp.where((at >= before) & (at > after) & (cycles <= high + 0.5), at, 0.0)
+        chosen = largest(backend, heights, _KEPT, _GROUPS)
+        before, at, after, cycles, heights = (
+            backend.take_columns(each, chosen) for each in (before, at, after, cycles, heights)
+        )
+        # The top of the parabola through a peak and its neighbours.
+        shift = xp.clip((after - before) / nonzero(xp, 2 * (2 * at - before - after)), -0.5, 0.5)
+        heights = xp.where(heights > 0, heights + shift * (after - before) / 4, 0.0)
+        return first + width, _best_of(
+            backend, [kept, (cycles + shift / per_cycle, heights)], _KEPT
+        )
+
+    zeros = backend.full((*lead, _KEPT), 0, dtype)
+    state = low, ((low + high) / 2 + zeros, zeros)
+    bands = xp.ceil((high - low) / width)
+    return backend.loop(lambda state: (state[0] - low) / width < bands - 0.5, next_band, state)[1]
+
+
+def _cell_edges(backend: Backend, t: Array, last: int, scale: float) -> Array:
+    """For each cell from 0 to `last + 2`, how many of the sorted times lie in those before it."""
+    xp, (*lead, n), cells = backend.xp, t.shape, last + 3
+    nearest = backend.cast(xp.clip(xp.round(t * scale), 0, last + 1), backend.integer)
+    # With each member's cells after those of the one before, one search serves the whole batch.
+    member = xp.arange(math.prod(lead), dtype=backend.integer, device=backend.device)
+    member = xp.reshape(member, (*lead, 1))
+    wanted = xp.arange(math.prod(lead) * cells, dtype=backend.integer, device=backend.device)
+    found = xp.searchsorted(xp.reshape(nearest + member * cells, (-1,)), wanted)
+    return xp.reshape(backend.cast(found, backend.integer), (*lead, cells)) - member * n

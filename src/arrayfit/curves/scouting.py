@@ -1,0 +1,161 @@
+"""Following a scout's guesses to their minima, and choosing among those."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from arrayfit.backends import Array, Backend
+from arrayfit.core.arithmetic import nonzero
+from arrayfit.curves.curve import Curve
+from arrayfit.curves.descent import Points, Task, weighted
+from arrayfit.curves.models import Named
+from arrayfit.curves.projection import known_terms, minima_from, nonlinear, solve_linear
+from arrayfit.curves.sampling import count_above, in_order, is_long, random_sample
+from arrayfit.curves.scouts import DECISIVE, Leads, Trials, Window
+
+_FINALISTS_ROWS = 2**19
+_MANY_ALIASES = 16
+_ALIAS_MOVES = np.outer(2.0 ** np.arange(9), [-1, 1]).reshape(-1, 1)
+
+# The user's lower and upper bounds, (..., P, 1), and the placing that turns them into u's.
+Confines = tuple[Array, Array, Array] | None
+
+
+def with_scout(
+    backend: Backend,
+    curve: Curve,
+    task: Task,
+    points: Points,
+    confines: Confines,
+    before: Array | None,
+    guesses: Array,
+) -> Array:
+    """The best minimum from these guesses and the scout's. A sample only picks the finalists."""
+    assert curve.scout is not None
+    xp, sample = backend.xp, random_sample(backend, points)
+    rest = _unexplained(backend, curve, points, before)
+    window = _window(backend, curve, points, confines)
+    leads = curve.scout(backend, in_order(backend, rest), window)
+    led = _best_leads(backend, curve, sample, leads, known_terms(curve, before))
+
+    def ranked(rows: Points, rest: Points, starts: Array) -> tuple[Array, Array]:
+        """The minima and their merits, each in a column, with the best first."""
+        params, residual = minima_from(backend, task, rows, starts)
+        merit = _merit(backend, rest, params, residual, leads)
+        params = xp.where(xp.isnan(merit) & (residual < xp.inf), xp.nan, params)
+        if curve.window is not None and confines is not None:
+            sought = params[..., curve.window[0] : curve.window[0] + 1]
+            sought = xp.abs(sought) if curve.periodic else sought
+            merit = xp.where((sought < window[0]) | (sought > window[1]), merit - 1e12, merit)
+        merit = xp.where(xp.isnan(merit), -xp.inf, merit).mT
+        order = xp.argsort(-merit, axis=-1)
+        return backend.take_columns(params.mT, order), backend.take_columns(merit, order)
+
+    def on_sample(guesses: Array) -> tuple[Array, Array]:
+        starts = solve_linear(backend, curve, sample, guesses, want_params=True)
+        return ranked(sample, random_sample(backend, rest), starts)
+
+    minima, merit = on_sample(xp.concat([led, guesses], axis=-2))
+    if curve.periodic and led.shape[-2] >= _MANY_ALIASES:
+        minima, merit = _along_aliases(backend, curve, on_sample, minima, merit)
+    if not is_long(points):
+        return minima[..., :1]
+    count = count_above(backend, merit, merit[..., :1] - DECISIVE)
+    count = min(count, max(_FINALISTS_ROWS // points.y.shape[-1], 1))
+    # A faint wave that all rows show may be lost in the sample's noise.
+    first = solve_linear(backend, curve, points, led[..., :1, :], want_params=True)
+    return ranked(points, rest, xp.concat([first, minima[..., :count].mT], axis=-2))[0][..., :1]
+
+
+def _along_aliases(
+    backend: Backend,
+    curve: Curve,
+    ranked: Callable[[Array], tuple[Array, Array]],
+    minima: Array,
+    merit: Array,
+) -> tuple[Array, Array]:
+    """Across a long gap, hundreds of evenly spaced rates fit too nearly alike for a periodogram.
+
+    So the best minimum moves by 1, 2, 4… of their spacings, for as long as that improves it.
+    """
+    xp, rates = backend.xp, backend.xp.sort(nonlinear(curve, minima)[-1], axis=-1)
+    gaps = rates[..., 1:] - rates[..., :-1]
+    spacing = xp.min(xp.where(gaps > 1, gaps, xp.inf), axis=-1, keepdims=True)
+    moves = spacing * backend.cast(backend.from_host(_ALIAS_MOVES), spacing.dtype)
+
+    def move(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        *others, rate = nonlinear(curve, state[1][..., :1])
+        found = ranked(xp.concat(xp.broadcast_arrays(*others, rate + moves), axis=-1))
+        minima, merit = (xp.concat(pair, axis=-1) for pair in zip(state[1:], found, strict=True))
+        order = xp.argsort(-merit, axis=-1)[..., : state[2].shape[-1]]
+        improved = found[1][..., :1] > state[2][..., :1] + 0.1
+        return improved, backend.take_columns(minima, order), backend.take_columns(merit, order)
+
+    return backend.loop(lambda state: state[0], move, (merit[..., :1] > 0, minima, merit))[1:]
+
+
+def revisited(backend: Backend, curve: Curve, task: Task, points: Points, params: Array) -> Array:
+    """Each wave sought again among the others, which across a gap may have led to its alias."""
+    assert curve.before is not None
+    size = len(curve.names) - len(curve.before.names)
+
+    def turned(params: Array) -> Array:
+        return backend.xp.concat([params[..., size:, :], params[..., :size, :]], axis=-2)
+
+    def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, params = state[0] - 1, turned(state[1])
+        guesses = backend.xp.concat(nonlinear(curve, params), axis=-1)
+        return left, with_scout(backend, curve, task, points, None, params[..., :-size, :], guesses)
+
+    left = backend.xp.full_like(params[..., :1, :], len(curve.names) // size - 1)
+    return turned(backend.loop(lambda state: state[0] > 0, again, (left, params))[1])
+
+
+def _unexplained(backend: Backend, curve: Curve, points: Points, before: Array | None) -> Points:
+    if curve.before is None or before is None:
+        return points
+    values = Named(curve.before, True).values(backend, points.x, before[..., 0])
+    return points._replace(y=points.y - values)
+
+
+def _window(backend: Backend, curve: Curve, points: Points, confines: Confines) -> Window:
+    """Where the bounds allow the parameter that the scout seeks, in u."""
+    if curve.window is None or confines is None:
+        infinite = backend.full((*points.y.shape[:-1], 1, 1), math.inf, points.y.dtype)
+        return -infinite, infinite
+    (j, in_u), (*bounds, placing) = curve.window, confines
+    low, high = (bound[..., j : j + 1, :] for bound in bounds)
+    return in_u(backend.xp, low, high, placing[..., :1], placing[..., 1:])
+
+
+def _best_leads(
+    backend: Backend, curve: Curve, points: Points, leads: Leads, known: list[Array]
+) -> Array:
+    """As `_best_guesses`, of the scout's."""
+    xp, guesses = backend.xp, leads.guesses
+    own = (guesses[..., j : j + 1] for j in range(guesses.shape[-1]))
+    guesses = xp.concat(xp.broadcast_arrays(*known, *own), axis=-1)
+    if leads.tries is None:
+        return guesses
+    scores = solve_linear(backend, curve, points, guesses, want_params=False)
+    return backend.take_columns(guesses.mT, xp.argsort(-scores.mT, axis=-1)[..., : leads.tries]).mT
+
+
+def _merit(backend: Backend, rest: Points, params: Array, residual: Array, leads: Leads) -> Array:
+    """(..., tries, 1): each minimum's log-likelihood, less the scout's doubt."""
+    xp = backend.xp
+    roots = xp.ones_like(rest.y) if rest.roots is None else rest.roots
+
+    def total(values: Array) -> Array:
+        return xp.sum(values, axis=-1, keepdims=True)
+
+    mean = total(weighted(backend, rest.y, roots * roots)) / total(roots * roots)
+    centred = weighted(backend, rest.y - mean, roots)
+    scale = nonzero(xp, xp.max(xp.abs(centred), axis=-1, keepdims=True))
+    norm = nonzero(xp, scale * xp.sqrt(total((centred / scale) ** 2)))[..., None]
+    freedom = xp.clip(total(xp.sign(roots)) - params.shape[-1], min=1.0)[..., None]
+    # Fits that are exact but for rounding are equally good.
+    left = backend.cast(residual / norm, params.dtype) ** 2 + float(xp.finfo(params.dtype).eps)
+    trials = Trials(params, -freedom / 2 * xp.log(left), freedom * (1 / left - 1))
+    return trials.gain if leads.doubt is None else trials.gain - leads.doubt(trials)
