@@ -8,6 +8,7 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.core.blocks import block_rows
+from arrayfit.design.limits import require_at_most
 
 
 class Basis:
@@ -66,9 +67,10 @@ def extent(
     return backend.reduce_rows(of_block, merge, (x, weights), block_rows(backend, x))
 
 
-def require_count(value: Any, name: str, least: int = 1) -> None:
+def require_count(value: Any, name: str, most: int, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    require_at_most(int(value), most, name, "Use a smaller basis.")
 
 
 def pick_columns(backend: Backend, X: Array, columns: Sequence[int]) -> Array:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from arrayfit.backends import Array, Backend, DType, tree_map
 from arrayfit.core.double import Double, exactly, joined
 from arrayfit.design.basis import Basis, RangedBasis, pick_columns
+from arrayfit.design.limits import MOST_BASIS_COLUMNS
 from arrayfit.design.polynomial import Number, Polynomial
+from arrayfit.design.selection import Selection
 
 
 class Plan(NamedTuple):
@@ -22,7 +24,13 @@ class Plan(NamedTuple):
 
     @property
     def width(self) -> int:
-        return self.basis.width(self.inputs - len(self.passed)) + len(self.passed)
+        width = self.basis.width(self.inputs - len(self.passed))
+        if width > MOST_BASIS_COLUMNS and not isinstance(self.basis, Selection):
+            raise ValueError(
+                f"the basis would make more columns than the limit of {MOST_BASIS_COLUMNS:,}, and "
+                "a closed form takes at most 20,000. Use a smaller basis, or fewer columns of X."
+            )
+        return width + len(self.passed)
 
     @property
     def rewrites(self) -> bool:

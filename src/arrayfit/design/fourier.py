@@ -7,6 +7,7 @@ from numbers import Real
 
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.design.basis import Basis, extent, require_count
+from arrayfit.design.limits import MOST_HARMONICS
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Fourier(Basis):
     period: float
 
     def __post_init__(self) -> None:
-        require_count(self.terms, "terms")
+        require_count(self.terms, "terms", MOST_HARMONICS)
         if not (isinstance(self.period, Real) and 0 < self.period < math.inf):
             raise ValueError(f"period must be a positive number, not {self.period!r}.")
 

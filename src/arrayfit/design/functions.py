@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, DType, backend_of
+from arrayfit.backends import NUMPY, Array, Backend, DType, backend_of
 from arrayfit.core.bad_values import require_finite
+from arrayfit.core.blocks import block_rows
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.precision import precision_of
 from arrayfit.design.basis import Basis
+from arrayfit.design.row_wise import is_row_wise
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,21 @@ class Functions(Basis):
             for j in range(width)
         ]
 
+    def settle(self, backend: Backend, x: Array, weights: Array | None, dtype: DType) -> None:
+        """There is nothing to learn, provided that no function learns from the rows itself."""
+        self._require_row_wise(backend, x)
+
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         parts = self._values(backend, x)
         return backend.xp.concat([backend.cast(part, dtype).mT for part in parts], axis=-2).mT
 
     def require_finite(self, x: Array, weights: Array | None) -> None:
-        """Raise where a function makes NaN or infinity of a complete row that counts."""
+        """Raise where a function makes NaN or infinity of a complete row that counts.
+
+        Rows that are expanded whole are never settled, so they get that check here.
+        """
         backend = backend_of(x)
+        self._require_row_wise(backend, x)
         xp = backend.xp
         counted = ~xp.any(xp.isnan(backend.cast(x, backend.wide)), axis=-1, keepdims=True)
         if weights is not None:
@@ -48,25 +59,60 @@ class Functions(Basis):
             if backend.is_concrete(values) and backend.is_concrete(counted):
                 require_finite(values, f"the basis function {label}", True, counted, cure)
 
+    def _require_row_wise(self, backend: Backend, x: Array) -> None:
+        def check_block(block: Array) -> None:
+            own = backend_of(block)
+            for label, function in zip(self.labels, self.functions, strict=True):
+                if isinstance(function, np.ufunc):
+                    continue
+                if not _treats_rows_alone(own, partial(self._value, own, label, function), block):
+                    raise ValueError(
+                        f"the basis function {label} depends on other rows, as x - x.mean() does, "
+                        "so it could not predict new ones. Compute such constants beforehand."
+                    )
+
+        if backend.name != NUMPY.name:
+            check_block(x)
+        else:
+            size = block_rows(backend, x, sum(self.widths))
+            backend.reduce_rows(check_block, lambda *_: None, (x,), size)
+
     def _values(self, backend: Backend, x: Array) -> list[Array]:
-        """Of floats, since integers would wrap round."""
+        pairs = zip(self.labels, self.functions, strict=True)
+        return [self._value(backend, label, function, x) for label, function in pairs]
+
+    def _value(self, backend: Backend, label: str, function: Callable[..., Any], x: Array) -> Array:
+        # Floats, since integers would wrap round; and a copy, which the function may write into.
         x = backend.cast(x, precision_of(backend, x).dtype(backend))
-        parts = []
-        for label, function in zip(self.labels, self.functions, strict=True):
-            with np.errstate(all="ignore"):
-                values = function(x[..., 0] if self.takes_vector else x)
-            values = backend.adopt(numeric_array(values, f"the value of {label}"))
-            if tuple(values.shape[: x.ndim - 1]) != tuple(x.shape[:-1]) or values.ndim > x.ndim:
-                raise ValueError(
-                    f"the basis function {label} gave shape {tuple(values.shape)} for "
-                    f"{x.shape[-2]} rows. It needs a value, or a row of them, for each row."
-                )
-            parts.append(values if values.ndim == x.ndim else values[..., None])
-        return parts
+        with np.errstate(all="ignore"):
+            values = function((x[..., 0] if self.takes_vector else x) * 1)
+        values = backend.adopt(numeric_array(values, f"the value of {label}"))
+        if tuple(values.shape[: x.ndim - 1]) != tuple(x.shape[:-1]) or values.ndim > x.ndim:
+            raise ValueError(
+                f"the basis function {label} gave shape {tuple(values.shape)} for "
+                f"{x.shape[-2]} rows. It needs a value, or a row of them, for each row."
+            )
+        return values if values.ndim == x.ndim else values[..., None]
+
+
+def _treats_rows_alone(backend: Backend, function: Callable[[Array], Array], x: Array) -> bool:
+    """True also under a trace, where values cannot be compared."""
+    if not backend.is_concrete(x) or not backend.is_concrete(whole := function(x)):
+        return True
+    inputs = backend.to_host(x)
+
+    def by_rows(array: np.ndarray) -> np.ndarray:
+        return array if array.ndim == 2 else np.moveaxis(array, -2, 0).reshape(array.shape[-2], -1)
+
+    def of_rows(rows: np.ndarray) -> np.ndarray:
+        return by_rows(backend.to_host(function(backend.from_host(inputs.take(rows, axis=-2)))))
+
+    rtol = max(precision_of(backend, array).eps for array in (x, whole)) ** 0.4
+    return is_row_wise(of_rows, by_rows(backend.to_host(whole)), by_rows(inputs), rtol)
 
 
 def try_functions(basis: Any, x: Array, inputs: Sequence[str]) -> Functions:
-    """The basis from a list or mapping of functions, which are tried on x, a few rows."""
+    """The basis from a list or mapping of functions, whose widths a few rows, x, show."""
     listed = list(basis.values()) if isinstance(basis, Mapping) else basis
     if not (isinstance(listed, list | tuple) and listed and all(map(callable, listed))):
         raise TypeError(
@@ -81,19 +127,5 @@ def try_functions(basis: Any, x: Array, inputs: Sequence[str]) -> Functions:
     ]
     labels = list(map(str, basis)) if isinstance(basis, Mapping) else labels
     trial = Functions(tuple(listed), tuple(labels), (), takes_vector=x.shape[-1] == 1)
-    backend = backend_of(x)
-    third = -(-x.shape[-2] // 3)
-    few, *ends = (
-        trial._values(backend, rows) for rows in (x, x[..., :third, :], x[..., -third:, :])
-    )
-    for label, *parts in zip(labels, few, *ends, strict=True):
-        if backend.is_concrete(parts[0]):
-            whole, *apart = (backend.to_host(part).astype(float) for part in parts)
-            together = whole[..., :third, :], whole[..., -third:, :]
-            if not np.allclose(together, apart, rtol=1e-3, atol=0, equal_nan=True):
-                raise ValueError(
-                    f"the basis function {label} depends on other rows, as x - x.mean() does, so "
-                    "it could not predict new ones. Compute such constants beforehand."
-                )
-    widths = tuple(part.shape[-1] for part in few)
+    widths = tuple(part.shape[-1] for part in trial._values(backend_of(x), x))
     return Functions(trial.functions, trial.labels, widths, trial.takes_vector)

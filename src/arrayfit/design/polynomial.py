@@ -15,6 +15,7 @@ from arrayfit.backends import Array, Backend, DType, tree_map
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.double import Double, exactly, joined
 from arrayfit.design.basis import RangedBasis, extent, require_count
+from arrayfit.design.limits import MOST_DEGREE
 
 Number = Any  # an array or a Double
 Term = tuple[tuple[int, int], ...]  # (column, power) for each factor
@@ -34,7 +35,7 @@ class Polynomial(RangedBasis):
     )
 
     def __post_init__(self) -> None:
-        require_count(self.degree, "degree")
+        require_count(self.degree, "degree", MOST_DEGREE)
 
     def width(self, inputs: int) -> int:
         return math.comb(inputs + self.degree, inputs) - 1
@@ -159,16 +160,27 @@ def _terms(degree: int, inputs: int) -> list[Term]:
     ]
 
 
+@lru_cache(16)
+def _index(degree: int, inputs: int) -> tuple[dict[Term, int], list[list[Term]]]:
+    """Each term's position, and for each column the terms that hold it."""
+    terms = _terms(degree, inputs)
+    holders: list[list[Term]] = [[] for _ in range(inputs)]
+    for term in terms:
+        for column, _ in term:
+            holders[column].append(term)
+    return {term: i for i, term in enumerate(terms)}, holders
+
+
 @lru_cache(64)
 def _sources(degree: int, inputs: int, column: int) -> tuple[np.ndarray, np.ndarray]:
     """For each rise in one column's power and each term: the higher term that contributes to it,
     and where in the table of families the factor stands."""
-    terms, size = _terms(degree, inputs), degree + 1
-    position = {term: i for i, term in enumerate(terms)}
-    sources = np.zeros((size, len(terms)), np.int32)
+    (position, holders), size = _index(degree, inputs), degree + 1
+    sources = np.zeros((size, len(position)), np.int32)
     entries = np.ones_like(sources)  # that entry is zero
-    for source, term in enumerate(terms):
-        power, leads = dict(term).get(column, 0), bool(term) and term[0][0] == column
+    sources[0], entries[0] = np.arange(len(position)), 0  # a term without the column stays
+    for term in holders[column]:
+        source, power, leads = position[term], dict(term)[column], term[0][0] == column
         for lower in range(power + 1):
             lowered = ((j, lower if j == column else own) for j, own in term)
             target = position[tuple(each for each in lowered if each[1])]

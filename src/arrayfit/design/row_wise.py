@@ -24,9 +24,8 @@ def is_row_wise(
             return False
         if (apart == together).all():
             continue
-        typical = np.abs(np.where(np.isfinite(together), together, 0)).mean(axis=0)
-        spread = np.abs(np.where(np.isfinite(whole), whole, 0)).mean(axis=0)
-        if not np.isclose(apart, together, rtol, rtol * np.fmax(typical, spread), True).all():
+        typical = np.median(np.abs(np.where(np.isfinite(whole), whole, 0.0)), axis=0)
+        if not np.isclose(1.0 * apart, 1.0 * together, rtol, rtol * typical, equal_nan=True).all():
             return False
     return True
 

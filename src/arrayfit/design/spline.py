@@ -12,6 +12,7 @@ from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.blocks import block_rows
 from arrayfit.core.weights import heaviest_row
 from arrayfit.design.basis import RangedBasis, extent, require_count
+from arrayfit.design.limits import MOST_KNOTS
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Spline(RangedBasis):
 
     def __post_init__(self) -> None:
         if isinstance(self.knots, Number):
-            require_count(self.knots, "a number of knots", least=0)
+            require_count(self.knots, "the number of knots", MOST_KNOTS, least=0)
             return
         array = as_array(self.knots, "knots")
         positions = backend_of(array).to_host(array)
         usable = positions.ndim == 1 and positions.dtype.kind in "fiu"
         if not (usable and np.isfinite(positions).all() and len(set(positions)) == len(positions)):
             raise ValueError(f"knots must be a count or distinct finite numbers, not {self.knots}.")
+        require_count(len(positions), "the number of knots", MOST_KNOTS, least=0)
         object.__setattr__(self, "knots", tuple(sorted(map(float, positions))))
 
     @property
