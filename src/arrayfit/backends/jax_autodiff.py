@@ -1,21 +1,30 @@
 """A model's values and Jacobian, compiled once for each program that it traces to."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from arrayfit.backends.autodiff import over_members
+from arrayfit.backends.autodiff import COMPLEX_MODEL, over_members
 from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.backends.trees import Array, DType
 
 
-class JaxAutodiff(NamedTuple):
+@dataclass(frozen=True)
+class JaxAutodiff:
+    """Runs the program that the function traced to, for one shape of x.
+
+    Tracing the function again would read what it captures anew, under the old program's key.
+    """
+
     function: ByValue
     x_axes: int
+    jaxpr: Any = field(compare=False)
+    constants: list[Array] = field(compare=False)
 
     def values(self, x: Array, params: Array) -> Array:
         return self._call(False, x, params)
@@ -23,14 +32,28 @@ class JaxAutodiff(NamedTuple):
     def linearised(self, x: Array, params: Array) -> tuple[Array, Array]:
         return self._call(True, x, params)
 
+    def renewed(self, x: Array, params: Array) -> "JaxAutodiff":
+        own = x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else float
+        shape, dtype = x.shape[x.ndim - self.x_axes :], jnp.result_type(own, params.dtype)
+        if (model := trace(self.function.value, shape, params.shape[-1], dtype)) is None:
+            raise TypeError("the model cannot be traced. Write it with jax's own functions.")
+        return model
+
+    def captured(self, x: Array, params: Array) -> None:
+        """Nothing, since `trace` refuses a function that captures a tracer."""
+
     def _call(self, with_jacobian: bool, x: Array, params: Array) -> Any:
         result = _compiled(self, with_jacobian, x, params)
         return jax.device_get(result) if isinstance(params, np.ndarray) else result
 
 
 def _evaluate(model: JaxAutodiff, with_jacobian: bool, x: Array, params: Array) -> Any:
+    dtype = model.jaxpr.invars[0].aval.dtype
+
     def values(x: Array, params: Array) -> Array:
-        return jnp.asarray(model.function.value(x, *params), params.dtype)
+        arguments = x.astype(dtype), *params.astype(dtype)
+        (result,) = jax.core.eval_jaxpr(model.jaxpr, model.constants, *arguments)
+        return jnp.asarray(result, params.dtype)
 
     def both(x: Array, params: Array) -> tuple[Array, Array]:
         return jax.jacfwd(lambda params: (values(x, params),) * 2, has_aux=True)(params)[::-1]
@@ -49,10 +72,18 @@ def trace(
     """None for a function that needs concrete values, as NumPy's own do."""
     x, params = jax.ShapeDtypeStruct(x_shape, dtype), [jax.ShapeDtypeStruct((), dtype)] * count
     try:
-        program = jax.make_jaxpr(lambda *arguments: function(*arguments))(x, *params)
+        with jax.default_matmul_precision("highest"):
+            program = jax.make_jaxpr(lambda *given: jnp.asarray(function(*given)))(x, *params)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         return None
     if any(isinstance(constant, jax.core.Tracer) for constant in program.consts):
-        raise TypeError("the model closes over a traced value. Pass it through x, or fit it.")
-    fingerprint = str(program), [np.asarray(constant) for constant in program.consts]
-    return JaxAutodiff(ByValue(function, fingerprint), len(x_shape))
+        raise TypeError(
+            "the model closes over a traced value, in which a fit has no derivative. Pass it "
+            "through x, or make it a parameter and fix that with equal bounds."
+        )
+    if jnp.issubdtype(program.out_avals[0].dtype, jnp.complexfloating):
+        raise ValueError(COMPLEX_MODEL)
+    # Copies, since the caller may write to a NumPy array that the function captures.
+    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
+    fingerprint = str(program), [np.asarray(constant) for constant in constants]
+    return JaxAutodiff(ByValue(function, fingerprint), len(x_shape), program.jaxpr, constants)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from arrayfit.backends.autodiff import over_members
+from arrayfit.backends.autodiff import COMPLEX_MODEL, over_members
+from arrayfit.backends.torch_autograd import detached
 from arrayfit.backends.trees import Array, tree_map
 
 
@@ -23,8 +24,18 @@ class TorchAutodiff(NamedTuple):
         jacobian, values = self._call(both, x, params)
         return values, jacobian
 
+    def renewed(self, x: Array, params: Array) -> "TorchAutodiff":
+        return self
+
+    def captured(self, x: Array, params: Array) -> Array:
+        return self.values(x.detach().to(params.dtype), params.detach())
+
     def _values(self, x: Array, params: Array) -> Array:
-        return self.function(x, *params.unbind()).to(params.dtype)
+        # Copies, since the function may write to its arguments.
+        values = self.function(x.clone(), *(each.clone() for each in params.unbind()))
+        if values.is_complex():
+            raise ValueError(COMPLEX_MODEL)
+        return values.to(params.dtype)
 
     def _call(self, each: Callable[..., Any], x: Array, params: Array) -> Any:
         mapped = over_members(torch.func.vmap, each, x.ndim == self.x_axes, params)
@@ -44,7 +55,9 @@ def try_autodiff(function: Callable[..., Any], x: Array, params: Array) -> Torch
             values, jacobian = model.linearised(x, params)
     except (RuntimeError, TypeError):
         return None
-    if not any(map(torch._C._functorch.is_functorch_wrapped_tensor, (x, params, jacobian))):
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, (x, params, jacobian))):
+        _require_plain_captures(model, x, params)
+    else:
         for j in torch.nonzero((jacobian == 0).all(dim=0))[:, 0]:
             moved = params + 1e-3 * (params + (params == 0)) * (
                 torch.arange(len(params), device=params.device) == j
@@ -55,3 +68,20 @@ def try_autodiff(function: Callable[..., Any], x: Array, params: Array) -> Torch
                     "torch.tensor does. Write it with torch's own functions."
                 )
     return model
+
+
+def _require_plain_captures(model: TorchAutodiff, x: Array, params: Array) -> None:
+    """The fit runs beneath `torch.func`'s transformations, where their tensors cannot be used."""
+
+    def attempt(arrays: tuple[Array, Array]) -> Array:
+        model.linearised(*arrays)[1].numpy(force=True)
+        return arrays[1]
+
+    try:
+        detached(attempt, (x, params))
+    except RuntimeError as error:
+        raise TypeError(
+            "the model closes over a tensor made inside a torch.func transformation, in which a "
+            "fit has no derivative. Pass it through x, or make it a parameter and fix that with "
+            "equal bounds."
+        ) from error

@@ -138,6 +138,7 @@ CURVES = [
         linear="a",
         grid=lambda _: crossed(np.geomspace(1e-3, 4, 40), np.geomspace(0.4, 20, 12), regions=8),
         to_x=lambda _, __, unit, a, s, k: (a, s * unit, k),
+        positive=("k", "the data's tail is too heavy"),
         domain="zero or more",
         tries=3,
         scout=partial(scouts.peaks, form=lambda at, width: (at, 1.5 * at / width)),
@@ -149,6 +150,7 @@ CURVES = [
         linear="vmax",
         grid=lambda _: [np.r_[np.geomspace(1e-6, 100, 42), -np.geomspace(100, 1.1, 6)][None]],
         to_x=lambda _, __, unit, vmax, km: (vmax, km * unit),
+        positive=("km", "the data does not rise to a plateau"),
         domain="zero or more",
     ),
 ]

@@ -1,6 +1,6 @@
 """From a curve's minimum to its estimates: rank, standard errors and status."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from arrayfit.core.rank import is_estimable
 from arrayfit.core.rows import Frame, Rows, count_rows, sum_log_weights
 from arrayfit.core.sandwich import kept_directions
 from arrayfit.core.solution import Status
+from arrayfit.curves.curve import Curve
 from arrayfit.curves.descent import (
     Minimum,
     Points,
     Task,
     weighted,
 )
-from arrayfit.curves.models import Named
+from arrayfit.curves.models import Bounds, Named
 from arrayfit.curves.placing import to_users
 from arrayfit.solvers import closed_form
 
@@ -59,17 +60,20 @@ def conclude(
     found: Minimum,
     placing: Array | None,
     dropped: Array | None,
-    fixed: Array,
+    bounds: Bounds,
     options: CurveOptions,
 ) -> CurveEstimates:
     backend, xp, task, count = rows.backend, rows.backend.xp, options.task, found.R.shape[-1]
+    # A parameter on its bound was not estimated: it counts as a constant of the model.
+    low, high = bounds or (-xp.inf, xp.inf)
+    fixed = (found.params <= low) | (found.params >= high)
     found = found._replace(R=xp.where(fixed.mT, 0.0, found.R))
     own_root, rank, aliased, idle = _inverse(backend, task, found)
     own_root, idle = xp.where(fixed, 0.0, own_root), idle & ~fixed
     count = count - xp.sum(backend.cast(fixed, rank.dtype), axis=-2, keepdims=True)
     if placing is not None:  # in u, a nonlinear parameter's natural size is 1
         assert isinstance(task.model, Named)
-        linear = backend.from_host(np.array(task.model.curve.is_linear)[:, None])
+        linear = flags_for(backend, task.model.curve, task.model.curve.linear)
         idle = idle | (~linear & (safe_column_norms(xp, found.R).mT < found.fuzz))
     n_obs = count_rows(rows)[..., None, None]
     freedom = backend.cast(n_obs, backend.wide) - backend.cast(rank, backend.wide)
@@ -93,6 +97,10 @@ def conclude(
     valid = xp.isfinite(found.residual) & (backend.cast(n_obs, count.dtype) >= count)
     status = xp.where(rank < count, int(Status.RANK_DEFICIENT), xp.zeros_like(rank))
     stuck = ~found.reached | xp.any(idle, axis=-2, keepdims=True)
+    if isinstance(task.model, Named) and (positive := task.model.curve.positive):
+        # Unless the bounds ask for it.
+        senseless = flags_for(backend, task.model.curve, positive[0]) & (found.params <= 0)
+        stuck = stuck | xp.any(senseless & ~fixed & (high > 0), axis=-2, keepdims=True)
     status = xp.where(
         valid, xp.where(stuck, int(Status.STOPPED_EARLY), status), int(Status.INVALID_INPUT)
     )
@@ -127,6 +135,16 @@ def conclude(
         idle=idle,
         aliased=~identified & ~fixed,
     )
+
+
+def flags_for(backend: Backend, curve: Curve, names: str) -> Array:
+    """(P, 1): which of the curve's parameters are among these."""
+    return backend.from_host(np.array([[name in names.split()] for name in curve.names]))
+
+
+def had_weights(xp: Any, found: CurveEstimates) -> Array:
+    """Whether a row that counted had a weight other than 1. If none had, these are 1 and 0."""
+    return (xp.abs(found.root_largest - 1) > 0) | (xp.abs(found.log_weights) > 0)
 
 
 def _inverse(backend: Backend, task: Task, found: Minimum) -> tuple[Array, ...]:

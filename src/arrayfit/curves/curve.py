@@ -38,6 +38,8 @@ class Curve:
     window: tuple[int, Callable[..., tuple[Any, Any]]] | None = None
     periodic: bool = False  # whether only all rows can show its scout what to look for
     has_poles: bool = False
+    positive: tuple[str, str] | None = None  # a parameter that must be, and what it means if not
+    unsigned: str = ""  # the parameters whose sign has no effect
 
     def __reduce__(self) -> tuple[Any, ...]:
         from arrayfit.curves.catalogue import curve_named  # which imports this module

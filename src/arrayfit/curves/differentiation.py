@@ -7,23 +7,67 @@ model's second derivatives too.
 from functools import partial
 from typing import Any
 
-from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.backends import Array, Backend, Tree, tree_leaves, tree_map
 from arrayfit.core.arithmetic import diagonal, nonzero
 from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
+from arrayfit.curves.descent import Task
 from arrayfit.curves.estimation import CurveArrays, counted_weights
-from arrayfit.curves.models import Function, Named
+from arrayfit.curves.models import Differentiated, Function, Named
 from arrayfit.curves.placing import to_u, to_users
+
+_ERRORS = ("stderr", "root", "own_root", "residual", "noise")
 
 
 def attach(
     backend: Backend, options: CurveOptions, arrays: CurveArrays, found: CurveEstimates
 ) -> CurveEstimates:
-    """The same estimates, now with derivatives in x, y, the weights and the bounds."""
+    """The same estimates, now with derivatives in x, y, the weights and the bounds.
+
+    Those of the errors are NaN, and so are those of a parameter that the data does not determine.
+    """
     if isinstance(options.task.model, Function):
         raise TypeError(f"a fit is differentiable only if its model is written in {backend.name}.")
-    own, users = backend.call(_changes, (arrays._replace(start=None), found), options)
+    arrays = tree_map(backend.adopt, arrays._replace(start=None))
+    own, users = backend.call(_changes, (arrays, found), options)
+
+    def of_unsound_members(array: Array) -> Array:
+        """Only these become NaN, so that the others of a batch stay right."""
+        unsound = found.status[..., 0, 0] != int(Status.OK)
+        own_axes = [None] * (array.ndim - unsound.ndim)
+        return backend.xp.where(unsound[(..., *own_axes)], array, backend.xp.zeros_like(array))
+
+    sources = tuple(
+        of_unsound_members(a) for a in tree_leaves(arrays) if backend.is_differentiated(a)
+    )
+    unknown = backend.nan_derivative(backend.xp.zeros_like(own), sources)
+    failed = found.status > int(Status.RANK_DEFICIENT)
+    own = backend.xp.where(failed, unknown, own)
+    users = backend.xp.where(failed | found.aliased, backend.cast(unknown, users.dtype), users)
+    errors = backend.nan_derivative(tuple(getattr(found, name) for name in _ERRORS), arrays)
+    found = found._replace(**dict(zip(_ERRORS, errors, strict=True)))
     return found._replace(own_params=found.own_params + own, params=found.params + users)
+
+
+def with_captured(
+    backend: Backend, task: Task, x: Array, found: CurveEstimates, results: Tree
+) -> Tree:
+    """The results, with a NaN derivative in whatever the model's function captures."""
+    if not isinstance(task.model, Differentiated):
+        return results
+    x, params = backend.adopt(x), backend.adopt(found.own_params)[..., 0]
+    if x.ndim > task.x_axes:
+        x = backend.xp.broadcast_to(x, (*params.shape[:-1], *x.shape[-task.x_axes :]))
+    source = task.model.autodiff.captured(x, params)
+    if source is None or not backend.is_differentiated(source):
+        return results
+
+    def marked(array: Array) -> Array:
+        if backend.kind(array.dtype) != "float":
+            return array
+        return array + backend.nan_derivative(backend.xp.zeros_like(array), source)
+
+    return tree_map(marked, results)
 
 
 def _changes(

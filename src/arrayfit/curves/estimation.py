@@ -13,10 +13,12 @@ from arrayfit.curves.conclusion import (
     CurveEstimates,
     CurveOptions,
     conclude,
+    flags_for,
 )
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.descent import (
     FEWEST_ROWS_IN_BLOCKS,
+    Minimum,
     Points,
     Task,
     descend,
@@ -115,10 +117,11 @@ def _of_members(
     if task.by_rows and y.shape[-2] > FEWEST_ROWS_IN_BLOCKS and not is_near:
         start = _nearer(backend, task, points, start, bounds)
     found = descend(backend, task, points, start, bounds, trusted=placing is not None)
+    if isinstance(task.model, Named) and task.model.curve.unsigned and bounds is None:
+        found = _without_signs(backend, task.model.curve, found)
 
-    fixed = xp.zeros_like(start, dtype=xp.bool) if bounds is None else bounds[0] == bounds[1]
     dropped = count_dropped(backend, given_weights, weights) if options.drop_missing else None
-    return conclude(rows, points, found, placing, dropped, fixed, options)
+    return conclude(rows, points, found, placing, dropped, bounds, options)
 
 
 def _telling_points(backend: Backend, curve: Curve, points: Points) -> Points:
@@ -126,6 +129,15 @@ def _telling_points(backend: Backend, curve: Curve, points: Points) -> Points:
     if curve.periodic:
         return points
     return (fair_sample if curve.scout is None else condensed)(backend, points)
+
+
+def _without_signs(backend: Backend, curve: Curve, found: Minimum) -> Minimum:
+    """A descent may have taken a width through zero."""
+    flips = flags_for(backend, curve, curve.unsigned) & (found.params < 0)
+    params, R = found.params, found.R
+    return found._replace(
+        params=backend.xp.where(flips, -params, params), R=backend.xp.where(flips.mT, -R, R)
+    )
 
 
 def _conventional(

@@ -43,6 +43,7 @@ def gaussians(count: int) -> Curve:
         ],
         tries=2 if count == 1 else 4,
         afresh=afresh,
+        unsigned=" ".join(["w", *(f"w{i + 1}" for i in range(count))]),
         before=gaussians(count - 1) if count > 1 else None,
         splits=lambda at, w: [(at - w / 2, w * 0.6, at + w / 2, w * 0.6), (at, w / 2, at, w * 1.5)],
         scout=partial(scouts.peaks, form=lambda at, w: (at, w)),

@@ -12,12 +12,13 @@ from arrayfit.core.home import on_host
 from arrayfit.core.inputs import place
 from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates
-from arrayfit.curves.differentiation import attach
+from arrayfit.curves.differentiation import attach, with_captured
 from arrayfit.curves.estimation import CurveArrays, estimate
 from arrayfit.curves.models import Named
-from arrayfit.curves.probing import rechecked
+from arrayfit.curves.probing import confirmed
 from arrayfit.curves.problem import CurveProblem, pose
 from arrayfit.curves.result import CurveFit
+from arrayfit.curves.text import lost_meaning
 from arrayfit.linear.reporting import announce
 
 
@@ -52,13 +53,14 @@ def fit_curve(
     def plain(arrays: CurveArrays) -> CurveEstimates:
         nonlocal options
         found = backend.call_detached(estimate, arrays, options)
-        if (task := rechecked(options, arrays, found.own_params[..., 0])) is not options.task:
+        if (task := confirmed(backend, options, arrays, found)) is not options.task:
             options = options._replace(task=task)
             found = backend.call_detached(estimate, arrays, options)
         announce(found.status[..., 0, 0], partial(_explain, problem._replace(arrays=arrays), found))
         return found
 
     found = backend.call_with_rule(plain, plain, partial(attach, backend, options), problem.arrays)
+    found = with_captured(backend, options.task, problem.arrays.x, found, found)
     return CurveFit(found, problem.model, options, problem.names, problem.title)
 
 
@@ -123,6 +125,8 @@ def _explain(
             f"the data cannot identify {named(found.aliased)}. The fitted values are right, but "
             "other parameters would give them too. Fix one with bounds=, or use a simpler model."
         )
+    if reason := lost_meaning(curve, read(found.own_params)):
+        return reason
     if idle := named(found.idle):
         return (
             f"the data cannot identify {idle}: changing it does not move the curve here. Either "

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Autodiff, Backend, backend_of
+from arrayfit.backends import Array, Autodiff, Backend, as_array, backend_of
+from arrayfit.backends.autodiff import COMPLEX_MODEL
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.inputs import numeric_array
 from arrayfit.curves.curve import Curve
@@ -68,24 +69,39 @@ class Function(NamedTuple):
     broadcasts: bool = False  # whether it takes all members at once, with parameters as columns
     takes_duals: bool = False  # otherwise central differences stand in for its derivatives
 
-    def values(self, backend: Backend, x: Array, params: Array) -> Array:
-        count = params.shape[-1]
+    def values(self, backend: Backend, x: Array, params: Array, strict: bool = False) -> Array:
+        """A complex value counts as outside the model's domain, or is an error if `strict`."""
         if params.ndim > 1 and not self.broadcasts:
-            shared = x.ndim == self.x_axes
-            members = range(params.shape[0])
-            return backend.xp.stack(
-                [self.values(backend, x if shared else x[i, ...], params[i, ...]) for i in members]
-            )
-        each = (params[j] if params.ndim == 1 else params[..., j : j + 1] for j in range(count))
+            return backend.xp.stack([self.values(backend, *own) for own in self._each(x, params)])
+        each = [
+            params[j] if params.ndim == 1 else params[..., j : j + 1]
+            for j in range(params.shape[-1])
+        ]
         try:
-            values = self.function(_read_only(x), *each)
+            values = self.function(*map(_copy, (x, *each)))
         except OverflowError:  # from Python's math, where NumPy would give infinity
             return x * backend.xp.nan
-        if type(values) is not np.ndarray:
-            values = numeric_array(values, "the model's value")
-            if backend_of(values).name != backend.name:
-                values = backend_of(values).to_host(values)
+        if type(values) is np.ndarray and values.dtype.kind == "f":
+            return backend.adopt(values)
+        values = as_array(values, "the model's value")
+        owner = backend_of(values)
+        if "complex" in str(values.dtype):
+            if strict:
+                raise ValueError(COMPLEX_MODEL)
+            values = owner.xp.where(owner.xp.imag(values) == 0, owner.xp.real(values), np.nan)
+        values = numeric_array(values, "the model's value")
+        if owner.name != backend.name:
+            if not owner.is_concrete(values):
+                raise TypeError(
+                    "the model closes over a traced value, in which a fit has no derivative. Pass "
+                    f"it through x, as an array of {owner.name}."
+                )
+            values = owner.to_host(values)
         return backend.adopt(values)
+
+    def _each(self, x: Array, params: Array) -> list[tuple[Array, Array]]:
+        shared = x.ndim == self.x_axes
+        return [(x if shared else x[i, ...], params[i, ...]) for i in range(params.shape[0])]
 
     def linearised(
         self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
@@ -105,7 +121,12 @@ class Function(NamedTuple):
         return exact._replace(columns=[xp.where(xp.isnan(own), near, own) for own, near in pairs])
 
     def by_duals(self, backend: Backend, x: Array, params: Array) -> Linear:
-        result = self.function(_read_only(x), *as_duals(params))
+        if params.ndim > 1 and not self.broadcasts:
+            own = [self.by_duals(backend, *each) for each in self._each(x, params)]
+            rows = [np.broadcast_arrays(each.values, *each.columns) for each in own]
+            values, *columns = map(np.stack, zip(*rows, strict=True))
+            return Linear(values, columns, [])
+        result = self.function(_copy(x), *as_duals(params))
         partials = (result.partials.get(j, 0.0) for j in range(params.shape[-1]))
         return Linear(
             result.value, [backend.xp.asarray(p, dtype=params.dtype) for p in partials], []
@@ -132,12 +153,9 @@ class Function(NamedTuple):
         return linear
 
 
-def _read_only(x: Array) -> Array:
-    """It may be the caller's own."""
-    if type(x) is np.ndarray:
-        x = x.view()
-        x.flags.writeable = False
-    return x
+def _copy(array: Array) -> Array:
+    """The function may write to its arguments. Unlike `asarray`, a product keeps derivatives."""
+    return array * 1
 
 
 Model = Named | Differentiated | Function

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, Array, Backend, backend_of
+from arrayfit.backends import NUMPY, Array, Backend, backend_of, tree_map
+from arrayfit.core.arithmetic import safe_column_norms
 from arrayfit.core.inputs import shared_backend
 from arrayfit.core.precision import SINGLE, Precision
-from arrayfit.curves.conclusion import CurveOptions
-from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task
-from arrayfit.curves.estimation import CurveArrays
+from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
+from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task, weighted
+from arrayfit.curves.estimation import CurveArrays, counted_weights
 from arrayfit.curves.models import Differentiated, Function
 
 _TRIAL_ROWS = 64
@@ -42,17 +43,41 @@ def task_for(
     return _without_autodiff(function, x, x_axes, y, start, working, try_duals=not bounded), working
 
 
-def rechecked(options: CurveOptions, arrays: CurveArrays, params: Array) -> Task:
-    """A zero in the start can hide that a function ties its points together."""
-    task, (x, y, *_) = options.task, arrays
-    in_parts = y.ndim > 1 or y.shape[-1] > FEWEST_ROWS_IN_BLOCKS
+def confirmed(
+    backend: Backend, options: CurveOptions, arrays: CurveArrays, found: CurveEstimates
+) -> Task:
+    """The task itself, if plain calls on each member's whole x give the fit's residuals.
+
+    Otherwise one without shortcuts. A zero in the start can hide that a function ties its points
+    together, and no trial can show that it is safe on threads.
+    """
+    task = options.task
+    in_parts = arrays.y.ndim > 1 or arrays.y.shape[-1] > FEWEST_ROWS_IN_BLOCKS
     if not (isinstance(task.model, Function) and task.by_rows and in_parts):
         return task
-    again = _without_autodiff(
-        task.model.function, x, task.x_axes, y, params, options.working, try_duals=False
+    plain = task._replace(model=Function(task.model.function, task.x_axes), by_rows=False)
+    differs = backend.call_detached(_differs, (arrays, found), options._replace(task=plain))
+    return plain if backend_of(differs).to_host(differs).any() else task
+
+
+def _differs(
+    backend: Backend, parts: tuple[CurveArrays, CurveEstimates], options: CurveOptions
+) -> Array:
+    xp, ((x, y, weights, start, _), found) = backend.xp, parts
+    dtype, batch = options.working.dtype(backend), found.own_params.shape[:-2]
+    failed = xp.isnan(found.own_params[..., 0])
+    params = xp.where(
+        failed, backend.cast(start, dtype), backend.cast(found.own_params[..., 0], dtype)
     )
-    assert isinstance(again.model, Function)
-    return task if again.by_rows and again.model.broadcasts >= task.model.broadcasts else again
+    x = xp.broadcast_to(backend.cast(x, dtype), (*batch, x.shape[-1]))
+    y = xp.broadcast_to(backend.cast(y, dtype), x.shape)[..., None]
+    values = options.task.model.values(backend, x, params)[..., None]
+    weights = tree_map(lambda w: xp.broadcast_to(w, x.shape)[..., None], weights)
+    weights = counted_weights(backend, x, y, weights, options)
+    roots = tree_map(lambda w: xp.sqrt(backend.cast(w, dtype)) / found.root_largest, weights)
+    residual, size = (safe_column_norms(xp, weighted(backend, a, roots)) for a in (y - values, y))
+    eps = max(options.task.eps, float(xp.finfo(found.residual.dtype).eps))
+    return xp.abs(residual - found.residual) > 1e-10 * residual + 16 * eps * (size + residual)
 
 
 def _without_autodiff(
@@ -94,7 +119,7 @@ def _tried(
 ) -> Task:
     """`x` and `start` are those of one member."""
     xp, x_axes, model = backend.xp, x.ndim, Function(function, x.ndim)
-    values = model.values(backend, x, start)
+    values = model.values(backend, x, start, strict=True)
     _require_shape(values, y)
     if backend is NUMPY and np.may_share_memory(values, model.values(backend, x, start)):
         model = model._replace(function=lambda *arguments: np.array(function(*arguments)))
@@ -104,18 +129,23 @@ def _tried(
     def agrees(attempt: Callable[[], Array], want: Array) -> bool:
         try:
             got, want = backend.to_host(attempt()), backend.to_host(want)
-        except (TypeError, ValueError, IndexError):
+        except Exception:  # whatever the function makes of a part that it did not expect
             return False
-        return got.shape == want.shape and np.allclose(got, want, 16 * eps, 0, equal_nan=True)
+        if got.shape != want.shape:
+            return False
+        return np.array_equal(got, want) or np.allclose(got, want, 16 * eps, 0, equal_nan=True)
 
     def gives_part(rows: slice) -> bool:
         return agrees(lambda: model.values(backend, x[rows], start), values[rows])
 
     n = y.shape[-1]
     count = min(_TRIAL_ROWS, n // 2)
-    by_rows = x_axes == 1 and all(
-        map(gives_part, (slice(0, count), slice(n - count, n), slice(0, n, max(n // 7, 2))))
-    )
+    parts = [slice(0, count), slice(n - count, n), slice(0, n, max(n // 7, 2))]
+    if n > FEWEST_ROWS_IN_BLOCKS:  # then it would be given blocks, so every one must agree
+        parts += [
+            slice(i, min(i + FEWEST_ROWS_IN_BLOCKS, n)) for i in range(0, n, FEWEST_ROWS_IN_BLOCKS)
+        ]
+    by_rows = x_axes == 1 and all(map(gives_part, parts))
     if y.ndim > 1 and by_rows:
         pair, together = xp.stack([start, 1.01 * start]), model._replace(broadcasts=True)
         want = model.values(backend, x, pair)

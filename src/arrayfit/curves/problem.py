@@ -15,6 +15,7 @@ from arrayfit.curves.descent import Task
 from arrayfit.curves.estimation import CurveArrays
 from arrayfit.curves.models import Named
 from arrayfit.curves.probing import task_for
+from arrayfit.design.tables import is_series, require_same_order
 from arrayfit.linear.arguments import read_tables
 from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.model import Model
@@ -38,6 +39,8 @@ def pose(
     if curve is None and (not callable(model) or terms is not None):
         raise TypeError("model must be a curve's name, or a function f(x, *params) without terms=.")
     several = curve is None and isinstance(x, tuple)  # of predictors, as SciPy's users write them
+    predictors = {f"x[{j}]": each for j, each in enumerate(x)} if several else {"x": x}
+    require_same_order(**predictors, y=y, weights=weights)
     x, y, weights, _, reader, targets = read_tables(x, y, weights)
     require_in_memory("fit_curve", x=x, y=y)
     x, y = dense_array(x, "x"), dense_array(y, "y")
@@ -67,7 +70,8 @@ def pose(
         _require_inside(start, bounds, names)
 
     precision = precision_of(backend, x)
-    on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
+    # Inside a transformation, even a view of a constant is hidden from NumPy.
+    on_host = all(isinstance(backend_of(a).host_view(a[...]), np.ndarray) for a in (x, y))
     working = DOUBLE if on_host else widest(backend)
     if curve:
         task = Task(
@@ -143,6 +147,8 @@ def _parameter_names(function: Callable[..., Any], start: Any) -> tuple[str, ...
 
 def _per_parameter(value: Any, argument: str, names: tuple[str, ...], y: Array) -> Array:
     """(P,), or one row for each member."""
+    if is_series(value) and set(getattr(value, "index", ())) == set(names):
+        value = dict(value.items())
     if isinstance(value, Mapping):
         if set(value) != set(names):
             raise ValueError(

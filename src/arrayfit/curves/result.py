@@ -1,6 +1,6 @@
 """The result of a curve's fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from arrayfit import metrics
@@ -20,11 +20,13 @@ from arrayfit.core.precision import precision_of
 from arrayfit.core.rank import is_estimable
 from arrayfit.core.sandwich import kept_directions
 from arrayfit.core.solution import Status
-from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
-from arrayfit.curves.models import Named
+from arrayfit.curves.conclusion import CurveEstimates, CurveOptions, had_weights
+from arrayfit.curves.curve import Curve
+from arrayfit.curves.differentiation import with_captured
+from arrayfit.curves.models import Differentiated, Function, Named
 from arrayfit.curves.placing import to_u
 from arrayfit.curves.text import equation_of, summary_of
-from arrayfit.design.tables import Table, is_table
+from arrayfit.design.tables import Table, is_table, require_same_order
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
 from arrayfit.inference.limits import limits
 from arrayfit.inference.summary import FitSummary
@@ -76,23 +78,32 @@ class CurveFit:
     def predict(self, x: Any) -> Array:
         """The curve at x, which a batch shares or has for each member."""
         backend, x = self._read(x)
-        return backend.call(_predict, (x, self._estimates), self._options)
+        options = self._options_at(x)
+        values = backend.call(_predict, (x, self._estimates), options)
+        return with_captured(backend, options.task, x, self._estimates, values)
 
     @graph_break
     def interval(
         self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None
     ) -> tuple[Array, Array]:
-        """As a linear fit's, from the curve's slope in its parameters."""
+        """As a linear fit's, from the curve's slope in its parameters. Its derivatives are NaN."""
         check_interval(kind, level)
+        require_same_order(x=x, weights=weights)
+        if kind == "prediction" and weights is None:
+            self._require_no_weights()
         weights = read_numbers(weights, "weights", Table(x) if is_table(x) else None)[0]
         backend, x = self._read(x)
-        rows = x[..., None] if self._options.task.x_axes == 1 else x
+        options = self._options_at(x)
+        rows = x[..., None] if options.task.x_axes == 1 else x
         arrays = x, self._estimates, read_row_weights(weights, rows)
-        return backend.call_detached(_interval, arrays, (self._options, kind, float(level)))
+        ends = backend.call_detached(_interval, arrays, (options, kind, float(level)))
+        ends = backend.nan_derivative(ends, arrays)
+        return with_captured(backend, options.task, x, self._estimates, ends)
 
     @graph_break
     def score(self, x: Any, y: Any = None, weights: Any = None) -> metrics.Scores:
         """MSE, RMSE, MAE and R² on these rows, one for each member."""
+        require_same_order(x=x, y=y, weights=weights)
         if self._model.reader is not None:
             x, y, weights = read_scored(self._model, x, y, weights)
         fitted = self.predict(x)
@@ -112,14 +123,42 @@ class CurveFit:
     @graph_break
     def summary(self) -> FitSummary:
         """Standard errors and tests, as R's `summary.nls` gives them."""
-        return summary_of(self._estimates, self._model, self.names, self.model)
+        return summary_of(self._estimates, self._model, self.names, self.model, self._curve)
 
     @graph_break
     def equation(self) -> str:
         """With a line for each member."""
-        task = self._options.task
-        curve = task.model.curve if isinstance(task.model, Named) else None
-        return equation_of(self._estimates, self._model, self.names, curve or self.model)
+        return equation_of(self._estimates, self._model, self.names, self._curve or self.model)
+
+    def detach(self) -> "CurveFit":
+        """The same fit as a constant, through which no derivative flows."""
+        backend = backend_of(self._estimates.params)
+        return replace(self, _estimates=tree_map(backend.detach, self._estimates))
+
+    @property
+    def _curve(self) -> Curve | None:
+        model = self._options.task.model
+        return model.curve if isinstance(model, Named) else None
+
+    def _options_at(self, x: Array) -> CurveOptions:
+        """What the fit found out about a function on its own x need not hold on this one."""
+        task, model = self._options.task, self._options.task.model
+        if isinstance(model, Differentiated):
+            model = Differentiated(model.autodiff.renewed(x, self._estimates.own_params[..., 0]))
+        elif isinstance(model, Function) and x.ndim > task.x_axes:
+            model = model._replace(broadcasts=False)
+        return self._options._replace(task=task._replace(model=model))
+
+    def _require_no_weights(self) -> None:
+        found = self.detach()._estimates
+        backend = backend_of(found.params)
+        weighted = had_weights(backend.xp, found)
+        if backend.is_concrete(weighted) and backend.possibly(weighted):
+            raise ValueError(
+                "the fit was weighted, so a new value's variance is sigma² / weight, and a "
+                "prediction interval needs the new rows' weights. Pass weights=, on the scale of "
+                "the fit's: one for each row, or one number for all."
+            )
 
     def _read(self, x: Any) -> tuple[Backend, Array]:
         x, axes = read_inputs(self._model, x), self._options.task.x_axes
@@ -176,6 +215,8 @@ def _interval(
     freedom = backend.cast(found.n_obs, z.dtype) - backend.cast(found.rank, z.dtype)
     sigma = found.noise / xp.sqrt(freedom)
     new_row = sigma * found.root_largest if kind == "prediction" else None
+    if new_row is not None and weights is None:  # under a trace, nothing could ask for them
+        new_row = xp.where(had_weights(xp, found), xp.nan, new_row)
     quantile = t_quantile_on_device(backend, level, freedom)
     ends = limits(backend, values[..., None], sigma * spread, new_row, weights, quantile)
     return tree_map(

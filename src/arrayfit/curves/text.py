@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayfit.core.home import in_float64
 from arrayfit.core.solution import Status
-from arrayfit.curves.conclusion import CurveEstimates
+from arrayfit.curves.conclusion import CurveEstimates, had_weights
 from arrayfit.curves.curve import Curve
 from arrayfit.inference.covariance import Covariance
 from arrayfit.inference.equation import digits_for
@@ -16,9 +16,22 @@ from arrayfit.inference.tables import printable
 from arrayfit.linear.model import Model
 
 
+def lost_meaning(curve: Curve | None, params: np.ndarray) -> str | None:
+    """Why these parameters, (..., P), do not describe the named curve, if they do not."""
+    if curve is None or curve.positive is None:
+        return None
+    name, cause = curve.positive
+    if not (params[..., curve.names.index(name)] <= 0).any():
+        return None
+    return (
+        f"the least squares lie where {name} is negative, which is no {curve.name} curve: {cause}. "
+        "Measure over a wider range of x, or use another model."
+    )
+
+
 @np.errstate(all="ignore")
 def summary_of(
-    found: CurveEstimates, model: Model, names: tuple[str, ...], title: str
+    found: CurveEstimates, model: Model, names: tuple[str, ...], title: str, curve: Curve | None
 ) -> FitSummary:
     found = in_float64(found, "summary()")
     n, rank = found.n_obs.astype(float), found.rank.astype(float)
@@ -49,8 +62,17 @@ def summary_of(
         & np.isnan(found.params),
     }
     notes = tuple(note for note, holds in conditions.items() if holds.any())
+    held = converged & ~found.own_root.any(axis=-1, keepdims=True) & ~found.aliased
+    if on_bounds := [name for j, name in enumerate(names) if held[..., j, 0].any()]:
+        notes += (
+            f"On a bound, and so without a standard error: {', '.join(on_bounds)}. The other "
+            "errors take such a parameter as known.",
+        )
+    if reason := lost_meaning(curve, np.where(converged, np.nan, found.own_params)[..., 0]):
+        notes += (reason[0].upper() + reason[1:],)
     target = (model.targets or ("y",))[0]
-    labels = Labels(title, names, None, target, None, True, notes, is_linear=False)
+    method = f"Weighted {title}" if had_weights(np, found).any() else title
+    labels = Labels(method, names, None, target, None, True, notes, is_linear=False)
     return FitSummary(numbers, labels, partial(np.full, found.params.shape[:-1], np.nan))
 
 
