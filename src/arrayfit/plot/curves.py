@@ -1,6 +1,7 @@
 """Fits over their data."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from arrayfit.plot.drawing import (
     literal,
     points,
 )
+from arrayfit.plot.tracing import traced
 
-_CURVE_POINTS = 500
 _SURFACE_POINTS = 40
 
 
@@ -32,6 +33,7 @@ def fit(
     band: str | None = "confidence",
     level: float = 0.95,
     xlim: tuple[Any, Any] | None = None,
+    weights: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """One fit to a single predictor, or a list or `{label: fit}` of them, over the data.
@@ -39,8 +41,11 @@ def fit(
     Args:
         band: "confidence", "prediction" or None. A fit without standard errors has none.
         xlim: how far the curves reach, as for a forecast. By default, as far as the data.
+        weights: a new value's weight, which the prediction band of a weighted fit needs.
     """
     check_interval(band or "confidence", level)
+    if weights is not None and np.ndim(weights):
+        raise ValueError("weights must be one number: that of a new value, all along the band.")
     if not isinstance(fits, Mapping):
         listed = fits if isinstance(fits, list | tuple) else [fits]
         fits = {f"fit {i}" if len(listed) > 1 else "fit": f for i, f in enumerate(listed, 1)}
@@ -51,16 +56,16 @@ def fit(
     if xlim is not None:
         ends = np.array(xlim, "M8[us]") if variable.is_date else np.array(xlim, float)
         low, high = read_column(ends, "xlim").values
-    grid = np.linspace(low, high, _CURVE_POINTS)
 
     ax = axes_or_new(ax)
     points(ax, column, values)
     lines = []
     for each in fits.values():
-        rows = data.as_rows(each._model, grid)
-        lines += ax.plot(grid, data.one_column(each.predict(rows)), linewidth=1.8)
+        grid, at_pole = traced(partial(_heights, each), low, high, column, values)
+        lines += ax.plot(grid, np.where(at_pole, np.nan, _heights(each, grid)), linewidth=1.8)
         if band and each._has_intervals:
-            lower, upper = map(data.one_column, each.interval(rows, band, level))
+            ends = each.interval(data.as_rows(each._model, grid), band, level, weights=weights)
+            lower, upper = (np.where(at_pole, np.nan, data.one_column(end)) for end in ends)
             ax.fill_between(grid, lower, upper, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
     if variable.is_date:
         from matplotlib.dates import ConciseDateFormatter
@@ -71,6 +76,10 @@ def fit(
         legend(ax, lines, list(map(str, fits)))
     label(ax, variable.name, data.target_name(model))
     return ax
+
+
+def _heights(fit: Any, x: np.ndarray) -> np.ndarray:
+    return data.one_column(fit.predict(data.as_rows(fit._model, x)))
 
 
 def surface(fit: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:

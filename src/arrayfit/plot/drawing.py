@@ -62,8 +62,35 @@ def points(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
         size, alpha = (18, 0.8) if len(x) < 300 else (7, 0.45)
         ax.scatter(x, y, s=size, color=DATA_COLOUR, alpha=alpha, linewidths=0)
         return
+    drawn: dict[tuple[str, str], Any] = {}
+
+    def follow_scales(ax: Axes) -> None:
+        """Bins must be even on the page, and a scale may be set after drawing."""
+        if (scales := (ax.get_xscale(), ax.get_yscale())) not in drawn:
+            for mesh in filter(None, drawn.values()):
+                mesh.remove()
+            drawn.clear()
+            drawn[scales] = None  # drawing calls this again
+            drawn[scales] = _density(ax, x, y)
+
+    follow_scales(ax)
+    for event in ("xlim_changed", "ylim_changed"):  # a new scale has no event of its own
+        ax.callbacks.connect(event, follow_scales)
+
+
+def _density(ax: Axes, x: np.ndarray, y: np.ndarray) -> Any:
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
+    axes = ax.xaxis, ax.yaxis
+    x, y = (
+        np.where(values > 0, values, np.nan) if axis.get_scale() == "log" else values
+        for axis, values in zip(axes, (x, y), strict=True)
+    )
+    scales = [axis.get_transform() for axis in axes]
+    x, y = scales[0].transform(x), scales[1].transform(y)
+    if not np.isfinite(x + y).any():
+        return None
+    x, y = complete(x, y)
     edges = [_edges(values, count) for values, count in zip((x, y), _BINS, strict=True)]
     counts = np.zeros(_BINS[0] * _BINS[1], int)
     for start in range(0, len(x), _BLOCK):
@@ -75,7 +102,8 @@ def points(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     greys = LinearSegmentedColormap.from_list("density", ["0.78", "0.15"])
     density = np.ma.masked_equal(counts.reshape(_BINS[::-1]), 0)
     norm = LogNorm(1, max(counts.max(), 2))
-    ax.pcolormesh(*edges, density, cmap=greys, norm=norm, rasterized=True, zorder=0.5)
+    edges = [scale.inverted().transform(own) for scale, own in zip(scales, edges, strict=True)]
+    return ax.pcolormesh(*edges, density, cmap=greys, norm=norm, rasterized=True, zorder=0.5)
 
 
 def _edges(values: np.ndarray, count: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from arrayfit.linear.diagnostics import diagnostics as diagnose
 from arrayfit.linear.result import Fit
 from arrayfit.plot import data
 from arrayfit.plot.drawing import Axes, axes_or_new, complete, label, points, to_numpy
+from arrayfit.plot.tracing import spanning
 
 KINDS = ("fitted", "qq", "scale", "leverage")
 _GUIDE = {"color": "C3", "linewidth": 1.2}
@@ -20,7 +21,9 @@ def predicted(fit: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axe
     ax, name = axes_or_new(ax), data.target_name(fit._model)
     actual, fitted = complete(data.target(fit._model, X, y)[0], data.fitted(fit, X, y))
     points(ax, actual, fitted)
-    ax.axline((actual[0], actual[0]), slope=1, **_GUIDE)
+    both = np.r_[actual, fitted]
+    diagonal = spanning(both.min(), both.max(), both)  # which bends if only one axis is logarithmic
+    ax.plot(diagonal, diagonal, **_GUIDE)
     label(ax, f"actual {name}", f"predicted {name}")
     return ax
 
