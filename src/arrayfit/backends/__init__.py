@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import chain
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
 from arrayfit.backends.autodiff import Autodiff
-from arrayfit.backends.base import Backend
+from arrayfit.backends.base import UNREADABLE, Backend
 from arrayfit.backends.dynamo import graph_break
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.progress import progress_bar
@@ -23,6 +24,7 @@ from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 __all__ = [
     "NUMPY",
     "SPARSE",
+    "UNREADABLE",
     "Array",
     "Autodiff",
     "Backend",
@@ -53,6 +55,10 @@ _LIBRARIES = {
     "dask": compat.is_dask_array,
 }
 _INSTALLS = {"torch": "'arrayfit[torch]'", "cupy": "cupy-cuda13x, or the build for your CUDA"}
+_UNSTACKED = (
+    "{} holds arrays that NumPy cannot read, or not with their derivatives and traces. "
+    "Stack them with their own library."
+)
 _generic = cache(Backend)
 _finders: dict[type, Callable[[Array], Backend]] = {}
 
@@ -93,14 +99,27 @@ def as_array(value: Any, name: str) -> Array:
         raise TypeError(f"{name} is sparse, but not SciPy's. Convert it, or make it dense.")
     if is_foreign(value):
         return value
+    if isinstance(value, list | tuple) and "torch" in sys.modules:
+        _require_constant_entries(value, name)
     try:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} has rows of unequal length. Give each the same.") from error
     except (TypeError, RuntimeError) as error:
-        raise TypeError(
-            f"{name} holds arrays that NumPy cannot read. Stack them with their own library."
-        ) from error
+        raise TypeError(_UNSTACKED.format(name)) from error
+
+
+def _require_constant_entries(entries: Any, name: str) -> None:
+    """NumPy would read a tensor in a list without its tangent, and hide it from a trace."""
+    kinds = set(map(type, entries))
+    while kinds and kinds <= {list, tuple}:
+        entries = list(chain.from_iterable(entries))
+        kinds = set(map(type, entries))
+    tensor = sys.modules["torch"].Tensor
+    if any(issubclass(kind, tensor) for kind in kinds) and any(
+        backend_of(entry).is_transformed(entry) for entry in entries if isinstance(entry, tensor)
+    ):
+        raise TypeError(_UNSTACKED.format(name))
 
 
 def _is_scipy_sparse(value: Any) -> bool:

@@ -18,6 +18,11 @@ from arrayfit.backends.handover import host_to_jax, portable
 from arrayfit.backends.progress import counting_calls
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
+UNREADABLE = (
+    "this call reads an argument's values, so that argument cannot be traced or differentiated. "
+    "Pass it as a constant, or make the call outside the transformation."
+)
+
 
 class Backend(Algebra):
     """One array library on one device."""
@@ -145,6 +150,18 @@ class Backend(Algebra):
         """Whether a derivative may be taken through the array, now or later."""
         return False
 
+    def is_transformed(self, array: Array) -> bool:
+        """Whether a transformation follows the array. A tensor that requires grad is not enough."""
+        return not self.is_concrete(array)
+
+    def origins(self, array: Array) -> list[Array]:
+        """The arrays in which a backward pass could later ask for this one's derivative."""
+        return []
+
+    def refusing_derivative(self, results: Tree, origins: list[Array], refusal: str) -> Tree:
+        """The results, such that a backward pass from them to one of the origins raises."""
+        return results
+
     def nan_derivative(self, results: Tree, sources: Any) -> Tree:
         """Results that were computed from detached `sources`, with a NaN derivative in those.
 
@@ -228,9 +245,12 @@ class Backend(Algebra):
         """Merge `function(*chunk, first_row=…)` over the chunks of the first axis, in one pass."""
         return function(*arrays.values(), first_row=0)
 
-    def map_chunks(self, function: Callable[[Array], Array], array: Array) -> Array:
-        """Join `function(chunk)` over the chunks of the first axis, lazily."""
-        return function(array)
+    def map_chunks(self, function: Callable[..., Array], array: Array, **beside: Array) -> Array:
+        """Join `function(chunk, *beside)` over the chunks of the first axis, lazily.
+
+        The vectors `beside` have an entry for each row, and are cut in the same places.
+        """
+        return function(array, *beside.values())
 
     def every_nth_row(self, array: Array, stride: int) -> Array:
         return array[..., ::stride, :]

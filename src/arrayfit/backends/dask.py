@@ -75,15 +75,23 @@ class DaskBackend(Backend):
             return _compute(parts[0])
         return with_one_blas_thread(partial(_compute, parts[0]))
 
-    def map_chunks(self, function: Callable[[Array], Array], array: Array) -> Array:
-        array = _whole_rows(array)
-        one_row = function(np.zeros((1, *array.shape[1:]), array.dtype))
+    def map_chunks(self, function: Callable[..., Array], array: Array, **beside: Array) -> Array:
+        array, vectors = _whole_rows(array), []
+        for name, vector in beside.items():
+            if vector.shape != array.shape[:1]:
+                raise ValueError(
+                    f"{name} has shape {vector.shape}, but the Dask array beside it has "
+                    f"{array.shape[0]} rows. For nan, call .compute_chunk_sizes() first."
+                )
+            vectors += [da.asarray(vector).rechunk(array.chunks[:1]), "i"]
+        one_row = function(np.zeros((1, *array.shape[1:]), array.dtype), *np.ones((len(beside), 1)))
         targets = one_row.shape[1:]
         return da.blockwise(
             function,
             "ik"[: one_row.ndim],
             array,
             "ij"[: array.ndim],
+            *vectors,
             new_axes={"k": targets[0]} if targets else None,
             concatenate=True,
             meta=one_row[:0],

@@ -8,6 +8,13 @@ from typing import ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+TRACED = (
+    "arrayfit branches on values, so a PyTorch trace (make_fx, torch.jit.trace, torch.export, "
+    "fullgraph=True, fake tensors or a dispatch mode of your own) would freeze its data into "
+    "constants. Call it outside the trace, or use torch.compile, which runs it as a graph break. "
+    "To trace a plain fit's predictions, write X @ fit.coef + fit.intercept."
+)
+
 
 def graph_break(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run eagerly inside a compiled function.
@@ -21,7 +28,7 @@ def graph_break(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
         if "torch._dynamo" not in sys.modules:
             return function(*arguments, **options)
         if not uncompiled:
-            uncompiled.append(sys.modules["torch"].compiler.disable(function))
+            uncompiled.append(sys.modules["torch"].compiler.disable(function, reason=TRACED))
         return uncompiled[0](*arguments, **options)
 
     return call

@@ -15,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 
 from arrayfit.backends import tiny
 from arrayfit.backends.autodiff import Autodiff
-from arrayfit.backends.base import Backend
+from arrayfit.backends.base import UNREADABLE, Backend
 from arrayfit.backends.blocks import take_block
 from arrayfit.backends.handover import portable
 from arrayfit.backends.jax_autodiff import trace
@@ -62,6 +62,8 @@ class JaxBackend(Backend):
         return not isinstance(array, jax.core.Tracer)
 
     def to_host(self, array: Array) -> np.ndarray:
+        if not self.is_concrete(array):
+            raise TypeError(UNREADABLE)
         return jax.device_get(array)
 
     def from_host(self, array: Any) -> Array:

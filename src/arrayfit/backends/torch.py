@@ -13,13 +13,13 @@ from torch._C import _functorch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
-from arrayfit.backends import torch_autograd
+from arrayfit.backends import torch_autograd, torch_unknown
 from arrayfit.backends.autodiff import Autodiff
-from arrayfit.backends.base import Backend
+from arrayfit.backends.base import UNREADABLE, Backend
 from arrayfit.backends.handover import device_to_jax, portable, spare_gpu_memory
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.torch_autodiff import try_autodiff
-from arrayfit.backends.torch_unknown import with_nan_derivative
+from arrayfit.backends.torch_tracing import refuse_trace
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
@@ -44,6 +44,8 @@ class TorchBackend(Backend):
         return "other" if dtype.is_complex else "bool" if dtype == torch.bool else "integer"
 
     def to_host(self, array: Array) -> np.ndarray:
+        if _is_wrapped(array):
+            raise TypeError(UNREADABLE)
         with _outside_transformations(array):
             array = array.detach()
             return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
@@ -61,9 +63,10 @@ class TorchBackend(Backend):
     def host_view(self, array: Array) -> Array:
         if not (torch.is_tensor(array) and self._is_on_host(array)):
             return array
-        if array.dtype == torch.bfloat16:
-            return array.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-        return array.numpy(force=True)
+        with _outside_transformations(array):
+            if array.dtype == torch.bfloat16:
+                return array.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+            return array.numpy(force=True)
 
     def before_starting_jax(self) -> None:
         spare_gpu_memory()
@@ -139,8 +142,18 @@ class TorchBackend(Backend):
     def is_differentiated(self, array: Array) -> bool:
         return _is_differentiated(array)
 
+    def is_transformed(self, array: Array) -> bool:
+        return _is_wrapped(array) or forward_ad.unpack_dual(array).tangent is not None
+
+    def origins(self, array: Array) -> list[Array]:
+        return [array, *torch_unknown.leaves_of(array)] if _is_differentiated(array) else []
+
+    def refusing_derivative(self, results: Tree, origins: list[Array], refusal: str) -> Tree:
+        zero = torch_unknown.Refused.apply(refusal, *origins)
+        return tree_map(lambda a: a + zero.to(a) if a.is_floating_point() else a, results)
+
     def _with_nan_derivative(self, values: list[Array], sources: list[Array]) -> Sequence[Array]:
-        return with_nan_derivative(values, sources)
+        return torch_unknown.with_nan_derivative(values, sources)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.dtype != torch.float32:
@@ -191,6 +204,7 @@ _on_device = cache(TorchBackend)
 
 
 def backend_for(array: Array) -> Backend:
+    refuse_trace(array)
     if array.layout != torch.strided:
         raise TypeError("sparse tensors are not supported. Convert with .to_dense().")
     return _on_device(array.device, torch.is_autocast_enabled(array.device.type))

@@ -1,4 +1,4 @@
-"""Values whose derivative is not known, and is NaN in PyTorch rather than zero."""
+"""Values whose derivative is not known, and is NaN or an error in PyTorch rather than zero."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -50,3 +50,31 @@ def _nan_unless_zero(
     filler = torch.where(moves, torch.nan, 0.0)
     derivatives = [filler.to(tensor).expand(tensor.shape) for tensor in like]
     return with_nan_derivative(derivatives, (*directions, *sources))  # higher orders too
+
+
+class Refused(torch.autograd.Function):
+    """A zero whose backward pass to any of the tensors raises. It does not keep their values."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(refusal: str, *tensors: Array) -> Array:
+        return torch.zeros((), device="cpu")
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Array) -> None:
+        context.refusal = inputs[0]
+
+    @staticmethod
+    def backward(context: Any, *_: Array) -> Any:
+        raise TypeError(context.refusal)
+
+
+def leaves_of(tensor: Array) -> list[Array]:
+    """The tensors, such as a network's parameters, at which the graph of this one begins."""
+    seen, waiting = set(), [tensor.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in seen if node.name() == "torch::autograd::AccumulateGrad"]

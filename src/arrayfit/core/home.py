@@ -6,8 +6,18 @@ them back to a library such as JAX with x64 off would round them.
 
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
+from weakref import ReferenceType, ref
 
-from arrayfit.backends import NUMPY, Array, Backend, Tree, backend_of, tree_leaves, tree_map
+from arrayfit.backends import (
+    NUMPY,
+    UNREADABLE,
+    Array,
+    Backend,
+    Tree,
+    backend_of,
+    tree_leaves,
+    tree_map,
+)
 from arrayfit.core.inputs import shared_backend
 from arrayfit.core.precision import Precision
 
@@ -67,13 +77,58 @@ def readable(array: Array, refusal: str) -> Array:
     return array
 
 
+def without_graph(array: Array, refusal: str = UNREADABLE) -> Array:
+    """The array without its graph, unless a transformation would take the result for a constant."""
+    backend = backend_of(array)
+    if backend.is_transformed(array):
+        raise TypeError(refusal)
+    return backend.detach(array) if backend.is_differentiated(array) else array
+
+
 def detached(arrays: Tree, owner: str) -> Tree:
-    """The arrays without their derivatives, and as NumPy's where NumPy is their engine."""
+    """The arrays without their graphs, and as NumPy's where NumPy is their engine."""
     refusal = (
-        f"{owner} keeps its sums between calls, so it cannot run under jit, vmap or another "
-        "transformation. Return the rows from that function, and call it outside."
+        f"{owner} keeps its sums between calls, so it has no derivative in the rows and cannot run "
+        "under jit, grad, vmap or another transformation. Call it outside, or use af.fit and "
+        "af.metrics.evaluate. Under jax.grad alone, jax.lax.stop_gradient makes the rows constants."
     )
-    return tree_map(lambda array: backend_of(array).host_view(readable(array, refusal)), arrays)
+    return tree_map(
+        lambda array: backend_of(array).host_view(without_graph(array, refusal)), arrays
+    )
+
+
+class Origins(NamedTuple):
+    """The tensors that a stream's rows were computed from, if those required grad.
+
+    Keeping the rows' graph would take memory for every batch. Weak references are enough to make
+    a backward pass through the stream an error, where it would otherwise be silently partial.
+    """
+
+    references: tuple[ReferenceType[Array], ...] = ()
+
+    def alive(self) -> list[Array]:
+        return [array for reference in self.references if (array := reference()) is not None]
+
+    def joined(self, arrays: Any) -> "Origins":
+        """With the origins of a tree of arrays too."""
+        new = [each for array in tree_leaves(arrays) for each in backend_of(array).origins(array)]
+        return self.merged(Origins(tuple(map(ref, new))))
+
+    def merged(self, other: "Origins") -> "Origins":
+        if not other.references:
+            return self
+        distinct = {id(array): array for array in (*self.alive(), *other.alive())}
+        return Origins(tuple(map(ref, distinct.values())))
+
+    def guarded(self, results: Tree) -> Tree:
+        if not (alive := self.alive()):
+            return results
+        refusal = (
+            "an Accumulator, metrics.Running, fit_cv and stepwise keep sums, so their results have "
+            "no derivative in the rows. Use af.fit or af.metrics.evaluate, or hold the result "
+            "constant: .detach() it, or the rows."
+        )
+        return backend_of(alive[0]).refusing_derivative(results, alive, refusal)
 
 
 def on_host(arrays: Tree) -> Tree:
@@ -82,10 +137,13 @@ def on_host(arrays: Tree) -> Tree:
 
 def in_float64(arrays: Tree, wanted: str) -> Tree:
     """On the host, for something that is `wanted` as Python's numbers."""
-    refusal = f"{wanted} reads values, so it cannot be traced. Return the fit, and call it outside."
+    refusal = (
+        f"{wanted} gives NumPy's numbers, so it cannot be traced or differentiated. Return the "
+        "fit, and call it outside. Under jax.grad alone, fit.detach() will do."
+    )
 
     def read(array: Array) -> Array:
-        array = backend_of(array).to_host(readable(array, refusal))
+        array = backend_of(array).to_host(without_graph(array, refusal))
         return array.astype(float) if array.dtype.kind == "f" else array
 
     return tree_map(read, arrays)

@@ -1,13 +1,13 @@
 """Checks of the user's arrays, with messages that name the place and the way out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, SPARSE, Array, Backend, as_array, backend_of
+from arrayfit.backends import NUMPY, SPARSE, Array, Backend, as_array, backend_of, is_foreign
 
 
 def numeric_array(value: Any, name: str) -> Array:
@@ -42,6 +42,16 @@ def dense_array(value: Any, name: str) -> Array:
     return SPARSE.to_host(array) if backend_of(array) is SPARSE else array
 
 
+def require_constant(value: Any, name: str) -> None:
+    """Refuse an array, or a dict of them, whose derivative would be lost by reading its values."""
+    for array in value.values() if isinstance(value, Mapping) else [value]:
+        if is_foreign(array) and backend_of(array).is_differentiated(array):
+            raise TypeError(
+                f"{name} is read as NumPy's numbers, so it cannot be traced or differentiated. "
+                "Detach it, or use a constant. Derivatives flow through arrays of X's library."
+            )
+
+
 def row_shape(X: Array) -> tuple[int, ...]:
     """X's shape without its columns. A 1-D X is one column."""
     return tuple(X.shape[: max(X.ndim - 1, 1)])
@@ -62,7 +72,7 @@ def shared_backend(arrays: dict[str, Array | None], *, numpy_may_lead: bool = Fa
         elif own is not NUMPY and (own.name, own.device) != (backend.name, backend.device):
             raise TypeError(
                 f"{name} is {_describe(own)} but {leader} is {_describe(backend)}. "
-                "Convert them to one library and device."
+                "Convert them to one library and device; values and derivatives stay within one."
             )
     assert backend is not None
     return backend

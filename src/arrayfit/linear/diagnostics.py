@@ -10,6 +10,7 @@ from arrayfit.backends import Array, Backend, backend_of, graph_break, is_chunke
 from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
 from arrayfit.core.precision import precision_of
 from arrayfit.core.sandwich import is_whole_leverage
+from arrayfit.design.tables import require_same_order
 from arrayfit.linear.arguments import read_row_weights, read_scored
 from arrayfit.linear.intervals import require_least_squares
 from arrayfit.linear.limits import require_in_memory
@@ -38,6 +39,7 @@ def diagnostics(
         raise TypeError("af.diagnostics takes a linear fit. For a curve, see af.plot.diagnostics.")
     estimates, model = fit._estimates, fit._model
     require_least_squares(estimates, model, "af.diagnostics")
+    require_same_order(X=X, y=y, weights=weights, groups=groups)
     members = fit._members(X, groups)
     X, y, weights = read_scored(model, X, y, weights)
     if is_chunked(X):
@@ -53,7 +55,7 @@ def diagnostics(
     shared_backend({"X": X, "y": y}, numpy_may_lead=True)
     eps = precision_of(backend_of(estimates.coef), estimates.coef).eps
     arrays = X, members, estimates, y, weights
-    result, shares = backend.call_detached(_diagnose, arrays, (request, eps))
+    result, shares = backend.call(_diagnose, arrays, (request, eps))
     # The leverages of a fit's own rows add up to its rank, and the squares to its own sum.
     if backend.is_concrete(shares) and np.any(abs(backend.to_host(shares) - 1) > eps**0.25):
         raise ValueError(

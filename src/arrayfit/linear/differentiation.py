@@ -1,18 +1,24 @@
 """Joining the derivative rule to a fit's numbers, which it never changes."""
 
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, Tree, tree_map
+from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.derivative import Live, Local, State
 from arrayfit.core.frames import open_rows
+from arrayfit.core.refinement import Line
 from arrayfit.core.rows import Arrays, Frame, Rows
 from arrayfit.core.solution import Status
-from arrayfit.design.expansion import Expansion
+from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.spline import Spline
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.estimation import as_matrices
 from arrayfit.linear.options import Options
 from arrayfit.linear.routes import follow_route, newton_step
+
+_NEAR = 0.01
 
 
 class Anchor(NamedTuple):
@@ -23,6 +29,8 @@ class Anchor(NamedTuple):
     state: State
     failed: Array | None  # (..., 1, 1) members of a batch that must pass on no derivative
     basis_state: Array | None
+    unfinished: Array | None  # (..., 1, 1) members whose iteration stopped short of the solution
+    reached: Array | None  # (..., p, k) the slopes at which the gradient solver stopped
 
 
 def estimate_and_anchor(
@@ -36,7 +44,12 @@ def estimate_and_anchor(
         # A NaN there would reach the other members through whatever they share, such as alpha.
         failed = lost[..., None, None]
         parts = _neutral_where(backend, failed, parts)
-    return estimates, Anchor(*parts[:3], failed, parts[3])
+    unfinished = None
+    if options.shrinkage or options.robust or not options.closed_form:
+        short = ~estimates.converged & (estimates.status < int(Status.REFUSED))
+        unfinished = short[..., None, None] if backend.possibly(short) else None
+    reached = None if options.closed_form else estimates.line()[2]
+    return estimates, Anchor(*parts[:3], failed, parts[3], unfinished, reached)
 
 
 def _neutral_where(backend: Backend, failed: Array, tree: Tree) -> Tree:
@@ -49,56 +62,124 @@ def attach(
     """The same estimates, now with derivatives in the arrays."""
     estimates, anchor = anchored
     call = backend.call if options.loss is None else backend.call_in_jax
-    intercept, value, coef, *design = call(
-        _changes, (arrays._replace(clusters=None), anchor), options
-    )
-    return estimates._replace(
-        intercept=estimates.intercept + intercept,
-        value_at_shift=estimates.value_at_shift + value,
-        coef=estimates.coef + coef,
-        design_coef=estimates.design_coef + design[0] if design else None,
-    )
+    arrays = arrays._replace(clusters=None)
+    names = ["intercept", "value_at_shift", "coef"]
+    if (plan := options.plan) is not None:
+        names += ["design_coef"] * plan.rewrites + ["basis_state"] * _state_matters(plan, anchor)
+    changes = call(_changes, (arrays, anchor), options)
+    known = {
+        name: getattr(estimates, name) + zero for name, zero in zip(names, changes, strict=True)
+    }
+    return with_nan_statistics(backend, estimates, arrays)._replace(**known)
+
+
+def with_nan_statistics(backend: Backend, estimates: Estimates, sources: Any) -> Estimates:
+    """These numbers depend on the data too, but the rule gives only the line's derivatives."""
+    names = ("whitener", "evidence", "history", "scale", "robust_weights")
+    marked = backend.nan_derivative(attrgetter(*names)(estimates), sources)
+    return estimates._replace(**dict(zip(names, marked, strict=True)))
 
 
 def _changes(backend: Backend, parts: tuple[Arrays, Anchor], options: Options) -> tuple[Array, ...]:
-    """Zeros with the derivatives of the intercept, the value at the shift and the coefficients."""
-    arrays, (frame, local, state, failed, basis_state) = parts
-    dtype, plan = options.precision.dtype(backend), options.plan
+    """Zeros with the derivatives of the numbers that `attach` names."""
+    arrays, anchor = parts
+    plan, frame, basis_state = options.plan, anchor.frame, anchor.basis_state
+    dtype, moved = options.precision.dtype(backend), []
+    if plan is not None and _state_matters(plan, anchor):
+        moved.append(_state_change(backend, arrays, anchor, options))
+        basis_state = basis_state + moved[0]
 
-    def rows_of(arrays: Arrays, frame: Frame, failed: Array | None, basis_state: Array) -> Rows:
-        matrices = as_matrices(backend, arrays, options)[0]
-        if failed is not None:
-            matrices = _neutral_where(backend, failed, matrices)
-        if plan is not None:
-            X = matrices.X
-            X = backend.finite(X) if backend.kind(X.dtype) == "float" else X
-            matrices = matrices._replace(X=Expansion(backend, plan, basis_state, dtype).columns(X))
+    line = _line(backend, arrays, anchor._replace(basis_state=basis_state), options)
+
+    def in_users_units(line: Line) -> tuple[Array, Array, Array]:
+        level, coef = line
+        if frame.scale is not None:
+            p = coef.shape[-2]
+            x_scale, y_scale = frame.scale[..., :p], frame.scale[..., p:]
+            level, coef = level / y_scale, coef * x_scale.mT / y_scale
+        return level - backend.matmul(frame.x_shift, coef), level, coef
+
+    def powers_of(intercept: Array, _: Array, coef: Array) -> Array:
+        assert plan is not None
+        numbers = backend.cast(backend.xp.concat([intercept, coef], axis=-2), backend.wide)
+        return Expansion(backend, plan, basis_state, dtype).reported(numbers)
+
+    held = in_users_units(tree_map(backend.detach, line))
+    if anchor.unfinished is not None:
+        line = _nan_where_unfinished(backend, line, held[2], anchor)
+    intercept, level, coef = in_users_units(tree_map(backend.derivative_only, line))
+    targets = 0 if options.one_target else slice(None)
+    if plan is None or not plan.rewrites:
+        return intercept[..., 0, targets], level[..., 0, targets], coef[..., targets], *moved
+    powers = powers_of(intercept, level, coef)
+    if moved:  # the same coefficients of other columns are other powers
+        powers = powers + backend.finite(backend.derivative_only(powers_of(*held)))
+    powers = backend.cast(powers, dtype)
+    return (
+        powers[..., 0, targets],
+        level[..., 0, targets],
+        powers[..., 1:, targets],
+        coef[..., targets],
+        *moved,
+    )
+
+
+def _line(backend: Backend, arrays: Arrays, anchor: Anchor, options: Options) -> Line:
+    """The anchor's line, with its derivatives in the arrays and in the basis's state."""
+    frame, local, state, failed, basis_state, *_ = anchor
+
+    def rows_of(live: tuple[Arrays, Array | None], frame: Frame, failed: Array | None) -> Rows:
+        matrices = _matrices(backend, live[0], failed, options)
+        if options.plan is not None:
+            expansion = Expansion(backend, options.plan, live[1], options.precision.dtype(backend))
+            matrices = matrices._replace(X=expansion.columns(matrices.X))
         return open_rows(backend, matrices, options.precision, options.intercept, frame)
 
     def step(state: State, data: tuple[Local, tuple[Any, ...]]) -> State:
         return newton_step(options)(Live(rows_of(*data[1]), data[0]), state)
 
     if options.loss is None:
-        line = backend.implicit(step, state, (local, (arrays, frame, failed, basis_state))).line
-    else:
-        from arrayfit.solvers.descent.derivative import differentiable_line  # loads JAX
+        return backend.implicit(step, state, (local, ((arrays, basis_state), frame, failed))).line
+    from arrayfit.solvers.descent.derivative import differentiable_line  # loads JAX
 
-        rows_from = partial(rows_of, frame=frame, failed=failed, basis_state=basis_state)
-        line = differentiable_line(rows_from, arrays, local, state.line, options.loss)
+    rows_from = partial(rows_of, frame=frame, failed=failed)
+    return differentiable_line(rows_from, (arrays, basis_state), local, state.line, options.loss)
 
-    level, coef = tree_map(backend.derivative_only, line)
-    if frame.scale is not None:
-        x_scale, y_scale = frame.scale[..., : coef.shape[-2]], frame.scale[..., coef.shape[-2] :]
-        level, coef = level / y_scale, coef * x_scale.mT / y_scale
-    targets = 0 if options.one_target else slice(None)
-    intercept = level - backend.matmul(frame.x_shift, coef)
-    if plan is None or not plan.rewrites:
-        return intercept[..., 0, targets], level[..., 0, targets], coef[..., targets]
-    numbers = backend.cast(backend.xp.concat([intercept, coef], axis=-2), backend.wide)
-    powers = backend.cast(Expansion(backend, plan, basis_state, dtype).reported(numbers), dtype)
-    return (
-        powers[..., 0, targets],
-        level[..., 0, targets],
-        powers[..., 1:, targets],
-        coef[..., targets],
-    )
+
+def _nan_where_unfinished(backend: Backend, line: Line, exact: Array, anchor: Anchor) -> Line:
+    """The rule gives the exact solution's derivative, which is not that of a line far from it."""
+    xp, far = backend.xp, anchor.unfinished
+    if anchor.reached is not None:  # rounding may stall the gradient solver beside the solution
+        far = far & ~everywhere(xp, xp.abs(anchor.reached - exact) <= _NEAR * xp.abs(exact))
+    sources = backend.select(far, line, tree_map(backend.detach, line))
+    return backend.select(far, backend.nan_derivative(line, sources), line)
+
+
+def _matrices(backend: Backend, arrays: Arrays, failed: Array | None, options: Options) -> Arrays:
+    """The arrays in the core's shapes, without the NaN that would spread through a product."""
+    matrices = as_matrices(backend, arrays, options)[0]
+    if failed is not None:
+        matrices = _neutral_where(backend, failed, matrices)
+    if options.plan is not None and backend.kind(matrices.X.dtype) == "float":
+        matrices = matrices._replace(X=backend.finite(matrices.X))
+    return matrices
+
+
+def _state_matters(plan: Plan, anchor: Anchor) -> bool:
+    """Whether the result depends on what the basis learnt of X.
+
+    A spline's does, through its knots. A polynomial's range only chooses among equal fits.
+    """
+    return isinstance(plan.basis, Spline) or (plan.rewrites and anchor.local.row_space is not None)
+
+
+def _state_change(backend: Backend, arrays: Arrays, anchor: Anchor, options: Options) -> Array:
+    """Zeros with the derivative of the basis's state in X."""
+    plan, space = options.plan, anchor.local.row_space
+    assert plan is not None
+    X, _, weights, *_ = _matrices(backend, arrays, anchor.failed, options)
+    if not backend.is_differentiated(X):
+        return backend.xp.zeros_like(anchor.basis_state)
+    state = plan.settle(backend, X, weights, options.precision.dtype(backend)).state
+    change = backend.derivative_only(state)
+    return backend.xp.where(space.deficient, change, 0.0) if space and plan.rewrites else change

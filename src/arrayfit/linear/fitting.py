@@ -8,6 +8,7 @@ from typing import Any
 from arrayfit.backends import Array, backend_of, graph_break, is_chunked
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
+from arrayfit.design.tables import require_same_order
 from arrayfit.linear.accumulator import Accumulator
 from arrayfit.linear.differentiation import Anchor, attach, estimate_and_anchor
 from arrayfit.linear.estimates import Estimates
@@ -67,6 +68,7 @@ def fit(
             raise ValueError(
                 f"cov={cov!r} and clusters= need the rows twice, and a Dask array is read once."
             )
+        require_same_order(y=y, weights=weights)
         y = numeric_array(y, "y")  # the options are checked before the source is computed
         pose_streamed(X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options)
         require_few_enough_columns(X.shape[-1] if X.ndim > 1 else 1)
@@ -105,17 +107,15 @@ def solve_problem(problem: Problem, check: Callable[[Problem, Estimates], None])
     def plain(arrays: Arrays) -> Estimates:
         estimates = backend.call_detached(estimate, arrays, options, options.closed_form)
         check(problem._replace(arrays=arrays), estimates)
-        return estimates
+        return _without_unused_history(estimates)
 
     def anchored(arrays: Arrays) -> tuple[Estimates, Anchor]:
         result = backend.call_detached(estimate_and_anchor, arrays, options, options.closed_form)
         check(problem._replace(arrays=arrays), result[0])
-        return result
+        return _without_unused_history(result[0]), result[1]
 
     attached = partial(attach, backend, options)
-    return _without_unused_history(
-        backend.call_with_rule(plain, anchored, attached, problem.arrays)
-    )
+    return backend.call_with_rule(plain, anchored, attached, problem.arrays)
 
 
 def _without_unused_history(estimates: Estimates) -> Estimates:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from arrayfit.backends import Array, Backend, backend_of, is_chunked, tree_map
+from arrayfit.core.inputs import numeric_array
 from arrayfit.core.precision import precision_of
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
 from arrayfit.inference.limits import limits
@@ -43,6 +44,19 @@ def require_least_squares(estimates: Estimates, model: Model, wanted: str) -> No
         )
 
 
+def had_weights(estimates: Estimates) -> bool:
+    """Whether the fit is known to have been weighted. A trace hides that."""
+    if estimates.evidence is None:
+        return False
+    backend = backend_of(estimates.coef)
+    weighted = backend.call(_is_weighted, tree_map(backend.detach, estimates), None)
+    return backend.is_concrete(weighted) and bool(backend.to_host(weighted))
+
+
+def _is_weighted(backend: Backend, estimates: Estimates, _: None) -> Array:
+    return estimates.is_weighted(backend)
+
+
 def interval(
     estimates: Estimates,
     model: Model,
@@ -54,23 +68,30 @@ def interval(
 ) -> tuple[Array, Array]:
     check_interval(kind, level)
     require_inference(estimates, model, "an interval")
+    if kind == "prediction" and weights is None and had_weights(estimates):
+        raise ValueError(
+            "the fit was weighted, so a new value's variance is sigma² / weight, and a prediction "
+            "interval needs the new rows' weights. Pass weights=, on the scale of the fit's: one "
+            "for each row, or one number for all."
+        )
     if is_chunked(X):
         require_single_fit(estimates, X, model)
-        if weights is not None:
-            raise ValueError("an interval for a Dask array cannot take weights=.")
-        of_chunk = partial(_one_end, estimates, model, kind, level)
-        lower, upper = (backend_of(X).map_chunks(partial(of_chunk, end), X) for end in (0, 1))
+        weights = None if weights is None else numeric_array(weights, "weights")
+        of_chunk, beside = partial(_one_end, estimates, model, kind, level), {"weights": weights}
+        if weights is None or weights.ndim == 0:
+            of_chunk, beside = partial(of_chunk, weights=weights), {}
+        lower, upper = (backend_of(X).map_chunks(partial(of_chunk, e), X, **beside) for e in (0, 1))
         return lower, upper
     backend, X, members, request = prepare(estimates, model, X, members)
     arrays = X, members, estimates, read_row_weights(weights, X)
     eps = precision_of(backend_of(estimates.coef), estimates.coef).eps
-    return backend.call_detached(_interval, arrays, (request, kind, float(level), eps))
+    return backend.call(_interval, arrays, (request, kind, float(level), eps))
 
 
 def _one_end(
-    estimates: Estimates, model: Model, kind: str, level: float, end: int, X: Array
+    estimates: Estimates, model: Model, kind: str, level: float, end: int, X: Array, weights: Any
 ) -> Array:
-    return interval(estimates, model, X, None, kind, level, None)[end]
+    return interval(estimates, model, X, None, kind, level, weights)[end]
 
 
 def _interval(
@@ -84,6 +105,8 @@ def _interval(
     noise, new_row = for_rows(estimates.noise(backend, eps)), None
     if kind == "prediction":
         new_row = noise * for_rows(evidence.root_weight) / xp.sqrt(for_rows(freedom))
+        if weights is None:  # under a trace, nothing could ask for them
+            new_row = xp.where(estimates.is_weighted(backend), xp.nan, new_row)
     if evidence.n_clusters is not None:
         freedom = evidence.n_clusters - 1
     quantile = for_rows(t_quantile_on_device(backend, level, freedom))

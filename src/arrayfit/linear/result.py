@@ -20,7 +20,7 @@ from arrayfit.backends import (
 from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Code, Solver, Status
-from arrayfit.design.tables import Table, is_table
+from arrayfit.design.tables import Table, is_table, require_same_order
 from arrayfit.inference.summary import FitSummary
 from arrayfit.linear import statistics
 from arrayfit.linear.arguments import read_inputs, read_numbers, read_scored
@@ -126,8 +126,10 @@ class Fit:
     ) -> tuple[Array, Array]:
         """The lower and upper limits for each row's mean, or with "prediction" for a new value.
 
-        A new value's variance is `sigma² / weight`, with a weight of 1 by default.
+        A new value's variance is `sigma² / weight`. After a weighted fit, "prediction" needs
+        `weights`: one for each row, or one number for all. Otherwise they are 1 by default.
         """
+        require_same_order(X=X, weights=weights, groups=groups)
         members, table = self._members(X, groups), Table(X) if is_table(X) else None
         X, weights = read_inputs(self._model, X), read_numbers(weights, "weights", table)[0]
         return interval(self._estimates, self._model, X, members, kind, level, weights)
@@ -213,8 +215,12 @@ def decode(codes: Array, names: type[Code]) -> Any:
 def condition_of(estimates: Estimates, has_intercept: bool) -> Array:
     if estimates.condition is not None:
         return estimates.condition
-    arrays = (estimates.shift, estimates.rank, estimates.whitener)
-    return backend_of(estimates.coef).call_detached(_condition, arrays, has_intercept)
+    backend, arrays = (
+        backend_of(estimates.coef),
+        (estimates.shift, estimates.rank, estimates.whitener),
+    )
+    condition = backend.call_detached(_condition, arrays, has_intercept)
+    return backend.nan_derivative(condition, estimates.whitener)
 
 
 def _condition(backend: Backend, arrays: tuple[Array, ...], has_intercept: bool) -> Array:

@@ -21,6 +21,7 @@ def resumed(fit: Fit) -> Accumulator:
     home = home_of(fit.coef, precision)
     part = home.call(_as_part, detached(estimates, "partial_fit"), model.has_intercept)
     stream = Stream(home, model.n_inputs, tuple(fit.coef.shape[1:]), precision, None)
+    stream = stream._replace(origins=stream.origins.joined(fit.coef))
     accumulator = Accumulator()
     accumulator._stream = stream.with_summary(part, int(backend.to_host(estimates.n_obs)))
     accumulator._model = model._replace(penalty=None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, backend_of
+from arrayfit.backends import NUMPY, backend_of, tree_map
 from arrayfit.core.arithmetic import column_squares, row_norms
 from arrayfit.core.home import in_float64
 from arrayfit.core.precision import precision_of
@@ -214,6 +214,7 @@ def _notes(estimates: Estimates, model: Model, numbers: Numbers) -> list[str]:
 
 @np.errstate(all="ignore")
 def equation(estimates: Estimates, model: Model, members: tuple[str, ...] | None) -> str:
+    estimates = tree_map(backend_of(estimates.coef).detach, estimates)  # text has no derivative
     estimates, eps = read_on_host(estimates._replace(whitener=None), "equation()")
     numbers, (shift, value, slopes) = _reported(estimates, model), estimates.line()
     # Without the evidence, the shift's own size must stand for the columns'.

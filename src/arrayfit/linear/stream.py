@@ -6,7 +6,7 @@ from typing import NamedTuple
 from arrayfit.backends import Array, Backend, DType, backend_of, tree_leaves, tree_map
 from arrayfit.core.arithmetic import everywhere
 from arrayfit.core.blocks import block_rows
-from arrayfit.core.home import Home, on_host
+from arrayfit.core.home import Home, Origins, on_host
 from arrayfit.core.pooling import MergeTree
 from arrayfit.core.precision import Precision, widest
 from arrayfit.core.rows import Arrays
@@ -33,6 +33,7 @@ class Stream(NamedTuple):
     tree: MergeTree[Part] = MergeTree()
     waiting: tuple[Arrays, ...] = ()  # copies of small batches, all of the same dtypes
     waiting_rows: int = 0
+    origins: Origins = Origins()
 
     @property
     def width(self) -> int:
@@ -54,9 +55,8 @@ class Stream(NamedTuple):
 
     def with_stream(self, other: "Stream") -> "Stream":
         stored = max(self.stored, other.stored, key=lambda precision: precision.eps)
-        self = self._replace(
-            stored=stored, home=self.home.joined(*other.home, "the other accumulator")
-        )
+        home = self.home.joined(*other.home, "the other accumulator")
+        self = self._replace(stored=stored, home=home, origins=self.origins.merged(other.origins))
         return self.with_summary(*other.total()).with_dropped(other.n_dropped)
 
     def with_dropped(self, count: Array | None) -> "Stream":
@@ -86,7 +86,7 @@ class Stream(NamedTuple):
     def condensed(self) -> "Stream":
         """As one summary on the host: no rows, and no array that unpickling might narrow."""
         summary, count = self.total()
-        return self.replaced_by(on_host(summary), count)
+        return self.replaced_by(on_host(summary), count)._replace(origins=Origins())
 
     def replaced_by(self, summary: Part | None, count: int) -> "Stream":
         """The stream that holds this summary alone."""

@@ -1,23 +1,27 @@
 """From a stream's summary to a fit."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, Array, Backend
+from arrayfit.backends import NUMPY, Array, Backend, tree_map
 from arrayfit.core.home import detached
 from arrayfit.design.basis import RangedBasis
 from arrayfit.design.expansion import Plan
 from arrayfit.design.functions import Functions
 from arrayfit.design.polynomial import Polynomial
+from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.from_summary import estimate_from_summary
 from arrayfit.linear.model import Model
+from arrayfit.linear.options import Options
 from arrayfit.linear.parts import Part, in_basis
 from arrayfit.linear.planning import expand_whole, polynomial_for, require_finite_functions
 from arrayfit.linear.problem import Problem, pose
 from arrayfit.linear.reporting import explain_overflow, raise_for_bad_values, report
 from arrayfit.linear.result import Fit
 from arrayfit.linear.stream import Stream
+from arrayfit.linear.stream_derivative import attach_alpha
 
 _READ_ONCE = "Batches and Dask arrays are read once. Leave that option out, or load the rows."
 _OWNER = "an Accumulator, like fit_cv and stepwise,"
@@ -39,7 +43,7 @@ def with_rows(stream: Stream, problem: Problem, first_row: int = 0) -> Stream:
         raise_for_bad_values(problem, first_row)
         if longer.n_obs > stream.n_obs:
             raise ValueError(explain_overflow(problem))
-    return longer
+    return longer._replace(origins=stream.origins.joined(problem.arrays))
 
 
 def fit_gathered(gathered: Gathered, *, warn_of_rank: bool = True, **options: Any) -> Fit:
@@ -51,14 +55,30 @@ def fit_gathered(gathered: Gathered, *, warn_of_rank: bool = True, **options: An
     model = _with_options(gathered.model, problem.model)
     plan = stream.plan and model.plan
     settings = problem.options._replace(precision=home.precision, plan=plan)
-    arrays = in_form(stream, part, plan), detached(problem.arrays.alpha, _OWNER)
-    estimates = home.call(estimate_from_summary, arrays, (settings, stream.stored))
+    problem, part = problem._replace(options=settings, model=model), in_form(stream, part, plan)
     countable = count + stream.n_dropped < 2 ** (home.backend.bits(home.backend.integer) - 1)
     n_obs, dropped = (np.array(n, int if countable else float) for n in (count, stream.n_dropped))
     drops = gathered.drops or stream.n_dropped
-    estimates = home.answer(estimates._replace(n_obs=n_obs, n_dropped=dropped if drops else None))
-    report(problem._replace(options=settings, model=model), estimates, warn_of_rank=warn_of_rank)
-    return Fit(estimates, model)
+    n_obs, n_dropped = home.answer((n_obs, dropped if drops else None))
+
+    def plain(alpha: Array | None) -> Estimates:
+        estimates = _estimate(stream, part, alpha, settings)
+        estimates = estimates._replace(n_obs=n_obs, n_dropped=n_dropped)
+        report(problem, estimates, warn_of_rank=warn_of_rank)
+        return estimates
+
+    attach = partial(attach_alpha, home, part, settings)
+    estimates = home.backend.call_with_rule(plain, plain, attach, problem.arrays.alpha)
+    return Fit(stream.origins.guarded(estimates), model)
+
+
+def _estimate(stream: Stream, part: Part, alpha: Array | None, options: Options) -> Estimates:
+    home, backend, static = stream.home, stream.home.backend, (options, stream.stored)
+    alpha = tree_map(backend.detach, alpha)
+    if alpha is None or backend.is_concrete(alpha):
+        arrays = part, tree_map(backend.host_view, alpha)
+        return home.answer(home.call(estimate_from_summary, arrays, static))
+    return backend.call_detached(estimate_from_summary, (home.answer(part), alpha), static)
 
 
 def in_form(stream: Stream, part: Part, plan: Plan | None, state: Array | None = None) -> Part:

@@ -7,21 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from arrayfit.backends import Array, tree_map
+from arrayfit.backends import Array, Tree, tree_map
 from arrayfit.backends.jax import JAX
 from arrayfit.backends.jax_batching import lapack, over_batch_axes
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.derivative import Live, Local, Loss, State, newton_step, with_dual
 from arrayfit.core.frames import frame_scales
 from arrayfit.core.refinement import Line
-from arrayfit.core.rows import Arrays, Rows
+from arrayfit.core.rows import Rows
 from arrayfit.solvers.descent import losses
 from arrayfit.solvers.descent.problem import counted_targets
 from arrayfit.solvers.gradient import RowLoss
 
 
 def differentiable_line(
-    rows_of: Callable[[Arrays], Rows], arrays: Arrays, local: Local, line: Line, loss: RowLoss
+    rows_of: Callable[[Tree], Rows], arrays: Tree, local: Local, line: Line, loss: RowLoss
 ) -> Line:
     """The line near `line` at which the gradient vanishes. At a kink its derivatives are NaN."""
     frozen = rows_of(tree_map(lax.stop_gradient, arrays))
@@ -44,7 +44,7 @@ def differentiable_line(
     smooth = _per_member(partial(_is_smooth_minimum, loss), frozen, local, state.line)
     inverse = jnp.where(smooth[..., None, None, None], inverse_at(state.line), jnp.nan)
 
-    def step(state: State, arrays: Arrays) -> State:
+    def step(state: State, arrays: Tree) -> State:
         return newton_step(live(rows_of(arrays), inverse), state)
 
     return JAX.implicit(step, tree_map(JAX.finite, state), arrays).line
