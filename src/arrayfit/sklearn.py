@@ -13,6 +13,8 @@ import numpy as np
 
 import arrayfit as af
 from arrayfit.backends import NUMPY, SPARSE, Array, as_array, backend_of, is_foreign
+from arrayfit.design.encoding import Design
+from arrayfit.design.tables import Table, is_frame, is_series, require_same_order
 from arrayfit.linear.resuming import resumed
 
 try:
@@ -35,6 +37,12 @@ def _are_ready(X: Any, y: Any) -> bool:
     return floats and X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y)
 
 
+def _target_names(y: Any) -> tuple[str, ...] | None:
+    if not is_frame(y) or (is_series(y) and getattr(y, "name", None) in (None, "")):
+        return None
+    return tuple(Table(y).names)
+
+
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """After fitting, `fit_` is arrayfit's own result, with its `summary()` and `interval()`."""
 
@@ -45,11 +53,13 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        targets = _target_names(y)
         X, y, weights = self._rows(X, y, sample_weight, reset=True)
         self._stream: Any = None
-        return self._keep(
-            af.fit(X, y, weights=weights, intercept=self.fit_intercept, **self._options())
+        options: dict[str, Any] = dict(
+            self._options(), intercept=self.fit_intercept, names=self._names()
         )
+        return self._keep(af.fit(Design(X, None, targets), y, weights=weights, **options))
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -67,6 +77,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return fitted[..., 0] if self.coef_.ndim < self.fit_.coef.ndim else fitted
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        require_same_order(X=X, y=y, sample_weight=sample_weight)
         if not is_foreign(X):
             return super().score(X, y, sample_weight)
         return float(af.metrics.r2(y, self.predict(X), weights=sample_weight))
@@ -76,7 +87,11 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def _names(self) -> Any:
+        return getattr(self, "feature_names_in_", None)
+
     def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Array, Array, Any]:
+        require_same_order(X=X, y=y, sample_weight=weights)
         if is_foreign(X) or _are_ready(X, y):
             X = self._columns(X, reset)
         else:  # a fit finds NaN from its sums, without a pass of its own
@@ -119,8 +134,9 @@ class _ClosedForm(_Regressor):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one fit to all rows so far, those of `fit` among them."""
+        targets = _target_names(y)
         X, y, weights = self._rows(X, y, sample_weight, reset=not hasattr(self, "fit_"))
-        options = self._options()
+        options = self._options() | {"names": self._names()}
         stream, holds = getattr(self, "_stream", None) or self._first_stream()
         if holds is not None:
             if (
@@ -131,7 +147,7 @@ class _ClosedForm(_Regressor):
                     "partial_fit cannot go on from fit with another alpha or fit_intercept."
                 )
             options["penalty"] = None  # the summary from `fit` holds the penalty's rows
-        stream = af.Accumulator().merge(stream).update(X, y, weights)
+        stream = af.Accumulator().merge(stream).update(Design(X, None, targets), y, weights)
         with warnings.catch_warnings(action="ignore", category=af.RankWarning):  # rows may follow
             self._keep(stream.fit(intercept=self.fit_intercept, **options))
         self._stream = stream, holds

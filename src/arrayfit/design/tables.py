@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from arrayfit.backends import backend_of, is_foreign
+from arrayfit.core.row_labels import require_same_order as require_same_order
 
 Kind = Literal["number", "date", "text", "category"]
 
@@ -194,6 +195,10 @@ def _with_levels(series: Any, name: str) -> Column:
     if kind == "category" and hasattr(own, "unify_dictionaries"):
         coded = own.unify_dictionaries().combine_chunks()
         codes, levels = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
+        if coded.dictionary.null_count:  # a null may be an entry too
+            is_level = np.array([level is not None for level in levels])
+            codes = np.append(np.where(is_level, np.cumsum(is_level) - 1, -1), -1)[codes]
+            levels = [level for level in levels if level is not None]
         if coded.type.ordered:
             return Column(kind, codes.astype(np.intp), tuple(levels))
         return _in_order(kind, codes, levels)
@@ -257,46 +262,21 @@ def _require_text(cells: list[Any], name: str) -> None:
             )
 
 
-def require_same_order(**arguments: Any) -> None:
-    """Refuse pandas arguments whose row labels disagree, since rows are matched by position.
-
-    A default index, 0 to n - 1, makes no claim and goes with any labels but its own, shuffled.
-    Unequal lengths are left to the check of shapes.
-    """
-    indexes = [
-        (name, index)
-        for name, given in arguments.items()
-        for value in (given.values() if isinstance(given, Mapping) else [given])
-        if hasattr(index := getattr(value, "index", None), "equals")
-    ]
-    if len(indexes) < 2:
-        return
-    first, own = next((each for each in indexes if not _is_default(each[1])), indexes[0])
-    for second, other in indexes:
-        if len(own) != len(other) or own.equals(other):
-            continue
-        cure = "Align them with .loc, or pass .to_numpy() to match rows by position."
-        if _is_shuffle(own, other):
-            raise ValueError(f"{first} and {second} have their row labels in another order. {cure}")
-        if not _is_default(other):
-            pairs = enumerate(zip(own, other, strict=True))
-            row = next((i for i, (a, b) in pairs if repr(a) != repr(b)), 0)
-            raise ValueError(
-                f"{first} and {second} have different row labels: {own[row]} and {other[row]} at "
-                f"row {row}. {cure}"
-            )
-
-
-def _is_default(index: Any) -> bool:
-    is_range = type(index).__name__ == "RangeIndex"
-    return is_range and (index.start, index.step, index.name) == (0, 1, None)
-
-
-def _is_shuffle(index: Any, other: Any) -> bool:
-    """Whether `index` holds the labels of `other`, reordered or drawn with replacement."""
-    if index.nlevels != other.nlevels or not index.isin(other).all():
-        return False
-    if index.is_unique or not _is_default(other):
-        return bool(other.isin(index).all())
-    # Tables that were stacked repeat their labels too, but in rising runs.
-    return bool((np.diff(index.to_numpy(float)) < 0).mean() > 0.25)
+def read_labels(labels: Any, table: Table | None) -> Any:
+    """Labels of groups, clusters or folds, in a form in which a missing one still shows."""
+    if isinstance(labels, str):
+        if table is None:
+            raise TypeError(f"{labels!r} names a column, but X is not a table.")
+        labels = table.native(labels)
+    if isinstance(labels, Column):
+        return labels if labels.has_levels else labels.values
+    if is_series(labels) and (column := read_column(labels, "labels")).has_levels:
+        return column
+    # NumPy would write a NaN among text as "nan".
+    if isinstance(labels, list | tuple) and any(type(each) is not str for each in labels):
+        cells = np.asarray(labels, object)
+        if any(isinstance(cell, str) for cell in cells.flat):
+            return cells
+    if isinstance(labels, np.ndarray) and labels.dtype.kind == "T":
+        return labels.astype(object)
+    return labels

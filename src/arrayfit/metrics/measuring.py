@@ -10,6 +10,7 @@ from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_finite, require_u
 from arrayfit.core.error_sums import ErrorSums, Residuals, sum_errors
 from arrayfit.core.inputs import dense_array, shared_backend
 from arrayfit.core.precision import DOUBLE, SINGLE, Precision, precision_of
+from arrayfit.core.row_labels import require_same_order
 
 
 class Scores(NamedTuple):
@@ -33,6 +34,14 @@ class Request(NamedTuple):
 
 
 def read_arrays(y_true: Any, y_pred: Any, weights: Any) -> tuple[Backend, dict[str, Array]]:
+    require_same_order(y_true=y_true, y_pred=y_pred, weights=weights)
+    if hasattr(y_true, "columns") and hasattr(y_pred, "columns"):
+        true, pred = list(y_true.columns), list(y_pred.columns)
+        if true != pred and set(true) == set(pred):
+            raise ValueError(
+                "y_true and y_pred have their column labels in another order. Pass "
+                "y_pred[y_true.columns]."
+            )
     arrays = {
         "y_true": dense_array(y_true, "y_true"),
         "y_pred": dense_array(y_pred, "y_pred"),

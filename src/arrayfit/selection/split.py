@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, as_array, backend_of
-from arrayfit.design.tables import Table, is_frame, is_table, take_rows
+from arrayfit.design.tables import Table, is_frame, is_table, require_same_order, take_rows
 
 
 def split(X: Any, y: Any = None, *, test_size: float = 0.2, seed: int = 0) -> tuple[Array, ...]:
@@ -17,6 +17,7 @@ def split(X: Any, y: Any = None, *, test_size: float = 0.2, seed: int = 0) -> tu
     gives up the same rows. y may name a table's column, which then leaves X. Without a y, the
     result is `X_train, X_test`.
     """
+    require_same_order(X=X, y=y)
     if isinstance(y, str):
         if not (is_table(X) and is_frame(X)):
             raise TypeError(f"y={y!r} names a column, but X is not a dataframe.")
