@@ -280,6 +280,87 @@ def test_a_level_that_a_transform_makes_missing_is_dropped():
     assert np.isnan(fit.predict({"u": [1.5, 3]})).tolist() == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        ("u", "poly(u, 3)"),
+        ("poly(u, 2)", "bs(u, df=6)"),
+        ("I(u + 2*v)", "u + v"),
+        ("n", "C(n)"),
+        ("I(n > 1) + log(n + 1)", "C(n)"),
+        ("I(g == 'k')", "g"),
+        ("g", "0 + g + u"),
+        ("0 + u", "u"),
+        ("scale(u) + a", "u * C(a)"),
+        ("g + u", "g/u"),
+        ("t", "poly(t, 2)"),
+    ],
+)
+def test_anova_of_formulas_that_are_nested_under_other_names(small, large):
+    data = DATA.assign(n=np.arange(300) % 4, t=1.7e9 + 50 * u)
+    sums = []
+    for terms in (small, large):
+        X = formulaic.model_matrix(terms.replace("t", "u") if "t" in terms else terms, data)
+        sums.append((np.linalg.lstsq(X.to_numpy(float), z)[1][0], 300 - X.shape[1]))
+    (first, first_df), (second, second_df) = sums
+    found = af.anova(*(af.fit_formula(f"z ~ {terms}", data) for terms in (small, large)))
+    assert found.f[-1] == pytest.approx((first / second - 1) * second_df / (first_df - second_df))
+
+
+SIGNAL = DATA.assign(z=z + 9 * v + u**2)
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        ("w", "u + v"),
+        ("log(u)", "poly(u, 3) + v"),
+        ("u:w", "u + w + v"),
+        ("bs(u, df=4)", "bs(u, df=5) + v"),
+        ("I(u > 6)", "u + v"),
+        ("w", "0 + w + v + u"),
+        ("g", "I(g == 'k') + u + v"),
+    ],
+)
+def test_anova_of_formulas_that_are_not_nested(small, large, tmp_path):
+    fits = [af.fit_formula(f"z ~ {terms}", SIGNAL) for terms in (small, large)]
+    for each in (fits, [reloaded(fit, tmp_path) for fit in fits]):
+        with pytest.raises(ValueError, match="not nested: the second cannot express"):
+            af.anova(*each)
+
+
+def test_anova_of_tables_and_bases():
+    def fit(columns, table=SIGNAL, **options):
+        return af.fit(table[list(columns)], table.z, **options)
+
+    line, cubic = fit("u"), fit("u", basis=af.Polynomial(3))
+    want = smf.ols("z ~ u + I(u**2)", SIGNAL).fit().pvalues.iloc[-1]
+    assert af.anova(line, af.fit_formula("z ~ poly(u, 2)", SIGNAL)).p[-1] == pytest.approx(want)
+    splines = [fit("u", basis=af.Spline(knots)) for knots in ([4], [2, 4])]
+    assert np.isfinite(af.anova(line, cubic, *splines).p[1:]).all()
+    for small, large in [
+        (fit("w"), fit("uv")),
+        (fit("g"), fit("uvw")),
+        (fit("u", SIGNAL.assign(u=np.log(u))), fit("uv")),
+        (splines[0], fit("uv", basis=af.Spline([2, 3]))),
+        (fit("u", basis=af.Fourier(1, 2)), cubic),
+    ]:
+        with pytest.raises(ValueError, match="not nested"):
+            af.anova(small, large)
+
+
+@pytest.mark.parametrize("left", ["sqrt(z)", "z / w", "scale(z)"])
+def test_a_score_is_on_the_scale_of_the_left_side(left):
+    target = {"sqrt(z)": z**0.5, "z / w": z / w, "scale(z)": (z - z.mean()) / z.std(ddof=1)}[left]
+    fit, want = af.fit_formula(f"{left} ~ u", DATA), np.corrcoef(u, target)[0, 1] ** 2
+    for given in (None, "z", DATA.z, z, DATA[["z", "w"]], target, pd.Series(target, name="z")):
+        assert fit.score(DATA, given).r2 == pytest.approx(want)
+    assert fit.score(DATA[["u"]], target).r2 == pytest.approx(want)
+    np.testing.assert_allclose(af.diagnostics(fit, DATA, "z").residual, target - fit.predict(DATA))
+    with pytest.raises(ValueError, match=re.escape(f"predicts {left}")):
+        fit.score(DATA[["u"]], DATA.z)
+
+
 def test_a_high_power_of_few_terms():
     want = ("u", "v", "w", "u:v", "u:w", "v:w", "u:v:w")
     assert af.fit_formula("z ~ (u + v + w)^1000000000", DATA).names == want

@@ -34,6 +34,7 @@ class Reader(Protocol):
         """A row of X for each of the table's, with NaN where a value is missing.
 
         An unseen level is NaN in a row that is `ignored` or incomplete, or unless `refuses_unseen`.
+        A reader without names, as a group with one level has, gives a column of zeros and NaN.
         """
 
 
@@ -92,12 +93,24 @@ class Encoding:
         columns = [table[each.name] for each in self.inputs]
         return self.matrix(columns, ignored if refuses_unseen else np.ones(table.rows, bool))
 
+    def relearned(self, table: Table, ignored: np.ndarray) -> "Encoding":
+        """The same encoding with only the levels of these rows."""
+
+        def narrowed(variable: Variable) -> Variable:
+            if variable.levels is None:
+                return variable
+            codes = level_codes(variable, table[variable.name], lambda: ignored)[~ignored]
+            return variable._replace(levels=tuple(variable.levels[i] for i in np.unique(codes)))
+
+        return Encoding(tuple(map(narrowed, self.inputs)))
+
     def matrix(self, columns: list[Column], ignored: np.ndarray | None) -> np.ndarray:
         rows = count_rows(dict(zip((each.name for each in self.inputs), columns, strict=True)))
         for variable, column in zip(self.inputs, columns, strict=True):
             require_kind(variable, column)
         dtype = self._dtype(columns)
-        X = np.zeros((rows, len(self.names)), dtype, order="F")
+        X = np.zeros((rows, len(self.names) or 1), dtype, order="F")
+        gaps = []
         for variable, column, own in zip(self.inputs, columns, self.terms.values(), strict=True):
             if variable.levels is None:
                 X[:, own[0]] = np.nan if column.has_levels else column.values
@@ -106,7 +119,9 @@ class Encoding:
             (marked,) = np.nonzero(codes >= variable.has_baseline)
             if own:
                 X[marked, codes[marked] + (own[0] - variable.has_baseline)] = 1
-            X[codes < 0, own[0] if own else 0] = np.nan
+            gaps.append((codes < 0, own[0] if own else 0))
+        for lacking, j in gaps:  # last, since a column with one level has no dummy to mark
+            X[lacking, j] = np.nan
         return X
 
     def _dtype(self, columns: list[Column]) -> Any:

@@ -278,7 +278,8 @@ class _Evaluation:
         value = function(*args, **keywords)
         if isinstance(function, np.ufunc) and function in (np.sin, np.cos, np.tan):
             return without_noise(value, args[0], call.node.args[0], self.stored)
-        is_summary = isinstance(value, Number | np.ndarray) and self.rows not in np.shape(value)
+        shape = getattr(value, "shape", ())
+        is_summary = isinstance(value, Number | np.ndarray) and self.rows not in shape
         if is_summary and not call.names.isdisjoint(self.columns):
             self.summaries.append(call)
         return value

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrayfit.design.encoding import require_distinct
 from arrayfit.design.formula_factors import as_codes, as_matrix, is_categorical
 from arrayfit.design.formula_text import (
     Factor,
@@ -109,7 +110,8 @@ def design_matrix(
         raise ValueError(f"the formula cannot be evaluated: {plain(error)}") from error
     spec, lead = matrix.model_spec, () in side.terms
     levels = {k: s["categories"] for k, (_, s) in spec.encoder_state.items() if "categories" in s}
-    X = _spread(np.asarray(matrix, np.float64)[:, lead:], lacking)
+    X = np.asarray(matrix, np.float64)[:, lead:]
+    X = _spread(X if X.shape[1] else np.zeros((np.count_nonzero(~lacking), 1)), lacking)
     return X, tuple(spec.column_names[lead:]), levels
 
 
@@ -129,7 +131,9 @@ def _require_few_columns(side: Side, values: dict[Factor, Any]) -> None:
     counts, widths = {}, {}
     for factor, label in side.labels.items():
         if label in side.levels or is_categorical(values[factor]):
-            counts[factor] = len(side.levels.get(label) or as_codes(values[factor])[1])
+            levels = side.levels.get(label) or as_codes(values[factor])[1]
+            require_distinct([f"{label}[{level}]" for level in levels])
+            counts[factor] = len(levels)
         else:
             widths[factor] = as_matrix(values[factor]).shape[1]
     spanned: set[frozenset[Factor]] = {frozenset()}

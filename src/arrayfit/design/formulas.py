@@ -76,8 +76,12 @@ class FormulaReader:
         values, left_out = self._values(self.right, table, ignored, refuses_unseen)
         lacking = lacking_rows(self.right, values, left_out, refuses_unseen)
         if lacking.all():
-            return np.full((len(lacking), len(self.names)), np.nan)
+            return np.full((len(lacking), len(self.names) or 1), np.nan)
         return design_matrix(self.right, values, left_out, lacking)[0]
+
+    @property
+    def transforms_target(self) -> bool:
+        return any(factor.method == "python" for factor in factors_of(self.left.terms))
 
     def response(self, table: Table) -> np.ndarray:
         values, left_out = self._values(self.left, table, None, True)
@@ -130,7 +134,7 @@ def learn_formula(
     if (learned := _learn(left, right, columns, context, ignored)) is None:
         raise ValueError("no rows are left: each has a missing value or a zero weight.")
     design, y = learned
-    if not design.X.shape[1]:
+    if not design.reader or not design.reader.names:
         raise ValueError(f"the formula {formula!r} has no predictor.")
     return design._replace(table=table), y
 

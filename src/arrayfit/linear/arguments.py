@@ -11,13 +11,13 @@ from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
 from arrayfit.design.encoding import Design, Reader, learn_design
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.tables import (
-    Column,
     Table,
     is_series,
     is_table,
-    read_column,
+    read_labels,
     require_same_order,
 )
+from arrayfit.linear.group_reader import GroupReader
 from arrayfit.linear.model import Model
 
 
@@ -44,24 +44,28 @@ def read_tables(
     given = X.X if isinstance(X, Design) else X, y, weights, *labels
     if all(value is None or type(value) is np.ndarray or is_foreign(value) for value in given):
         described = X if isinstance(X, Design) else Design(X, reader)
+        labels = tuple(each if each is None else read_labels(each, None) for each in labels)
         return Arguments(described.X, y, weights, labels, described.reader, described.targets)
     if isinstance(X, str):
         cure = "af.fit_formula(formula, table)" if "~" in X else "af.read_table(path) for a file"
         raise TypeError(f"X is the text {X!r}, but needs an array or a table. Use {cure}.")
-    require_same_order(X=X, y=y, weights=weights, labels=labels[0])
+    roles = zip(("labels", "clusters")[-len(labels) :], labels, strict=True)
+    require_same_order(X=X, y=y, weights=weights, **dict(roles))
     table = Table(X) if is_table(X) or is_series(X) else None
     named = [name for value in (y, weights, *labels) for name in column_names(value)]
+    if is_table(X) and table is not None and reader is None:
+        named += _repeated_targets(y, table, named)
     (y, targets), (weights, _) = (
         read_numbers(y, "y", table),
         read_numbers(weights, "weights", table),
     )
     labels = tuple(read_labels(each, table) for each in labels)
     if table is not None and reader is not None:
-        X = Design(reader.read(_renamed(X, table, reader), _left_out(y, weights)), reader)
+        X = Design(reader.read(_renamed(X, table, reader), uncounted_rows(y, weights)), reader)
     elif table is not None:
         # Arrow keeps a pandas index as a column.
         names = [n for n in table.names if n not in named and not n.startswith("__index_level_")]
-        X = learn_design(table, names, intercept, lambda: _left_out(y, weights), levels)
+        X = learn_design(table, names, intercept, lambda: uncounted_rows(y, weights), levels)
     if isinstance(X, Design):
         return Arguments(X.X, y, weights, labels, X.reader, X.targets or targets)
     return Arguments(X, y, weights, labels, reader, targets)
@@ -75,7 +79,25 @@ def read_together(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple
         options.get("intercept", True),
     )
     read = read_tables(X, y, weights, (labels, clusters), intercept=intercept)
-    return Design(read.X, read.reader, read.targets), *read[1:4]
+    table = X.table if isinstance(X, Design) else Table(X) if read.reader else None
+    return Design(read.X, read.reader, read.targets, table), *read[1:4]
+
+
+def _repeated_targets(y: Any, table: Table, named: list[str]) -> list[str]:
+    """The table's columns that y repeats, by name and by value, as in `fit(data, data.price)`.
+
+    Like a target that is given by name, they are no predictors, unless there are no others.
+    """
+    if not (is_table(y) or is_series(y)):
+        return []
+    own = Table(y)
+    found = [n for n in own.names if n in table.keys and _same(own[n].values, table[n].values)]
+    return found if set(table.names) - {*found, *named} else []
+
+
+def _same(first: Any, second: Any) -> bool:
+    first, second = (np.ravel(backend_of(each).to_host(each)) for each in (first, second))
+    return np.array_equal(first, second, equal_nan=True)
 
 
 def column_names(value: Any) -> list[str]:
@@ -114,19 +136,7 @@ def read_numbers(
     return matrix, None if unnamed else tuple(names)
 
 
-def read_labels(labels: Any, table: Table | None) -> Any:
-    if isinstance(labels, str):
-        if table is None:
-            raise TypeError(f"{labels!r} names a column, but X is not a table.")
-        labels = table.native(labels)
-    if isinstance(labels, Column):
-        return labels if labels.has_levels else labels.values
-    if is_series(labels) and (column := read_column(labels, "labels")).has_levels:
-        return column
-    return labels
-
-
-def _left_out(y: Any, weights: Any) -> np.ndarray:
+def uncounted_rows(y: Any, weights: Any) -> np.ndarray:
     """The rows that will not count. Other faults of y and the weights are named later."""
     y = numeric_array(y, "y")
     y = np.atleast_1d(backend_of(y).to_host(y))
@@ -143,27 +153,36 @@ def _renamed(X: Any, table: Table, reader: Reader) -> Table:
     return Table({only[0]: X}) if unnamed else table
 
 
-def read_inputs(model: Model, X: Any, ignored: np.ndarray | None = None) -> Array:
-    """X for a prediction. A table's columns are matched by name, if the fit knows any."""
+def read_inputs(
+    model: Model, X: Any, ignored: np.ndarray | None = None, members: np.ndarray | None = None
+) -> Array:
+    """X for a prediction. A table's columns are matched by name, if the fit knows any.
+
+    `members` is each row's group, where the table's own column does not say.
+    """
     if isinstance(X, Design):
         return X.X
     reader = model.reader
     if type(X) is np.ndarray or not (is_table(X) or is_series(X)):
-        inputs = (
-            tuple(each.name for each in reader.inputs)
-            if isinstance(reader, FormulaReader)
-            else None
-        )
+        formula = formula_of(model)
+        inputs = tuple(each.name for each in formula.inputs) if formula else None
         if inputs is None or inputs == model.given_names:
             return numeric_array(X, "X")
         if len(inputs) > 1:
             raise TypeError(f"a formula's fit reads a table or a dict with the columns {inputs}.")
         X = {inputs[0]: X[:, 0] if getattr(X, "shape", ())[1:] == (1,) else X}
     table = Table(X)
+    if isinstance(reader, GroupReader):
+        return reader.read(_renamed(X, table, reader), ignored, members=members)
     if reader is not None:
         return reader.read(_renamed(X, table, reader), ignored)
     names = table.names if is_series(X) else model.given_names or table.names
     return read_numbers(Names(names), "X", table)[0]
+
+
+def formula_of(model: Model) -> FormulaReader | None:
+    reader = model.reader.pooled if isinstance(model.reader, GroupReader) else model.reader
+    return reader if isinstance(reader, FormulaReader) else None
 
 
 def read_row_weights(weights: Any, X: Array) -> Array | None:
@@ -181,16 +200,56 @@ def read_row_weights(weights: Any, X: Array) -> Array | None:
     return weights
 
 
-def read_scored(model: Model, X: Any, y: Any, weights: Any) -> tuple[Array, Any, Any]:
+def read_scored(
+    model: Model, X: Any, y: Any, weights: Any, members: np.ndarray | None = None
+) -> tuple[Array, Any, Any]:
     """Rows with their targets. A table may hold those itself, under the names that they had."""
-    table = Table(X) if is_table(X) else None
+    table, formula = Table(X) if is_table(X) else None, formula_of(model)
     require_same_order(X=X, y=y, weights=weights)
-    if y is None:
-        if table is None or model.targets is None:
-            raise TypeError("y is missing. Pass it, or a table that holds the fit's named target.")
+    if y is None and (table is None or model.targets is None):
+        raise TypeError("y is missing. Pass it, or a table that holds the fit's named target.")
+    if formula and (source := _source_of_response(formula, model, table, y)):
         reader = model.reader
-        y = reader.response(table) if isinstance(reader, FormulaReader) else Names(model.targets)
+        if isinstance(reader, GroupReader):
+            y = reader.response(source, members)
+        else:
+            y = formula.response(source)
+    elif y is None:
+        y = Names(model.targets or ())
     elif is_table(y) and model.targets and set(model.targets) <= set(Table(y).names):
         y = read_numbers(Names(model.targets), "y", Table(y))[0]
     y, weights = read_numbers(y, "y", table)[0], read_numbers(weights, "weights", table)[0]
-    return read_inputs(model, X, None if table is None else _left_out(y, weights)), y, weights
+    ignored = None if table is None else uncounted_rows(y, weights)
+    return read_inputs(model, X, ignored, members), y, weights
+
+
+def _source_of_response(
+    formula: FormulaReader, model: Model, table: Table | None, y: Any
+) -> Table | None:
+    """The table to evaluate the left side on, or None if y is on its scale already.
+
+    A fit of log(price) predicts log(price), so it cannot be scored against the raw column.
+    """
+    if y is None or not formula.transforms_target:
+        return table if y is None else None
+    raw = [each.name for each in formula.variables_of(formula.left)]
+    if isinstance(y, str):
+        return (
+            table if y in raw or (table and y not in table.keys and (y,) == model.targets) else None
+        )
+    if is_table(y) and set(raw) <= set(Table(y).names):
+        return Table(y)
+    values = numeric_array(read_numbers(y, "y", None)[0], "y")
+    backend = backend_of(values)
+    if table and set(raw) <= table.keys.keys():
+        is_readable = not backend.chunked and backend.is_concrete(values)
+        is_raw = is_readable and any(_same(table[name].values, values) for name in raw)
+        return table if is_raw else None
+    if is_series(y) and (name := getattr(y, "name", None)) in raw:
+        # Such a series may have been transformed, since that keeps its name.
+        left = ", ".join(model.targets or ())
+        raise ValueError(
+            f"the fit predicts {left}, but y is called {name!r}. Leave y out and pass a table "
+            f"that holds {name!r}, or pass the values of {left} as an array."
+        )
+    return None

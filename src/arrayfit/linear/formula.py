@@ -12,8 +12,8 @@ from arrayfit.backends import graph_break
 from arrayfit.core.inputs import numeric_array
 from arrayfit.design.encoding import Design
 from arrayfit.design.formulas import FormulaReader, learn_formula
-from arrayfit.design.tables import Table, is_table, require_same_order
-from arrayfit.linear.arguments import read_labels, read_numbers
+from arrayfit.design.tables import Table, is_table, read_labels, require_same_order
+from arrayfit.linear.arguments import read_numbers
 from arrayfit.linear.fitting import fit
 from arrayfit.linear.groups import fit_groups
 from arrayfit.linear.result import Fit

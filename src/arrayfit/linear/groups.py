@@ -1,7 +1,7 @@
 """One fit for each group of rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,19 @@ from arrayfit.backends import NUMPY, Array, Backend, backend_of, graph_break, py
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
 from arrayfit.design.encoding import Design
-from arrayfit.design.tables import Table, is_table
-from arrayfit.linear.arguments import read_inputs, read_labels, read_together
+from arrayfit.design.tables import Table, is_table, read_labels, require_same_order
+from arrayfit.linear.arguments import (
+    formula_of,
+    read_inputs,
+    read_numbers,
+    read_scored,
+    read_together,
+    uncounted_rows,
+)
 from arrayfit.linear.buckets import Bucket, encode, into_buckets
 from arrayfit.linear.estimates import Estimates, Evidence
 from arrayfit.linear.fitting import solve_problem
+from arrayfit.linear.group_reader import GroupReader, members_of, read_apart
 from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.prediction import predict
 from arrayfit.linear.problem import Problem, pose
@@ -43,10 +51,30 @@ class GroupedFit(Fit):
     def predict(self, X: Any, groups: Any = None) -> Array:
         """Each row's fitted value under its own group; without labels, under every group.
 
-        A table's own column serves, if the fit took its labels from one.
+        A table's own column serves, if the fit took its labels from one. A level that the
+        row's group never saw gives NaN.
         """
         members = self._members(X, groups)
-        return predict(self._estimates, self._model, read_inputs(self._model, X), members)
+        X = read_inputs(self._model, X, members=members)
+        return predict(self._estimates, self._model, X, members)
+
+    @graph_break
+    def interval(
+        self,
+        X: Any,
+        kind: str = "confidence",
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        groups: Any = None,
+    ) -> tuple[Array, Array]:
+        """As `Fit.interval`, with each row under its own group, as in `predict`."""
+        require_same_order(X=X, weights=weights, groups=groups)
+        if groups is not None and isinstance(self._model.reader, GroupReader):
+            table = Table(X) if is_table(X) else None
+            weights, groups = read_numbers(weights, "weights", table)[0], read_labels(groups, table)
+            X = Design(read_inputs(self._model, X, members=self._members(X, groups)), None)
+        return super().interval(X, kind, level, weights, groups=groups)
 
     @graph_break
     def score(
@@ -55,7 +83,9 @@ class GroupedFit(Fit):
         """The metrics of each group on its own rows, or NaN for a group that has none."""
         if (positions := self._members(X, groups)) is None:
             raise TypeError("score needs groups=, the label of each row.")
-        X, y, weights = self._scored_rows(X, y, weights)
+        require_same_order(X=X, y=y, weights=weights, groups=groups)
+        X, y, weights = read_scored(self._model, X, y, weights, positions)
+        X, y, weights = self._scored_rows(Design(X, None), y, weights)
         fitted = predict(self._estimates, self._model, X, positions)
         backend, (_, y, weights, *_) = pose(X, y, weights=weights)[:2]
         backend = backend_of(fitted) if backend is NUMPY else backend
@@ -71,6 +101,14 @@ class GroupedFit(Fit):
         order[present] = np.arange(len(present))
         return checked_scores(backend.call(_in_order, (tuple(parts), order), None), X, y, weights)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        reader = self._model.reader
+        # A reader that differs between groups must find each row's group in a table.
+        if isinstance(reader, GroupReader) and (reader.column != self._column or not reader.labels):
+            reader = replace(reader, labels=self._labels, column=self._column)
+            object.__setattr__(self, "_model", self._model._replace(reader=reader))
+
     @property
     def _member_names(self) -> tuple[str, ...]:
         return tuple(map(str, self.groups))
@@ -81,6 +119,7 @@ class GroupedFit(Fit):
             groups = self._column
         if groups is None:
             return None
+        require_same_order(X=X, groups=groups)
         shape = (
             (table.rows,)
             if table
@@ -88,17 +127,15 @@ class GroupedFit(Fit):
         )
         if len(shape) not in (1, 2):
             raise ValueError(f"X has shape {tuple(shape)}. With groups it needs (rows, columns).")
-        labels, codes = encode(read_labels(groups, table), shape[0])
-        known = {label: position for position, label in enumerate(self._labels)}
-        for label in labels.tolist():
-            if label not in known:
-                raise ValueError(f"groups holds {label!r}, which the fit has not seen.")
-        return np.array([known[label] for label in labels.tolist()], np.intp)[codes]
+        return members_of(self._labels, read_labels(groups, table), shape[0])
 
 
 @graph_break
 def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
     """Fit each group of rows on its own. Groups may have any sizes, and rows any order.
+
+    Each group has its own levels, and its own state in a basis or a formula's transforms. Its
+    coefficient is NaN for a column that it would not have on its own.
 
     Args:
         X: (n, p), or a table.
@@ -113,11 +150,51 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
     if problem.arrays.X.ndim > 2:
         raise ValueError("fit_groups takes X as rows by columns, but it has batch axes.")
     labels, codes = encode(groups, problem.arrays.X.shape[0])
+    if X.table is not None and (X.reader.dummies or formula_of(problem.model)):
+        problem = _read_apart(problem, X, y, labels, codes, options)
     buckets = into_buckets(codes, len(labels))
     parts = tuple(solve_problem(_of_bucket(problem, bucket), lambda *_: None) for bucket in buckets)
     estimates = parts[0] if len(parts) == 1 else _join(problem, parts, buckets)
     report(problem, estimates, groups=labels)
+    if isinstance(problem.model.reader, GroupReader):
+        estimates = problem.backend.call(_without_absent, (estimates, _absent(problem)), None)
     return GroupedFit(estimates, problem.model, tuple(labels.tolist()), labels.dtype.str, column)
+
+
+def _read_apart(
+    problem: Problem,
+    design: Design,
+    y: Any,
+    labels: np.ndarray,
+    members: np.ndarray,
+    options: dict[str, Any],
+) -> Problem:
+    formula, weights = formula_of(problem.model), options["weights"]
+    # What a transform makes missing in all rows together, it need not in one group.
+    counted = np.zeros(len(members)) if formula and formula.has_learned else y
+    if (found := read_apart(design, y, labels, members, uncounted_rows(counted, weights))) is None:
+        return problem
+    design, y = found
+    return pose(design._replace(X=problem.backend.from_host(design.X)), y, **options)
+
+
+def _absent(problem: Problem) -> np.ndarray:
+    """(groups, p). A basis passes the dummies through, and puts them last."""
+    reader, plan = problem.model.reader, problem.model.plan
+    assert isinstance(reader, GroupReader)
+    if plan is None:
+        return reader.absent
+    return np.pad(reader.absent[:, list(plan.passed)], ((0, 0), (plan.width - len(plan.passed), 0)))
+
+
+def _without_absent(backend: Backend, arrays: tuple[Estimates, Array], _: None) -> Estimates:
+    """The effect of a level that a group never saw is unknown, not zero."""
+    xp, (estimates, absent) = backend.xp, arrays
+    absent = absent if estimates.one_target else absent[..., None]
+    slopes = estimates.coef if estimates.design_coef is None else estimates.design_coef
+    return estimates._replace(
+        coef=xp.where(absent, xp.nan, estimates.coef), design_coef=xp.where(absent, 0.0, slopes)
+    )
 
 
 def _of_bucket(problem: Problem, bucket: Bucket) -> Problem:

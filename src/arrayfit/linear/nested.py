@@ -9,6 +9,7 @@ from arrayfit.inference.anova import Anova, compare_nested
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.intervals import require_least_squares
 from arrayfit.linear.result import Fit
+from arrayfit.linear.spans import why_not_nested
 from arrayfit.linear.statistics import read_on_host
 
 
@@ -74,4 +75,9 @@ def _require_nested(
         raise ValueError(
             f"{pair} are not nested: the second must have more parameters, and fit no worse. "
             "List fits from the smallest to the largest, or compare others by their AIC."
+        )
+    if reason := why_not_nested((first[0], small_fit._model), (second[0], large_fit._model)):
+        raise ValueError(
+            f"{pair} are not nested: {reason}. Add the first's terms to the second, or compare "
+            "them by their AIC."
         )

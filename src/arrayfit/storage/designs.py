@@ -25,6 +25,7 @@ from arrayfit.design.limits import MOST_TERMS, require_at_most
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.selection import Selection
 from arrayfit.design.spline import Spline
+from arrayfit.linear.group_reader import GroupReader
 from arrayfit.linear.model import Model
 
 _BASES: dict[str, Any] = {
@@ -97,6 +98,12 @@ def _plan_record(plan: Plan) -> dict[str, Any]:
 
 
 def _reader_record(reader: Reader) -> dict[str, Any]:
+    if isinstance(reader, GroupReader):
+        return {
+            "pooled": _reader_record(reader.pooled),
+            "parts": [part and _reader_record(part) for part in reader.parts],
+            "part_of": list(reader.part_of),
+        }
     if not isinstance(reader, FormulaReader):
         return {"variables": plain(reader.inputs), "formula": None}
     for name in reader.context:
@@ -112,6 +119,9 @@ def _reader_record(reader: Reader) -> dict[str, Any]:
 
 
 def _reader_from(record: dict[str, Any]) -> Reader:
+    if "parts" in record:
+        parts = tuple(part and _reader_from(part) for part in record["parts"])
+        return GroupReader(_reader_from(record["pooled"]), parts, tuple(record["part_of"]))
     variables = tuple(Variable(*restored(each)) for each in record["variables"])
     if (formula := record["formula"]) is None:
         return Encoding(variables)
