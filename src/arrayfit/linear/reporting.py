@@ -109,6 +109,14 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
             f"the optimality conditions did not hold after {read(estimates.n_iter)} steps: the "
             f"columns are too nearly dependent for {dtype}. Raise alpha, or use af.ElasticNet."
         )
+    if status == Status.STOPPED_EARLY and problem.options.loss:
+        return (
+            f"the gradient solver stopped after {read(estimates.n_iter)} steps, and found no "
+            "minimum of the loss. There may be none: classes may be separable, a level may have a "
+            "single outcome, or the loss may be flat or unbounded. If so, merge such levels or "
+            "add penalty=af.Ridge(alpha). If not, raise max_steps or tol, or keep the default "
+            "optimizer."
+        )
     if status == Status.STOPPED_EARLY:
         return (
             f"the gradient solver stopped after {read(estimates.n_iter)} steps, short of the "

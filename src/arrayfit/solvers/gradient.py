@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from arrayfit.backends import Backend, tree_map
 from arrayfit.backends.identity import ByValue
-from arrayfit.core.frames import open_rows
+from arrayfit.core.frames import frame_scales, open_rows
 from arrayfit.core.moments import Moments
 from arrayfit.core.precision import Precision
 from arrayfit.core.rows import Arrays, Rows
@@ -82,6 +82,8 @@ def solve(
 
     frame, moments, whitening = backend.call(prepare, arrays, (precision, intercept))
     rows = open_rows(backend, arrays, precision, intercept, frame)
+    if loss is not None:
+        rows, moments = _with_y_unshifted(rows, moments)
     line, status, n_iter, history = descend(rows, moments, whitening, settings, loss)
 
     shape = moments.weight.shape
@@ -102,3 +104,12 @@ def solve(
         history,
     )
     return rows, moments, solution
+
+
+def _with_y_unshifted(rows: Rows, moments: Moments) -> tuple[Rows, Moments]:
+    """A loss may predict a logarithm, whose digits would be lost beside y's mean."""
+    backend, shift, mean = rows.backend, rows.frame.y_shift, moments.mean
+    y_mean = mean[..., rows.p :] + backend.cast(shift * frame_scales(rows)[1], mean.dtype)
+    frame = rows.frame._replace(y_shift=backend.xp.zeros_like(shift))
+    mean = backend.xp.concat([mean[..., : rows.p], y_mean], axis=-1)
+    return rows._replace(frame=frame), moments._replace(mean=mean)

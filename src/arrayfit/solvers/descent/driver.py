@@ -19,7 +19,7 @@ from arrayfit.core.moments import Moments
 from arrayfit.core.refinement import Line
 from arrayfit.core.rows import Rows
 from arrayfit.solvers.descent import loop
-from arrayfit.solvers.descent.problem import Data, Plan
+from arrayfit.solvers.descent.problem import Calibration, Data, Plan, calibrate, recalibrate
 from arrayfit.solvers.descent.stopping import Tolerance
 from arrayfit.solvers.descent.variables import Units
 from arrayfit.solvers.gradient import GradientDescent, RowLoss
@@ -27,6 +27,8 @@ from arrayfit.solvers.preconditioner import Whitening
 
 _DEFAULT_TOL = {"float64": Tolerance(1e-8, 1e-6), "float32": Tolerance(1e-5, 1e-4)}
 _STRETCH_SECONDS = 0.2
+_MOST_STEPS = 2**30  # steps are counted in 32 bits
+_MOST_RECORDED_STEPS = 100_000  # at first: outside a trace the history grows with the run
 
 
 def descend(
@@ -49,13 +51,14 @@ def descend(
 
     with backend.running_jax(), JAX.keeping_float64(needs_x64), JAX.full_precision():
         data = tree_map(backend.to_jax, data)
-        run = _each(loop.start, plan, (data,), (jax.device_put(tol),))
+        plan, calibration = (plan, None) if loss is None else _calibrated(plan, data)
+        run = _each(loop.start, plan, (data, calibration), (jax.device_put(tol),))
 
         def advance(run: loop.Run, until: int) -> loop.Run:
             return _each(loop.advance, plan, (data, run), jax.device_put((seed, until)))
 
         traced = not JAX.is_concrete(run.active)
-        run = advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan)
+        run = advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan, rows.n)
         return tree_map(backend.from_jax, _each(loop.finish, plan, (data, run), ()))
 
 
@@ -67,6 +70,7 @@ def _plan(
     max_steps = 1_000 if quick and settings.precondition is True else 10_000
     if batch_size is not None:
         max_steps = max(10_000, 100 * -(-rows.n // batch_size))
+    allowed = min(int(settings.max_steps or max_steps), _MOST_STEPS)
     only_scale = settings.precondition == "scale" or (settings.precondition and whitening is None)
     return Plan(
         rows.precision,
@@ -75,8 +79,22 @@ def _plan(
         None if settings.optimizer is None else ByValue(settings.optimizer),
         loss,
         batch_size,
-        int(settings.max_steps or max_steps),
+        allowed,
+        min(allowed, max(max_steps, _MOST_RECORDED_STEPS)),
     )
+
+
+def _calibrated(plan: Plan, data: Data) -> tuple[Plan, Calibration]:
+    """Apart from the loop, so that only the code for this kind of loss is compiled."""
+
+    def possibly(flags: Array, value: bool) -> bool:
+        return not JAX.is_concrete(flags) or bool(np.any(jax.device_get(flags) == value))
+
+    calibration = _each(calibrate, plan, (data,), ())
+    if plan.precondition is True and possibly(calibration.convex, False):
+        calibration = _each(recalibrate, plan, (data, calibration), ())
+    kinked, smooth = (possibly(calibration.kinked, value) for value in (True, False))
+    return plan._replace(may_be_kinked=kinked, may_be_smooth=smooth), calibration
 
 
 def _gather(rows: Rows, moments: Moments, whitening: Whitening | None) -> Data:
@@ -107,17 +125,30 @@ def _each(function: Callable[..., Any], plan: Plan, members: Any, shared: Any) -
 
 
 def _in_stretches(
-    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: Plan
+    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: Plan, rows: int
 ) -> loop.Run:
     """Return to Python a few times a second, to draw progress and to notice an interrupt."""
     done, stretch = 0, 16
     with progress_bar("gradient descent") as show:
         while True:
             began = time.perf_counter()
-            run = advance(run, min(done + stretch, plan.max_steps))
+            until = min(done + stretch, plan.max_steps)
+            last = until - 1 + -(-rows // (plan.batch_size or rows))  # an epoch is not cut short
+            run = advance(_with_room(run, last, plan.max_steps), until)
             active, step, error = jax.device_get((run.active, run.state.step, run.error))
             if not active.any():
                 return run
             speed_up = _STRETCH_SECONDS / (time.perf_counter() - began)
             done, stretch = int(step.max()), max(1, int(stretch * min(speed_up, 16)))
             show(done, plan.max_steps, f"error {error[active].max():.1e}")
+
+
+def _with_room(run: loop.Run, step: int, max_steps: int) -> loop.Run:
+    """With a history that reaches that step. It grows in leaps, since each size compiles anew."""
+    history = run.state.history
+    if min(step, max_steps) < history.shape[-1]:
+        return run
+    more = min(8 * step, max_steps) + 1 - history.shape[-1]
+    widths = [(0, 0)] * (history.ndim - 1) + [(0, more)]
+    history = jax.numpy.pad(history, widths, constant_values=np.nan)
+    return run._replace(state=run.state._replace(history=history))

@@ -16,13 +16,21 @@ from arrayfit.solvers.gradient import RowLoss
 _HALVINGS_PER_TRIP = 6
 
 
+class Blur(NamedTuple):
+    """What smoothing does to the loss: for each row and target, or as a mean over the rows."""
+
+    gap: Array  # a bound on how far the loss lies above the tangent that has the smoothed slope
+    depth: Array  # about twice the distance from the loss down to its envelope
+    near: Array  # whether a kink is within reach
+
+
 class Smoothed(NamedTuple):
     """For each row and target."""
 
     value: Array
     slope: Array
     loss: Array  # without smoothing
-    gap: Array  # a bound on how far the loss lies above the tangent that has this slope
+    blur: Blur | None
 
 
 def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) -> RowLoss:
@@ -89,13 +97,26 @@ def has_kink(loss: RowLoss, Y: Array, unit: Array) -> Array:
     return jnp.any((fine > jump(*coarse) / 2) & (fine > 1e-3 * jump(*widest)))
 
 
-def smoothed(loss: RowLoss, predictions: Array, Y: Array, reach: Array) -> Smoothed:
+def seems_convex(loss: RowLoss, Y: Array, unit: Array) -> Array:
+    """Whether the slope never falls, on a wide ladder of distances from each target."""
+    if not loss.separable:
+        return jnp.ones((), bool)
+    ladder = 1.1 * 4.0 ** np.arange(-20, 4)
+    offsets = jnp.asarray(np.r_[-ladder[::-1], ladder], Y.dtype)
+    found = jax.vmap(lambda offset: slopes(loss, Y + offset * unit, Y))(offsets)
+    steepest = jnp.max(jnp.where(jnp.isfinite(found), jnp.abs(found), 0.0), axis=0)
+    return ~jnp.any(found[1:] < found[:-1] - 1e-3 * steepest)
+
+
+def smoothed(loss: RowLoss, predictions: Array, Y: Array, reach: Array | None) -> Smoothed:
     """The Moreau envelope `min over v of loss(v) + (v - prediction)² / (2 reach)`.
 
     It is the loss itself for a reach of zero. Its slope s solves `s = loss'(prediction - reach s)`,
     and lies between zero and the loss's own.
     """
-    own = slopes(loss, predictions, Y)
+    own, here = slopes(loss, predictions, Y), values(loss, predictions, Y)
+    if reach is None:
+        return Smoothed(here, own, here, None)
 
     def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         near, far = ends
@@ -108,7 +129,8 @@ def smoothed(loss: RowLoss, predictions: Array, Y: Array, reach: Array) -> Smoot
     halvings = 36 if predictions.dtype == jnp.float64 else 18
     trips = jnp.where(jnp.any(reach > 0), halvings // _HALVINGS_PER_TRIP, 0)
     _, slope = lax.fori_loop(0, trips, halve, (jnp.zeros_like(own), own))
-    here, there = values(loss, predictions, Y), values(loss, predictions - reach * slope, Y)
+    there = values(loss, predictions - reach * slope, Y)
     # From the slopes, since a difference of values would drown in an outlier's rounding.
     gap = jnp.abs((own - slope) * reach * slope)
-    return Smoothed(there + reach * slope * slope / 2, slope, here, gap)
+    depth, near = reach * slope * slope, jnp.abs(slope) < 0.9 * jnp.abs(own)
+    return Smoothed(there + depth / 2, slope, here, Blur(gap, depth, near.astype(gap.dtype)))

@@ -12,6 +12,7 @@ from arrayfit.backends.jax import JAX
 from arrayfit.core.refinement import Line, against_design, residuals
 from arrayfit.core.rows import Block, Rows
 from arrayfit.solvers.descent import losses
+from arrayfit.solvers.descent.losses import Blur
 from arrayfit.solvers.descent.variables import Variables
 from arrayfit.solvers.gradient import RowLoss
 
@@ -23,7 +24,7 @@ class Evaluation(NamedTuple):
     value: Array  # what the optimiser minimises: a sum over targets, so each is fitted as if alone
     gradient: Array
     loss: Array  # what the history records: the mean over targets, in the user's units
-    gap: Array  # what smoothing hides, for the worst target
+    blur: Blur | None  # for each target, where the loss is smoothed
 
 
 class _Sums(NamedTuple):
@@ -31,7 +32,7 @@ class _Sums(NamedTuple):
 
     value: Array
     loss: Array
-    gap: Array
+    blur: Blur | None
     total: Array
     products: Array
 
@@ -44,7 +45,7 @@ class Objective:
     weight: Array
     loss: RowLoss | None
     loss_unit: Array
-    smoothing: Array | float = 0.0  # the width around a kink, in y's spread
+    smoothing: Array | None = None  # for each target, the width around a kink, in y's spread
 
     @property
     def rows(self) -> Rows:
@@ -62,24 +63,27 @@ class Objective:
             rows, counts = rows.take(lambda array: array[batch[0]]), batch[1][:, None]
             weight = weight * (jnp.sum(counts, dtype=weight.dtype) / self.rows.n)
         sums = self._squared_sums if self.loss is None else self._users_sums
-        value, loss, gap, total, products = (
-            rows.narrow(part) / weight for part in sums(rows, self.variables.line(standard), counts)
+        value, loss, blur, total, products = jax.tree.map(
+            lambda part: rows.narrow(part) / weight,
+            sums(rows, self.variables.line(standard), counts),
         )
-        slopes = (self.variables.mean.x.T * total - products) / self.variables.spread.x.T
+        gradient = -self.variables.standard_products(total, products)
         if rows.alpha is not None:
-            pull = self._stiffness() * standard[1:]
+            pull = self.stiffness() * standard[1:]
             penalty = jnp.sum(pull * standard[1:], axis=0) / 2
-            value, loss, slopes = value + penalty, loss + penalty, slopes + pull
+            value, loss, gradient = value + penalty, loss + penalty, gradient.at[1:].add(pull)
 
-        (gradient,) = pull_back(jnp.concat([-total * rows.intercept, slopes]) * self.emphasis)
+        (gradient,) = pull_back(gradient * self.emphasis)
         separable = self.loss is None or self.loss.separable
         loss = (jnp.mean if separable else jnp.sum)(loss * self.loss_unit)
-        return Evaluation(jnp.sum(value * self.emphasis), gradient, loss, jnp.max(gap))
+        return Evaluation(
+            jnp.sum(value * self.emphasis), gradient, loss, jax.tree.map(jnp.ravel, blur)
+        )
 
     def from_value(self, value: Array, gradient: Array) -> Evaluation:
         """The evaluation that an optimiser has cached: enough for one target's squared error."""
         unit = 1.0 if self.variables.precondition is False else self.loss_unit[0, 0]
-        return Evaluation(value, gradient, value * unit, jnp.zeros_like(value))
+        return Evaluation(value, gradient, value * unit, None)
 
     def value_function(self, batch: Batch | None = None) -> Callable[[Array], Array]:
         """The value as line searches want it, with the derivative from the same pass."""
@@ -93,7 +97,7 @@ class Objective:
         # With x64 on, a line search widens float32 variables.
         return lambda variables: function(self.rows.narrow(variables))
 
-    def _stiffness(self) -> Array:
+    def stiffness(self) -> Array:
         """The penalty's second derivative in each standard coefficient."""
         spread = self.variables.users_spread
         root = jnp.sqrt(self.rows.narrow(self.rows.alpha) / self.weight) / spread.x.T
@@ -106,26 +110,35 @@ class Objective:
             residual = residuals_of(block) / self.variables.spread.y
             residual = residual if counts is None else jnp.where(counts, residual, 0.0)
             value = jnp.sum(residual**2, axis=0) / 2
-            return _Sums(value, value, jnp.zeros_like(value), *against_design(JAX, block, residual))
+            return _Sums(value, value, None, *against_design(JAX, block, residual))
 
         return rows.reduce(sum_block, beside=(counts,))
 
     def _users_sums(self, rows: Rows, line: Line, counts: Array | None) -> _Sums:
-        spread = self.variables.users_spread.y
-        reach = self.smoothing * spread * (spread / self.loss_unit)
-        y_shift, y_scale = rows.narrow(rows.frame.y_shift), self.variables.scales.y
+        spread, unit = self.variables.users_spread.y, self.loss_unit
+        reach = None if self.smoothing is None else self.smoothing * spread * (spread / unit)
 
         def sum_block(block: Block, Y: Array, weights: Array, counts: Array | None) -> _Sums:
             assert self.loss is not None
-            weights = 1.0 if weights is None else rows.root_weights(weights) ** 2
-            weights = weights if counts is None else weights * counts
-            block = block._replace(X=jnp.where(weights > 0, block.X, 0.0))
-            predictions = y_shift + (line.level + JAX.matmul(block.X, line.coef)) / y_scale
-            each = losses.smoothed(self.loss, predictions, rows.narrow(Y), reach)
-            value, slope, loss, gap = (
-                jnp.where(weights > 0, part * weights, 0.0) / self.loss_unit for part in each
+            block, weights, predictions = self.predictions(rows, line, block, weights, counts)
+            value, slope, loss, blur = jax.tree.map(
+                lambda part: jnp.where(weights > 0, part * weights, 0.0),
+                losses.smoothed(self.loss, predictions, rows.narrow(Y), reach),
             )
-            totals = (jnp.sum(part, axis=0) for part in (value, loss, gap))
-            return _Sums._make((*totals, *against_design(JAX, block, -slope * spread)))
+            blur = blur and Blur(blur.gap / unit, blur.depth / unit, blur.near)
+            parts = value / unit, loss / unit, blur
+            totals = jax.tree.map(lambda part: jnp.sum(part, axis=0), parts)
+            return _Sums._make((*totals, *against_design(JAX, block, -slope / unit * spread)))
 
         return rows._replace(weights=None).reduce(sum_block, beside=(*rows.arrays[1:], counts))
+
+    def predictions(
+        self, rows: Rows, line: Line, block: Block, weights: Array, counts: Array | None = None
+    ) -> tuple[Block, Array, Array]:
+        """The unweighted block with zeros in rows that do not count, the rows' weights, and their
+        predictions in the user's units."""
+        weights = 1.0 if weights is None else rows.root_weights(weights) ** 2
+        weights = weights if counts is None else weights * counts
+        block = block._replace(X=jnp.where(weights > 0, block.X, 0.0))
+        fitted = line.level + JAX.matmul(block.X, line.coef)
+        return block, weights, fitted / self.variables.scales.y  # y is not shifted

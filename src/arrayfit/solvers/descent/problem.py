@@ -1,8 +1,11 @@
 """One problem as the compiled loop takes it: its arrays, and the plan that fixes its code."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 
 from arrayfit.backends import Array
 from arrayfit.backends.identity import ByValue
@@ -12,10 +15,12 @@ from arrayfit.core.rows import Frame, Rows
 from arrayfit.core.weights import read_weights
 from arrayfit.solvers.descent import losses
 from arrayfit.solvers.descent.objective import Objective
+from arrayfit.solvers.descent.resistant import huber_fit
 from arrayfit.solvers.descent.variables import Units, Variables
 from arrayfit.solvers.gradient import RowLoss
 
 _SAMPLE_ROWS = 1024
+_EXPLOSION = 1000
 
 
 class Plan(NamedTuple):
@@ -28,6 +33,9 @@ class Plan(NamedTuple):
     loss: RowLoss | None
     batch_size: int | None
     max_steps: int
+    recorded_steps: int  # those that the history has room for at first
+    may_be_kinked: bool = True  # these spare compiling what no member of the batch needs
+    may_be_smooth: bool = True
 
 
 class Data(NamedTuple):
@@ -55,16 +63,19 @@ class Calibration(NamedTuple):
     loss_unit: Array
     kinked: Array
     centred_share: Array  # of `y_spread`, which without an intercept includes y's mean
+    convex: Array
+    origin: Array  # the variables at the start
 
 
 def objective_of(
-    plan: Plan, data: Data, calibration: Calibration, smoothing: Array | float = 0.0
+    plan: Plan, data: Data, calibration: Calibration, smoothing: Array | None = None
 ) -> Objective:
     mean, spread = (
         Units(data.mean.x, calibration.y_start),
         Units(data.spread.x, calibration.y_spread),
     )
     variables = _variables(plan, data._replace(mean=mean, spread=spread))
+    smoothing = smoothing if plan.loss is not None and plan.may_be_kinked else None
     return Objective(variables, data.weight, plan.loss, calibration.loss_unit, smoothing)
 
 
@@ -85,10 +96,6 @@ def calibrate(plan: Plan, data: Data) -> Calibration:
     variables, loss = _variables(plan, data), plan.loss
     Y = counted_targets(variables.rows)
 
-    def share(spread: Array) -> Array:
-        centred = jnp.std((Y - Y[:1]) / spread, axis=0)
-        return jnp.where(plan.intercept | ~(centred > 0), 1.0, jnp.minimum(centred, 1))
-
     if loss is None:
         variance = variables.users_spread.y**2
         return Calibration(
@@ -96,13 +103,12 @@ def calibrate(plan: Plan, data: Data) -> Calibration:
             data.spread.y,
             variance,
             jnp.zeros((), bool),
-            share(variables.users_spread.y),
+            _centred_share(plan, Y, variables.users_spread.y),
+            jnp.ones((), bool),
+            variables.zeros(),
         )
 
-    def pooled(statistic: Array) -> Array:
-        return (
-            statistic if loss.separable else jnp.broadcast_to(jnp.mean(statistic), statistic.shape)
-        )
+    pooled = partial(_pooled, loss)
 
     def mean_loss(start: Array) -> Array:
         return pooled(jnp.mean(losses.values(loss, jnp.broadcast_to(start, Y.shape), Y), axis=0))
@@ -114,18 +120,53 @@ def calibrate(plan: Plan, data: Data) -> Calibration:
     transformed = ~(mean_loss(median) <= mean_loss(jnp.zeros_like(median)))
     start = jnp.where(transformed, 0.0, median)
     unit = jnp.where(transformed & (jnp.abs(median) > deviation), 1.0, deviation)
-    unit = pooled(unit)
+    # Counts that are mostly zero do not give a logarithm away like that, but its slopes explode.
+    near, far = (jnp.mean(abs(losses.slopes(loss, start + a * unit + 0 * Y, Y)), 0) for a in (1, 2))
+    explodes = (near > 0) & ~(far / near < _EXPLOSION)
+    unit = pooled(jnp.where(explodes, jnp.minimum(unit, 1), unit))
+    return _in_units(plan, variables, start, unit, jnp.broadcast_to(start, Y.shape))
 
-    slopes = losses.slopes(loss, jnp.broadcast_to(start, Y.shape), Y)
-    typical_slope = pooled(jnp.mean(jnp.abs(slopes), axis=0, keepdims=True))
-    y_shift, y_scale = variables.rows.narrow(data.frame.y_shift), variables.scales.y
+
+def recalibrate(plan: Plan, data: Data, constant: Calibration) -> Calibration:
+    """A loss that is not convex starts from Huber's fit, in the units of its residuals, if it is
+    lower there than at the constant."""
+    objective = objective_of(plan, data, constant)
+    variables = objective.variables
+    point, size = huber_fit(variables, data.weight, ~constant.convex)
+    size = jnp.maximum(size, plan.precision.eps**0.75)
+    unit, Y = variables.users_spread.y * size, counted_targets(variables.rows)
+    resistant = _in_units(plan, variables, variables.users_mean.y, unit, Y + unit)
+    resistant = resistant._replace(convex=constant.convex, origin=point / size)
+    values = lax.map(lambda at: objective.evaluate(at).value, jnp.stack([point, constant.origin]))
+    return jax.tree.map(partial(jnp.where, values[0] < values[1]), resistant, constant)
+
+
+def _in_units(
+    plan: Plan, variables: Variables, start: Array, unit: Array, predictions: Array
+) -> Calibration:
+    """The loss's unit follows from its slopes at those predictions of the counted targets."""
+    loss, Y = plan.loss, counted_targets(variables.rows)
+    assert loss is not None
+    slopes = jnp.abs(losses.slopes(loss, predictions, Y))
+    typical_slope = _pooled(loss, jnp.mean(slopes, axis=0, keepdims=True))
     return Calibration(
-        y_start=(start - y_shift) * y_scale,
-        y_spread=unit * y_scale,
+        y_start=start * variables.scales.y,  # with a user's loss, y is not shifted
+        y_spread=unit * variables.scales.y,
         loss_unit=unit * jnp.where(typical_slope > 0, typical_slope, 1.0),
         kinked=losses.has_kink(loss, Y, unit),
-        centred_share=share(unit),
+        centred_share=_centred_share(plan, Y, unit),
+        convex=losses.seems_convex(loss, Y, unit),
+        origin=variables.zeros(),
     )
+
+
+def _pooled(loss: RowLoss, statistic: Array) -> Array:
+    return statistic if loss.separable else jnp.broadcast_to(jnp.mean(statistic), statistic.shape)
+
+
+def _centred_share(plan: Plan, Y: Array, spread: Array) -> Array:
+    centred = jnp.std((Y - Y[:1]) / spread, axis=0)
+    return jnp.where(plan.intercept | ~(centred > 0), 1.0, jnp.minimum(centred, 1))
 
 
 def counted_targets(rows: Rows) -> Array:

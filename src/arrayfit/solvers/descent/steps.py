@@ -16,7 +16,7 @@ class State(NamedTuple):
     variables: Array
     optimizer: Any
     current: Evaluation  # of the variables, on all rows
-    history: Array
+    history: Array  # a step beyond its end is not recorded
 
 
 def full_batch_step(objective: Objective, optimizer: Any, state: State, own: bool) -> State:
@@ -24,7 +24,11 @@ def full_batch_step(objective: Objective, optimizer: Any, state: State, own: boo
 
     A user's may move on from that point, so what its state holds cannot be trusted.
     """
-    variables, optimizer_state = _update(objective, optimizer, state, state.current)
+    # L-BFGS's first step assumes a curvature near 1, and a smoothed kink's is 1 / smoothing.
+    scale = 1.0
+    if own and objective.smoothing is not None:
+        scale = jnp.sqrt(jnp.where(objective.smoothing > 0, objective.smoothing, 1))
+    variables, optimizer_state = _update(objective, optimizer, state, state.current, scale=scale)
     if own and objective.rows.k == 1 and objective.loss is None:
         cached = optax.value_and_grad_from_state(objective.value_function())
         current = objective.from_value(*cached(variables, state=optimizer_state))
@@ -40,6 +44,7 @@ def epoch(
     state: State,
     batch_size: int,
     seed: Array,
+    max_steps: int,
     reduce_variance: bool = False,
 ) -> State:
     """Every row once, in a new order, or as many as the steps that are left allow."""
@@ -60,7 +65,7 @@ def epoch(
         history = state.history.at[state.step].set(seen.loss)
         return State(state.step + 1, variables, optimizer_state, state.current, history)
 
-    last = jnp.minimum(anchor.step + -(-n // batch_size), state.history.size - 1)
+    last = jnp.minimum(anchor.step + -(-n // batch_size), max_steps)
     state = lax.while_loop(lambda state: state.step < last, step, state)
     current = objective.evaluate(state.variables)
     history = state.history.at[anchor.step].set(anchor.current.loss).at[last].set(current.loss)
@@ -73,10 +78,10 @@ def self_tuning_sgd(batch_size: int, columns: int) -> Any:
 
 
 def self_tuning_epoch(
-    objective: Objective, optimizer: Any, state: State, batch_size: int, seed: Array
+    objective: Objective, optimizer: Any, state: State, batch_size: int, seed: Array, max_steps: int
 ) -> State:
     """An epoch of variance-reduced SGD (SVRG), undone with a lower rate if it made things worse."""
-    trial = epoch(objective, optimizer, state, batch_size, seed, reduce_variance=True)
+    trial = epoch(objective, optimizer, state, batch_size, seed, max_steps, reduce_variance=True)
     # For a quadratic this is twice the change in value, without the rounding of the value.
     gradients = trial.current.gradient + state.current.gradient
     improved = jnp.sum(gradients * (trial.variables - state.variables)) <= 0
@@ -95,18 +100,21 @@ def _update(
     state: State,
     seen: Evaluation,
     batch: Batch | None = None,
+    scale: Array | float = 1.0,
 ) -> tuple[Array, Any]:
+    """The optimiser sees the variables divided by `scale`."""
+    gradient, value_of = seen.gradient * scale, objective.value_function(batch)
     updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-        seen.gradient,
+        gradient,
         state.optimizer,
-        state.variables,
+        state.variables / scale,
         value=seen.value,
-        grad=seen.gradient,
-        value_fn=objective.value_function(batch),
+        grad=gradient,
+        value_fn=lambda scaled: value_of(scaled * scale),
     )
     # With x64 on, some optimisers widen their state, and a loop's state must keep its dtypes.
     optimizer_state = jax.tree.map(cast_like, optimizer_state, state.optimizer)
-    return optax.apply_updates(state.variables, updates), optimizer_state
+    return optax.apply_updates(state.variables, updates * scale), optimizer_state
 
 
 def cast_like(new: Array, old: Array) -> Array:

@@ -18,20 +18,28 @@ def whitened_gradient(objective: Objective, state: State) -> Array:
     return objective.variables.whitened(state.current.gradient) / objective.emphasis
 
 
+def grain(objective: Objective, state: State) -> Array:
+    """The rounding of each target's predictions, relative to y's spread."""
+    variables = objective.variables
+    size = 1 + jnp.linalg.norm(variables.standard(state.variables), axis=0)
+    if objective.loss is not None:  # it sees predictions in the user's units, offset and all
+        size += jnp.abs(variables.users_mean.y / variables.users_spread.y)[0]
+    return objective.rows.precision.eps * size
+
+
 def fitted_error(
     objective: Objective, state: State, slack: Array | None, curvature: Array
-) -> tuple[Array, Array]:
-    """The error in each target's fitted values, and how much of it rounding may account for.
+) -> tuple[Array, Array, Array]:
+    """The error in each target's fitted values, and how much of it may be the rounding of the
+    predictions, and that of the gradient's products.
 
     It is a root mean square, relative to y's spread: a bound for squared error, whose curvature
     is 1, and an estimate for another smooth loss.
     """
     variables, eps = objective.variables, objective.rows.precision.eps
     gradient = whitened_gradient(objective, state)
-    size = 1 + jnp.linalg.norm(variables.standard(state.variables), axis=0)
     residual = jnp.sqrt(jnp.minimum(2 * state.current.value / jnp.max(objective.emphasis), 1))
-    if objective.loss is not None:  # it sees predictions in the user's units, offset and all
-        size, residual = size + jnp.abs(variables.users_mean.y / variables.users_spread.y), 1.0
+    residual = residual if objective.loss is None else 1.0
     if slack is None:  # the weakest direction is unknown: assume a very weak one
         slack, condition = eps**-0.25, 1.0
     else:
@@ -39,9 +47,10 @@ def fitted_error(
 
     bound = jnp.hypot(gradient[0], slack * jnp.linalg.norm(gradient[1:], axis=0))
     # As in QR, the condition number magnifies the rounding of the residuals' products.
-    rounding = slack * eps * (4 * size + condition * residual / jnp.maximum(curvature, eps))
+    of_products = slack * eps * condition * residual / jnp.maximum(curvature, eps)
+    of_predictions = 4 * slack * grain(objective, state)
     # A loss that has gone flat, as for separable classes, has no minimum to be near.
-    return jnp.where(curvature > 64 * eps, bound / curvature, jnp.inf), rounding
+    return jnp.where(curvature > 64 * eps, bound / curvature, jnp.inf), of_predictions, of_products
 
 
 def secant_curvature(objective: Objective, old: State, new: State, known: Array) -> Array:
@@ -58,6 +67,6 @@ def stationarity(objective: Objective, state: State) -> Array:
     """With the smoothing's gap, a bound on how far a convex loss lies above its minimum.
 
     The smoothed slopes are subgradients at points near the predictions. Their tangents lie under
-    the loss, by the gap here, and they fall at this rate for each spread of y moved.
+    the loss, by the gap here, and they fall at this rate, for each target, as its predictions move.
     """
-    return jnp.max(jnp.linalg.norm(whitened_gradient(objective, state), axis=0))
+    return jnp.linalg.norm(whitened_gradient(objective, state), axis=0)

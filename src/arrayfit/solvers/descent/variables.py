@@ -51,6 +51,11 @@ class Variables:
         coef = standard[1:] * self.spread.y / self.spread.x.T
         return Line(standard[:1] * self.spread.y + self.mean.y - self.mean.x @ coef, coef)
 
+    def standard_products(self, total: Array, products: Array) -> Array:
+        """From values' products with the constant and the frame's columns, to the standard ones."""
+        slopes = (products - self.mean.x.T * total) / self.spread.x.T
+        return jnp.concat([total * self.rows.intercept, slopes])
+
     def whitened(self, gradient: Array) -> Array:
         """A gradient in the variables, as one in whitened coefficients, or else standard ones."""
         constant, slopes = gradient[:1], gradient[1:]
