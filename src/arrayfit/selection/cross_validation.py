@@ -1,41 +1,49 @@
 """`fit_cv`."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
-from itertools import islice
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import Array, backend_of, graph_break
+from arrayfit.backends import Array, backend_of, graph_break, is_chunked
 from arrayfit.core.home import on_host
 from arrayfit.core.inputs import numeric_array
-from arrayfit.core.summary import Summary
-from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.tables import Table, is_table
 from arrayfit.linear.accumulator import Accumulator
 from arrayfit.linear.buckets import encode
+from arrayfit.linear.intervals import had_weights
 from arrayfit.linear.penalties import (
     PENALTIES,
     Penalty,
     check_alpha,
     shrinkage_of,
 )
-from arrayfit.linear.planning import polynomial_for
 from arrayfit.linear.reporting import users_stack_level
 from arrayfit.linear.result import Fit
 from arrayfit.linear.stream import Stream
-from arrayfit.linear.stream_fit import NO_ROWS, fit_gathered, in_form
+from arrayfit.linear.stream_fit import NO_ROWS, Gathered, fit_gathered
 from arrayfit.selection import paths
-from arrayfit.selection.folds import fold_labels, gather_folds, joined, of_accumulators, read_rows
+from arrayfit.selection.errors import best_alpha, fold_errors, merged, slabs_of
+from arrayfit.selection.folds import (
+    Rows,
+    fold_labels,
+    gather_folds,
+    joined,
+    of_accumulators,
+    posed,
+    read_rows,
+)
+from arrayfit.selection.leave_one_out import ridge_errors
+from arrayfit.selection.powers import Powers
 from arrayfit.solvers.penalised import Shrinkage
 
 _OF_ROWS = ("weights", "missing", "basis")
 _OF_FIT = ("intercept", "positive", "names")
-_FOLDS_AT_ONCE = 10
+_TOO_FEW = "cross-validation needs two or more folds with rows that count."
 
 
 class GridWarning(UserWarning):
@@ -48,7 +56,7 @@ class CrossValidation:
 
     alpha: Any  # the one with the lowest error
     alphas: np.ndarray
-    mse: np.ndarray  # for each alpha, the mean over the folds
+    mse: np.ndarray  # for each alpha, the mean over the folds; NaN if a fit did not converge
     mse_stderr: np.ndarray  # its standard error
     fit: Fit  # to all rows, at `alpha`
     _path: Callable[[], Array] = field(repr=False)
@@ -59,7 +67,10 @@ class CrossValidation:
         return self._path()
 
     def __repr__(self) -> str:
-        return f"CrossValidation(alpha={self.alpha}, of {len(self.alphas)}, fit={self.fit})"
+        merit = "weighted mse" if had_weights(self.fit._estimates) else "mse"
+        return (
+            f"CrossValidation(alpha={self.alpha}, of {len(self.alphas)} by {merit}, fit={self.fit})"
+        )
 
 
 @graph_break
@@ -100,33 +111,63 @@ def fit_cv(
     if accumulators and (y is not None or (X is not None and X is not accumulators)):
         raise TypeError("Accumulators stand for the rows, so they cannot be combined with X and y.")
     shrinkage = shrinkage_of(make(1.0), options.get("positive", False)) or Shrinkage(None)
-    alphas = None if alphas is None else _read_alphas(alphas)
+    given = None if alphas is None else _read_alphas(alphas)
 
-    if accumulators:
-        parts = of_accumulators(accumulators)
-    else:
+    def prepare(parts: list[Gathered]) -> tuple[Gathered, np.ndarray, paths.Setting]:
+        whole = reduce(joined, parts)
+        whole = whole._replace(stream=merged(whole.stream))
+        if whole.stream.n_obs < 2:
+            raise ValueError(_TOO_FEW)
+        setting = paths.Setting(shrinkage, whole.stream.stored, options.get("intercept", True))
+        return whole, _grid(whole.stream, setting, per_target) if given is None else given, setting
+
+    errors = None
+    if not accumulators:
         is_count = isinstance(folds, Integral) or _is_loo(folds)
         rows, labels = read_rows(X, y, None if is_count else folds, options)
         codes = _codes(rows.design.X.shape[0], folds, labels, shuffle, seed)
-        parts = gather_folds(rows, codes, shrinkage)
-    whole = reduce(joined, parts)
-    streams = [stream for part in parts if (stream := part.stream.flushed()).n_obs]
-    if len(streams) < 2:
-        raise ValueError("cross-validation needs two or more folds with rows that count.")
-    setting = paths.Setting(shrinkage, whole.stream.stored, options.get("intercept", True))
-    whole = whole._replace(stream=_merged(whole.stream))
-    alphas = _grid(whole.stream, setting, per_target) if alphas is None else alphas
+        if _has_closed_form(rows, codes, shrinkage):
+            whole, alphas, setting = prepare(gather_folds(rows))
+            each = per_target and bool(whole.stream.targets)
+            errors = ridge_errors(posed(rows), whole.stream, alphas, setting, each)
+    if errors is None:
+        parts = (
+            of_accumulators(accumulators) if accumulators else gather_folds(rows, codes, shrinkage)
+        )
+        streams = [stream for part in parts if (stream := part.stream.flushed()).n_obs]
+        if len(streams) < 2:
+            raise ValueError(_TOO_FEW)
+        whole, alphas, setting = prepare(parts)
+        each = per_target and bool(whole.stream.targets)
+        errors = fold_errors(streams, whole.stream, alphas, setting, each)
 
-    mse, stderr = _errors(
-        streams, whole.stream, alphas, setting, per_target and bool(whole.stream.targets)
-    )
-    best = alphas[np.argmin(mse, axis=0)]
+    best = best_alpha(alphas, errors[0], *_range_of_y(whole.stream))
     _warn_of_edges(best, alphas)
     own = {name: options[name] for name in _OF_FIT if name in options}
-    fit = fit_gathered(whole, penalty=make(best), **own)
+    fit = _with_polynomial(fit_gathered(whole, penalty=make(best), **own))
     return CrossValidation(
-        best, alphas, mse, stderr, fit, partial(_path, whole.stream, alphas, setting)
+        best, alphas, *errors, fit, partial(_path, whole.stream, alphas, setting)
     )
+
+
+def _has_closed_form(rows: Rows, codes: np.ndarray, shrinkage: Shrinkage) -> bool:
+    """Whether single rows are left out of a plain ridge, and can be read a second time."""
+    is_plain = not (shrinkage.has_zeros or shrinkage.standardize)
+    return is_plain and int(codes.max()) + 1 == len(codes) and not is_chunked(rows.design.X)
+
+
+def _range_of_y(stream: Stream) -> tuple[np.ndarray, float]:
+    """About each target's spread, and the smallest normal float of the summary's kind."""
+    factors = (on_host(slab.factor[1:]) for slab in stream.tree.parts[0][1].summaries)
+    spread = np.concat([np.abs(np.concat(parts)).max(axis=0) for parts in factors])
+    return spread, float(np.finfo(spread.dtype).tiny)
+
+
+def _with_polynomial(fit: Fit) -> Fit:
+    plan = fit._model.plan
+    if plan is None or not isinstance(plan.basis, Powers):
+        return fit
+    return Fit(fit._estimates, fit._model._replace(plan=plan._replace(basis=plan.basis.polynomial)))
 
 
 def _is_loo(folds: Any) -> bool:
@@ -158,6 +199,8 @@ def _codes(rows: int, folds: Any, labels: Any, shuffle: bool, seed: int) -> np.n
         raise ValueError("folds need the number of rows. Call X.compute_chunk_sizes() first.")
     if not rows:
         raise ValueError(NO_ROWS)
+    if isinstance(labels, list | tuple):  # beside text, NumPy would make a NaN the label "nan"
+        labels = np.array(labels, object)
     if labels is not None:
         return encode(labels, rows, "folds")[1]
     if _is_loo(folds):
@@ -186,22 +229,8 @@ def _read_alphas(alphas: Any) -> np.ndarray:
     return check_alpha(values, (), values.shape)[0].copy()
 
 
-def _merged(stream: Stream) -> Stream:
-    """With one summary, so that it is not merged again for each use."""
-    return stream.replaced_by(*stream.total())
-
-
-def _slabs(stream: Stream, state: Array | None = None) -> tuple[Summary, ...]:
-    """In the columns that are penalised. A fold needs the basis's `state` for all rows."""
-    part, plan = stream.total()[0], stream.plan
-    assert part is not None
-    if plan is not None and isinstance(plan.basis, Polynomial):
-        plan = plan._replace(basis=polynomial_for(plan.basis, True, penalised=True))
-    return in_form(stream, part, plan, state).summaries
-
-
 def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarray:
-    slabs = _slabs(stream)
+    slabs = slabs_of(stream)
     found = [on_host(stream.home.call(paths.pulls_and_spreads, slab, setting)) for slab in slabs]
     spreads = found[0][1][found[0][1] > 0].astype(float)
     spreads = spreads if len(spreads) else np.ones(1)
@@ -219,42 +248,9 @@ def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarra
     return np.geomspace(top, bottom, 50) * (weight if ratio is None else 1)
 
 
-def _splits(streams: list[Stream], others: Stream | None = None) -> Iterator[tuple[Stream, Stream]]:
-    """Each fold with all the others, by halving, which keeps few summaries at a time."""
-    if len(streams) == 1:
-        assert others is not None
-        yield others, streams[0]
-        return
-    halves = streams[: len(streams) // 2], streams[len(streams) // 2 :]
-    for own, rest in (halves, halves[::-1]):
-        yield from _splits(
-            own, _merged(reduce(Stream.with_stream, [*rest, *filter(None, [others])]))
-        )
-
-
-def _errors(
-    streams: list[Stream],
-    whole: Stream,
-    alphas: np.ndarray,
-    setting: paths.Setting,
-    per_target: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the folds, and its standard error."""
-    order, splits, found = np.argsort(-alphas), _splits(streams), []
-    slabs = partial(_slabs, state=whole.tree.parts[0][1].basis_state)
-    while group := [tuple(map(slabs, split)) for split in islice(splits, _FOLDS_AT_ONCE)]:
-        by_slab = zip(*(zip(*split, strict=True) for split in group), strict=True)
-        errors = [paths.errors(streams[0].home, list(s), alphas[order], setting) for s in by_slab]
-        found.append(
-            np.concat(errors, axis=-1) if per_target else np.concat(errors, axis=-1).mean(-1)
-        )
-    table = np.concat(found)[:, np.argsort(order)].astype(float, copy=False)
-    return table.mean(axis=0), table.std(axis=0, ddof=1) / len(table) ** 0.5
-
-
 def _path(stream: Stream, alphas: np.ndarray, setting: paths.Setting) -> Array:
     order, home = np.argsort(-alphas), stream.home
-    slabs = [paths.coefficients(home, slab, alphas[order], setting) for slab in _slabs(stream)]
+    slabs = [paths.coefficients(home, slab, alphas[order], setting) for slab in slabs_of(stream)]
     path = np.concat(slabs, axis=-1)[np.argsort(order)].astype(home.precision.name)
     return home.answer(path if stream.targets else path[..., 0])
 

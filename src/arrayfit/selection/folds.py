@@ -13,17 +13,22 @@ from arrayfit.core.home import detached, home_of
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
 from arrayfit.design.encoding import Design
+from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.tables import require_same_order
 from arrayfit.linear.accumulator import Accumulator, streamable
 from arrayfit.linear.arguments import read_together
-from arrayfit.linear.problem import pose
+from arrayfit.linear.planning import polynomial_for
+from arrayfit.linear.problem import Problem, pose
 from arrayfit.linear.reporting import raise_for_bad_values
 from arrayfit.linear.stream import Stream
 from arrayfit.linear.stream_fit import Gathered, with_functions_applied, with_rows
+from arrayfit.selection.powers import Powers
 from arrayfit.solvers.penalised import Shrinkage
 
+MOST_FOLDS = 20_000
+
 # Shuffled rows are sorted by fold a window at a time, so that X is never copied whole.
-_WINDOW_ENTRIES = 2**22
+_WINDOW_ENTRIES = 2**23
 _FEWEST_ROWS_PER_COLUMN = 32  # of each fold in a window: a summary has a fixed cost of order p³
 
 
@@ -77,11 +82,30 @@ def gather_folds(
     """`codes` holds each row's fold, from 0. Without it, all rows are one fold."""
     (design, y, weights, options), X = rows, rows.design.X
     count = 1 if codes is None else int(codes.max()) + 1
+    if count > MOST_FOLDS:
+        raise ValueError(
+            f"{count:,} folds are more than the limit of {MOST_FOLDS:,}, since each is fitted "
+            "apart. Use fewer: folds=10 chooses as well."
+        )
     summarise = partial(_summarise_folds, design._replace(X=None), count, shrinkage, options)
     if not is_chunked(X):
         return summarise(X, y, weights, codes, first_row=0)
     arrays = {"X": X, "y": y, "weights": weights, "folds": codes}
     return backend_of(X).reduce_chunks(summarise, _merged, arrays)
+
+
+def posed(rows: Rows) -> Problem:
+    """The rows' problem. A polynomial has the plain powers that a penalty acts on."""
+    problem = with_functions_applied(
+        pose(rows.design, rows.y, weights=rows.weights, **rows.options)
+    )
+    plan = problem.options.plan
+    if plan is None or not isinstance(plan.basis, Polynomial):
+        return problem
+    plan = plan._replace(basis=Powers(polynomial_for(plan.basis, True, penalised=True)))
+    return problem._replace(
+        options=problem.options._replace(plan=plan), model=problem.model._replace(plan=plan)
+    )
 
 
 def of_accumulators(accumulators: Any) -> list[Gathered]:
@@ -115,7 +139,7 @@ def _summarise_folds(
 ) -> list[Gathered]:
     if X.shape[0] == 0 and count > 1:
         return []
-    problem = with_functions_applied(pose(design._replace(X=X), y, weights=weights, **options))
+    problem = posed(Rows(design._replace(X=X), y, weights, options))
     settings, (X, y, *_) = problem.options, problem.arrays
     stored = shrinkage.summary_precision(settings.precision) if shrinkage else settings.precision
     arrays = detached(problem.arrays, "model selection")

@@ -30,6 +30,21 @@ class HeldOut(NamedTuple):
     left: Array
 
 
+class Ridge(NamedTuple):
+    """One SVD serves all alphas: `coef = V @ (gain(alpha) * along)`."""
+
+    V: Array
+    values: Array
+    along: Array  # Uᵀ Y
+    noise: Array  # for each singular value, the size below which it is rounding
+    root_weight: Array
+
+    def gain(self, backend: Backend, alphas: Array) -> Array:
+        """A row for each of a column of alphas."""
+        values, strength = self.values, alphas / self.root_weight / self.root_weight
+        return backend.xp.where(values > self.noise, 1 / (values + strength / values), 0.0)
+
+
 def errors(
     home: Home, splits: list[tuple[Summary, Summary]], alphas: np.ndarray, setting: Setting
 ) -> np.ndarray:
@@ -74,15 +89,10 @@ def _held_out(backend: Backend, train: Summary, test: Summary, intercept: bool) 
     return HeldOut(xp.concat([gap[:, :p], R]), xp.concat([gap[:, p:], projected]), left)
 
 
-def _ridge_path(
-    backend: Backend, arrays: tuple[Summary, Summary | None, Array], setting: Setting
-) -> Array:
-    """One SVD serves all alphas. The errors, or without test rows the flattened coefficients."""
-    xp, (train, test, alphas), (shrinkage, stored, intercept) = backend.xp, arrays, setting
-    rows, spread = (
-        as_rows(backend, train, stored, intercept, None),
-        penalised.deviations(backend, train, stored),
-    )
+def ridge_of(backend: Backend, summary: Summary, setting: Setting) -> Ridge:
+    xp, (shrinkage, stored, intercept) = backend.xp, setting
+    rows = as_rows(backend, summary, stored, intercept, None)
+    spread = penalised.deviations(backend, summary, stored)
     unit = nonzero(xp, spread) if shrinkage.standardize else xp.ones_like(spread)
     X = (xp.where(spread == 0, 0.0, rows.X) if intercept else rows.X) / unit
     # An SVD keeps small columns accurate only if the large ones come first.
@@ -92,21 +102,29 @@ def _ridge_path(
     Vt = backend.take_columns(Vt, xp.argsort(order, axis=-1))
     noise = 64 * max(stored.eps, widest(backend).eps) * safe_column_norms(xp, (Vt * norms).mT)[0, :]
     along, V = backend.matmul(U.mT, rows.Y), (Vt / unit).mT
+    return Ridge(V, values, along, noise, summary.centre.root_weight)
+
+
+def _ridge_path(
+    backend: Backend, arrays: tuple[Summary, Summary | None, Array], setting: Setting
+) -> Array:
+    """The errors, or without test rows the flattened coefficients."""
+    xp, (train, test, alphas) = backend.xp, arrays
+    ridge = ridge_of(backend, train, setting)
+    V, k = ridge.V, ridge.along.shape[-1]
     if test is not None:
-        held_out = _held_out(backend, train, test, intercept)
+        held_out = _held_out(backend, train, test, setting.intercept)
         V = backend.matmul(held_out.X, V)
 
     def of_alphas(alphas: Array) -> Array:
-        strength = alphas / train.centre.root_weight / train.centre.root_weight
-        gain = xp.where(values > noise, 1 / (values + strength / values), 0.0)
-        fitted = backend.matmul(V, gain[:, :, None] * along)
+        fitted = backend.matmul(V, ridge.gain(backend, alphas)[:, :, None] * ridge.along)
         if test is None:
             return xp.reshape(fitted, (fitted.shape[0], -1))
         misses = held_out.Y - fitted
         return xp.sum(misses * misses, axis=-2) + held_out.left**2
 
     alphas = backend.cast(alphas, backend.wide)[:, None]
-    return backend.map_rows(of_alphas, (alphas,), max(1, _BLOCK_ENTRIES // (V.shape[0] * rows.k)))
+    return backend.map_rows(of_alphas, (alphas,), max(1, _BLOCK_ENTRIES // (max(V.shape) * k)))
 
 
 def _stacked(
@@ -144,25 +162,22 @@ def _walk(
         gap = alphas[i - 2] - alphas[i - 1] if i > 1 else 0
         reach = min((alphas[i - 1] - alpha) / gap, 2) if gap else 0
         arrays = scaled, held_out, last, before, np.array([[alpha]]), np.array(reach, float)
-        before, (last, result, converged) = last, home.call(_advance, arrays, setting.shrinkage)
-        if not on_host(converged).all():
-            raise ValueError(
-                f"the optimality conditions cannot be met at alpha={alpha:g}: the columns are too "
-                "nearly dependent. Pass larger alphas=, or use 'elasticnet'."
-            )
+        before, (last, result) = last, home.call(_advance, arrays, setting.shrinkage)
         yield result
 
 
 def _advance(
     backend: Backend, arrays: tuple[Any, ...], shrinkage: Shrinkage
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array]:
+    """The solution; and its coefficients or held-out errors, NaN if it did not converge."""
     xp, (scaled, held_out, start, before, alpha, reach) = backend.xp, arrays
     if before is not None:
         extended = start + backend.cast(reach, start.dtype) * (start - before)
         start = xp.where(extended * start > 0, extended, 0.0)
     problem = scaled.problem(backend, shrinkage, alpha)
     x, _, converged = penalised.minimise(backend, problem, shrinkage.positive, start)
+    coef = xp.where(converged, scaled.coef(x), xp.nan)
     if held_out is None:
-        return x, scaled.coef(x), converged
-    misses = held_out.Y - backend.matmul(held_out.X, scaled.coef(x))
-    return x, (column_squares(xp, misses) + held_out.left**2)[..., 0, :], converged
+        return x, coef
+    misses = held_out.Y - backend.matmul(held_out.X, coef)
+    return x, (column_squares(xp, misses) + held_out.left**2)[..., 0, :]

@@ -109,4 +109,4 @@ def _products(objective: Objective, standard: Array, direction: Array, valley: A
     hessian, gram = (variables.standard_products(*pair) for pair in (sums[:2], sums[2:]))
     if rows.alpha is not None:
         hessian = hessian.at[1:].add(objective.stiffness() * moved[1:])
-    return _Products(*pull_back(hessian), *pull_back(gram), bend[0], squares[0])
+    return _Products(pull_back(hessian)[0], pull_back(gram)[0], bend[0], squares[0])
