@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import betainc
+
+_CROWDED = 0.75  # the parameters per row above which the criterion alone is not trusted
 
 
 class Rows(NamedTuple):
@@ -32,33 +35,76 @@ class Move(NamedTuple):
     rank: int
 
 
+class Stop(NamedTuple):
+    """A move, and the terms after it."""
+
+    move: Move
+    terms: tuple[Any, ...]
+
+
 def search(
-    rows: Rows, n: int, cost: float, direction: str, full: bool, most: int
-) -> tuple[list[Move], State]:
+    rows: Rows, n: int, cost: float, direction: str, full: bool, intercept: bool
+) -> tuple[list[Stop], bool]:
     """Take the move that lowers `n log(RSS) + cost · rank` most, until none does.
 
-    `most` is the highest rank that leaves a degree of freedom.
+    With nearly as many columns as rows, that criterion falls without bound towards an exact fit of
+    noise. The path then ends at the last model that chance does not explain, and the flag says so.
     """
-    floor = float(np.max(rows.noise, initial=0)) ** 2  # an exact fit cannot be improved
+    floor = max(float(np.max(rows.noise, initial=0)) ** 2, 1e-300)  # an exact fit stays exact
+    most = n - 1 - intercept  # the highest rank that leaves a degree of freedom
 
     def criterion(move: Move) -> float:
-        return n * math.log(max(move.rss, floor, 1e-300)) + cost * move.rank
+        return n * math.log(max(move.rss, floor)) + cost * move.rank
+
+    def take(move: Move) -> State:
+        if move.action == "add":
+            after = _with_terms(rows, state, [move.term])
+        else:
+            after = _without(rows, state, move.term)
+        path.append(Stop(move._replace(rss=_rss(rows, after), rank=len(after.basis)), after.terms))
+        return after
 
     state = _with_terms(rows, State(rows.matrix), rows.terms if full else ())
-    path = [Move("start", None, _rss(rows, state), len(state.basis))]
+    path = [Stop(Move("start", None, _rss(rows, state), len(state.basis)), state.terms)]
     while True:
         drops = [] if direction == "forward" else list(_drops(rows, state))
         adds = [] if direction == "backward" else [m for m in _adds(rows, state) if m.rank <= most]
         redundant = [move for move in drops if move.rank == len(state.basis)]  # go first, as in R
         best = redundant[-1] if redundant else min((*drops, *adds), key=criterion, default=None)
-        if best is None or not (redundant or criterion(best) < criterion(path[-1]) - 1e-7):
-            return path, state
-        state = (
-            _with_terms(rows, state, [best.term])
-            if best.action == "add"
-            else _without(rows, state, best.term)
-        )
-        path.append(best._replace(rss=_rss(rows, state), rank=len(state.basis)))
+        if best is None or not (redundant or criterion(best) < criterion(path[-1].move) - 1e-7):
+            break
+        state = take(best)
+
+    columns, end = int(np.any(rows.matrix[:, :-1], axis=0).sum()), len(path) - 1
+    if columns + intercept <= _CROWDED * n:
+        return path, False
+    while full and state.terms:  # on down to no terms, to have the smaller models too
+        state = take(min(_drops(rows, state), key=criterion))
+    rising = range(len(path) - 1, end - 1, -1) if full else range(len(path))
+    level, chosen = math.erfc(math.sqrt(cost / 2)), rising[0]
+    for i in rising[1:]:
+        chance = _log_chance(rows, path[chosen], path[i], n - intercept, columns, floor)
+        chosen = i if chance < math.log(level) else chosen
+    return path[: chosen + 1], chosen != end
+
+
+def _log_chance(rows: Rows, old: Stop, new: Stop, rank: int, columns: int, floor: float) -> float:
+    """The log of a bound on the chance that noise would improve the old model as much as the new.
+
+    It is the F test's p-value, times the number of ways to pick that many new columns, times the
+    square of how many they are, so that the chances of all sizes have a small sum. `rank` is the
+    one that would fit exactly.
+    """
+    more = new.move.rank - old.move.rank
+    if more <= 0:
+        return -math.inf  # it is no larger, and the search preferred it
+    share = min(max(new.move.rss, floor) / max(old.move.rss, floor), 1)
+    p_value = float(betainc((rank - new.move.rank) / 2, more / 2, share))
+    others = columns - old.move.rank
+    picked = min(sum(len(rows.terms[term]) for term in {*new.terms} - {*old.terms}), others)
+    return (
+        math.log(math.comb(others, picked) * more**2) + math.log(p_value) if p_value else -math.inf
+    )
 
 
 def _rss(rows: Rows, state: State) -> float:

@@ -18,6 +18,7 @@ from arrayfit.inference.summary import FitSummary
 from arrayfit.inference.tables import Printable, Section, number
 from arrayfit.linear.accumulator import Accumulator
 from arrayfit.linear.estimates import Estimates
+from arrayfit.linear.intervals import had_weights
 from arrayfit.linear.model import Model
 from arrayfit.linear.parts import Part
 from arrayfit.linear.result import Fit
@@ -28,6 +29,11 @@ from arrayfit.selection.folds import gather_folds, read_rows
 from arrayfit.solvers import penalised
 
 _NOTE = "The terms were selected on these rows, so p-values and intervals are optimistic."
+_GUARDED = (
+    "With so few rows for the columns, the criterion alone would fit noise. This is the last model "
+    "on the path that chance does not explain."
+)
+_WEIGHTED = "The sums of squares are weighted."
 
 
 class Step(NamedTuple):
@@ -41,12 +47,15 @@ class Step(NamedTuple):
 class Steps(Printable, tuple[Step, ...]):
     """Prints as a table."""
 
+    notes: tuple[str, ...] = ()
+
     def sections(self) -> list[Section]:
         def row(step: Step) -> tuple[str, ...]:
             name = step.action if step.term is None else f"{step.action} {step.term}"
             return name, str(step.df_residual), number(step.rss, 8), number(step.criterion, 8)
 
-        return [Section("", ("step", "residual df", "RSS", "criterion"), tuple(map(row, self)))]
+        header = "step", "residual df", "RSS", "criterion"
+        return [Section("", header, tuple(map(row, self)), self.notes)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +82,9 @@ def stepwise(
     **options: Any,
 ) -> Stepwise:
     """Select columns greedily, as R's `step` does, from one pass over the rows.
+
+    Above three parameters for every four rows, the criterion would run on to an exact fit of noise.
+    The search then keeps only what passes an F test that allows for the number of candidates.
 
     Args:
         X: (n, p); a table, whose categorical columns move as one term each; or an Accumulator.
@@ -117,20 +129,20 @@ def stepwise(
     terms = _terms(model)
     rows, y_norm = _unit_rows(on_host(part.summaries[0]), stream, intercept, terms)
     cost = 2.0 if criterion == "aic" else math.log(n)
-    moves, state = with_borrowed_threads(  # small products are quicker on one of BLAS's
-        lambda: search.search(rows, n, cost, direction, start == "full", n - 1 - intercept)
+    path, guarded = with_borrowed_threads(  # small products are quicker on one of BLAS's
+        lambda: search.search(rows, n, cost, direction, start == "full", intercept)
     )
 
     def step(action: str, term: Any, share: float, rank: int) -> Step:
         rss, rank = share * y_norm**2, rank + intercept
         return Step(action, term, n - rank, rss, n * math.log(rss / n or 1e-300) + cost * rank)
 
-    selected = [term for term in terms if term in state.terms]
+    selected = [term for term in terms if term in path[-1].terms]
     fit = _fit_selected(gathered, part, selected, terms, intercept)
+    steps = Steps(step(*stop.move) for stop in path)
+    steps.notes = (_GUARDED,) * guarded + (_WEIGHTED,) * had_weights(fit._estimates)
     labels = Table(X).keys if is_table(X) else {}  # which need not be text
-    return Stepwise(
-        [labels.get(term, term) for term in selected], Steps(step(*move) for move in moves), fit
-    )
+    return Stepwise([labels.get(term, term) for term in selected], steps, fit)
 
 
 def _check(direction: Any, criterion: Any, start: Any) -> None:
