@@ -22,6 +22,7 @@ from arrayfit.backends import (
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Solver
 from arrayfit.design.encoding import Design
+from arrayfit.design.tables import require_same_order
 from arrayfit.linear.arguments import read_together
 from arrayfit.linear.fitting import fit
 from arrayfit.linear.limits import require_in_memory
@@ -60,6 +61,7 @@ class Comparison:
     rows: tuple[Row, ...]
     reference: Fit  # by QR in float64: the most accurate solution
     lowest_loss: float  # the reference's, as a gradient solver's history counts it
+    weighted: bool = False  # whether the scores and distances are
 
     def __repr__(self) -> str:
         header = ("solver", "backend", "warm ms", "first ms", "steps", "distance")
@@ -72,7 +74,8 @@ class Comparison:
             if row.note:
                 backends_by_note.setdefault((row.solver, row.note), []).append(row.backend)
         notes = [f"\n{s} on {', '.join(on)}: {note}" for (s, note), on in backends_by_note.items()]
-        return "\n".join(table + notes)
+        weighted = ["\nThe distances and scores are weighted."] * self.weighted
+        return "\n".join(table + weighted + notes)
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -104,6 +107,7 @@ def compare(
     if "solver" in options:
         raise TypeError("compare takes solvers=[...], not solver=.")
     require_in_memory("compare", X=X, y=y)
+    require_same_order(X=X, y=y, weights=options.get("weights"), clusters=options.get("clusters"))
     labelled = _label(solvers)
     design, y, options["weights"], (_, options["clusters"]) = read_together(X, y, None, options)
     X = design.X
@@ -130,7 +134,7 @@ def compare(
                 inputs = arrays | {"X": design._replace(X=arrays["X"])}
                 run = partial(fit, **inputs, solver=solver, **options)
                 rows.append(_row(label, backend, run, arrays["X"], judge))
-    return Comparison(tuple(rows), judge.reference, judge.lowest_loss)
+    return Comparison(tuple(rows), judge.reference, judge.lowest_loss, "weights" in host)
 
 
 def _label(solvers: Any) -> dict[str, SolverChoice]:

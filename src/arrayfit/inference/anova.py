@@ -22,6 +22,7 @@ class Anova(Printable):
     sum_sq: np.ndarray
     f: np.ndarray
     p: np.ndarray
+    weighted: bool = False  # whether the sums of squares are
 
     def to_frame(self) -> Any:
         """A pandas table with a row for each fit, of each member and target."""
@@ -33,6 +34,7 @@ class Anova(Printable):
 
     def sections(self) -> list[Section]:
         header = ("fit", "residual df", "RSS", "df", "sum of squares", "F", "p")
+        title = "Weighted analysis of variance" if self.weighted else "Analysis of variance"
 
         def row(*index: int) -> tuple[str, ...]:
             *numbers, p = (getattr(self, name)[index] for name in _FIELDS)
@@ -40,7 +42,7 @@ class Anova(Printable):
 
         return [
             Section(
-                "Analysis of variance" + f" for {place}" * bool(place),
+                title + f" for {place}" * bool(place),
                 header,
                 tuple(row(fit, *place) for fit in range(len(self.rss))),
             )
@@ -48,9 +50,11 @@ class Anova(Printable):
         ]
 
 
-def compare_nested(df_residual: np.ndarray, rss: np.ndarray, variance: np.ndarray) -> Anova:
+def compare_nested(
+    df_residual: np.ndarray, rss: np.ndarray, variance: np.ndarray, weighted: bool = False
+) -> Anova:
     """Every F has the largest fit's variance under it, as in R."""
     df, sum_sq = (-np.diff(values, axis=0, prepend=np.nan) for values in (df_residual, rss))
     sum_sq = np.maximum(sum_sq, 0)
     f = sum_sq / np.where(df > 0, df, np.nan) / variance
-    return Anova(df_residual, rss, df, sum_sq, f, f_p_value(f, df, df_residual[-1]))
+    return Anova(df_residual, rss, df, sum_sq, f, f_p_value(f, df, df_residual[-1]), weighted)

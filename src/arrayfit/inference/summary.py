@@ -42,7 +42,7 @@ class Labels(NamedTuple):
     members: tuple[str, ...] | None  # along the one batch axis of a grouped fit
     has_intercept: bool
     notes: tuple[str, ...]
-    is_linear: bool = True
+    is_linear: bool = True  # in its predictors: no curve, and no basis of a single one
 
 
 def log_likelihood(n: np.ndarray, residual_norm: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
@@ -132,11 +132,18 @@ class FitSummary(Printable):
 
     @property
     def r(self) -> Any:
-        """The correlation of y with the fitted values, or with the predictor if there is one."""
-        slopes = self._numbers.estimate[..., self._labels.has_intercept :, :]
-        root = np.sqrt(np.where(self._numbers.r2 < 0, np.nan, self._numbers.r2))
-        signed = slopes.shape[-2] == 1 and self._labels.is_linear
-        return self._scalar(np.copysign(root, slopes) if signed else root)
+        """The correlation of y with the predictor, or with the fitted values if there are several.
+
+        The root of R² is that only for plain least squares with an intercept. Otherwise it is NaN.
+        """
+        numbers, labels = self._numbers, self._labels
+        slopes = numbers.estimate[..., labels.has_intercept :, :]
+        # A penalised fit has no degrees of freedom.
+        known = (numbers.r2 >= 0) & np.isfinite(numbers.df_residual)
+        root = np.sqrt(
+            np.where(known & labels.has_intercept & labels.is_linear, numbers.r2, np.nan)
+        )
+        return self._scalar(np.copysign(root, slopes) if slopes.shape[-2] == 1 else root)
 
     @property
     def f_p(self) -> Any:
@@ -204,12 +211,13 @@ class FitSummary(Printable):
 
         dropped, freedom = read("n_dropped"), read("df_residual")
         r2 = "R²" if self._labels.has_intercept else "Uncentred R² (no intercept)"
+        r = "multiple correlation" if len(self.names) > 2 else "correlation"
         lines = [
             f"{read('n_obs'):,.0f} rows"
             + f", and {dropped:,.0f} dropped for missing values" * (dropped > 0)
             + f"; {freedom:,.0f} residual degrees of freedom" * (freedom >= 0),
             listed(sigma="Residual standard error", residual_norm="residual norm"),
-            listed(r2=r2, adjusted_r2="adjusted", r="correlation"),
+            listed(r2=r2, adjusted_r2="adjusted", r=r),
             listed(log_likelihood="Log-likelihood", aic="AIC", bic="BIC"),
         ]
         if np.isfinite(read("f")):
