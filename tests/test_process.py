@@ -26,7 +26,7 @@ import arrayfit as af, arrayfit.cli
 X = np.random.default_rng(0).normal(size=(300_000, 3))
 for solver in ("auto", "lstsq"):
     af.fit(X, X[:, 0], solver=solver).score(X, X[:, 0])
-assert not {"jax", "optax", "torch", "pandas", "matplotlib", "duckdb"} & set(sys.modules)
+assert not {"jax", "optax", "torch", "pandas", "matplotlib", "pyarrow"} & set(sys.modules)
 assert before == (dict(os.environ), np.geterr())
 """
     subprocess.run([sys.executable, "-c", script], check=True)

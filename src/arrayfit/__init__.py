@@ -8,7 +8,7 @@ from arrayfit.curves.result import CurveFit
 from arrayfit.design.fourier import Fourier
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
-from arrayfit.files.reader import read_table
+from arrayfit.files import read_table
 from arrayfit.inference.anova import Anova
 from arrayfit.inference.summary import FitSummary
 from arrayfit.linear.accumulator import Accumulator

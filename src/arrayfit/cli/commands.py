@@ -1,30 +1,26 @@
 """`arrayfit fit`, `predict` and `compare`."""
 
-import os
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import typer
 
 import arrayfit as af
 from arrayfit.backends import default_backend
 from arrayfit.cli import output, predicting, report
 from arrayfit.cli import parameters as p
-from arrayfit.cli.dataset import Dataset, Selection, open_dataset
+from arrayfit.cli.dataset import Selection, open_dataset
 from arrayfit.cli.example import house_sales
 from arrayfit.cli.parameters import listed, option
-from arrayfit.cli.recipe import Recipe, Wishes, recipes
-from arrayfit.cli.running import Outcome, follow
+from arrayfit.cli.process import plain_messages, require_apart
+from arrayfit.cli.recipe import Wishes, recipes
+from arrayfit.cli.running import ranked
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import open_files
-from arrayfit.files.sources import find_files
-from arrayfit.inference.tables import as_text, printable
+from arrayfit.inference.tables import as_text
 from arrayfit.linear.formula import read_formula
 from arrayfit.solvers import closed_form
 from arrayfit.storage.atomic import replacing
@@ -38,6 +34,7 @@ app = typer.Typer(
 
 
 @app.command()
+@p.reads_files
 def fit(
     files: Annotated[list[str], p.FILES],
     target: p.Target = None,
@@ -65,6 +62,7 @@ def fit(
     folds: Annotated[
         int | None, option("For cross-validation. Default: 5.", "Model", min=2)
     ] = None,
+    shuffle: Annotated[bool, option("Draw the folds at random. Default: yes.", "Model")] = True,
     standardize: Annotated[bool, option("Penalise unit-variance columns.", "Model")] = True,
     loss: Annotated[
         Literal["huber", "bisquare"] | None,
@@ -82,15 +80,10 @@ def fit(
     test_size: Annotated[
         float | None, option("The share or count of rows to hold out.", "Model")
     ] = None,
-    seed: Annotated[int, option("For --test-size. Default: 0.", "Model")] = 0,
+    seed: Annotated[int, option("For --test-size and the folds. Default: 0.", "Model")] = 0,
     solver: Annotated[str, option("auto, normal, lstsq or gradient.", "Engine")] = "auto",
     backend: Annotated[str, option("numpy, jax, torch or cupy.", "Engine")] = "numpy",
     device: Annotated[str | None, option("Such as cpu, gpu or cuda:1.", "Engine")] = None,
-    decimal: p.Decimal = None,
-    dates: p.Dates = None,
-    encoding: p.Encoding = None,
-    header: p.Header = None,
-    sheet: p.Sheet = None,
     json: p.Json = False,
     save: Annotated[
         Path | None, option("Write the model, for `arrayfit predict`.", "Output")
@@ -99,6 +92,8 @@ def fit(
     page: Annotated[
         Path | None, option("Write a self-contained HTML page.", "Output", "--report")
     ] = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Fit one column of a file from its others."""
     roles = {
@@ -106,13 +101,13 @@ def fit(
         for role, name in dict(weights=weights, groups=groups, clusters=clusters).items()
         if name
     }
-    reading = Reading(decimal, dates, encoding, header, sheet, tuple(listed(categorical)))
-    with _plain_messages(), ExitStack() as stack:
+    reading = reading._replace(categorical=tuple(listed(categorical)))
+    with plain_messages(), ExitStack() as stack:
         if not all(map(str.isdigit, listed(degree))):
             raise ValueError(f"--degree takes whole numbers, not {','.join(degree or ())}.")
         wishes = Wishes(
             formula, list(map(int, listed(degree))), listed(curve),
-            penalty, alpha, l1_ratio, folds, standardize,
+            penalty, alpha, l1_ratio, folds, shuffle, seed, standardize,
             loss, stepwise, direction, criterion, cov, solver, intercept,
         )  # fmt: skip
         if test_size is not None and not (0 < test_size < 1 or test_size.is_integer()):
@@ -120,7 +115,7 @@ def fit(
                 f"--test-size takes a share below 1 or a whole number, not {test_size}."
             )
         recipes(wishes, roles)  # refusals come before a long read
-        _require_apart(files, save, plot, page)
+        require_apart(files, save, plot, page)
         engine = default_backend(backend, device)
         data = stack.enter_context(
             open_dataset(files, Selection(target, listed(features), formula, roles), reading)
@@ -130,7 +125,7 @@ def fit(
         )
         if split is not None:
             data.hold_out(*split)
-        outcomes = _ranked(recipes(wishes, data.roles), data, engine)
+        outcomes = ranked(recipes(wishes, data.roles), data, engine)
         description = output.describe(outcomes, data)
         sections, best = output.fit_sections(outcomes, data, description), outcomes[0]
 
@@ -144,32 +139,15 @@ def fit(
             figures["Residuals"] = report.residual_figure(best.fit, rows, data)
             code = report.python_lines(best.recipe, data, files, reading, split)
             text = report.page(f"Fit of {description['target']}", sections, figures, code)
-            stack.enter_context(replacing(page, "w")).write(text)
+            print(text, end="", file=stack.enter_context(replacing(page, "w")), flush=True)
         if save:
             af.save(best.fit, save)
-    typer.echo(output.as_json(description) if json else as_text(sections))
-
-
-def _ranked(wanted: list[Recipe], data: Dataset, engine: Any) -> list[Outcome]:
-    """The best first. Among several, one that cannot be fitted is only reported."""
-    if len(wanted) == 1:
-        return [follow(wanted[0], data, engine)]
-    outcomes, errors = [], []
-    for recipe in wanted:
-        try:
-            outcomes.append(follow(recipe, data, engine))
-        except ValueError as error:
-            errors.append(error)
-            warnings.warn(f"{recipe.label} is left out: {error}", stacklevel=1)
-    if not outcomes:
-        raise errors[0]
-    return sorted(
-        outcomes,
-        key=lambda each: (not np.all(each.fit.converged), np.isnan(each.merit), -each.merit),
-    )
+        stack.close()
+        typer.echo(output.as_json(description) if json else as_text(sections))
 
 
 @app.command()
+@p.reads_files
 def predict(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="From `arrayfit fit --save` or af.save.")
@@ -179,26 +157,25 @@ def predict(
         Literal["confidence", "prediction"] | None, option("Add lower and upper limits.", "Output")
     ] = None,
     level: Annotated[float, option("Of the interval. Default: 0.95.", "Output")] = 0.95,
+    weights: Annotated[
+        str | None,
+        option("The column of weights, for a weighted fit's prediction interval.", "Output"),
+    ] = None,
     keep: Annotated[list[str] | None, option("Columns to carry through.", "Output")] = None,
     path: Annotated[
         Path | None, option("Default: standard output.", "Output", "--output", "-o")
     ] = None,
-    decimal: p.Decimal = None,
-    dates: p.Dates = None,
-    encoding: p.Encoding = None,
-    header: p.Header = None,
-    sheet: p.Sheet = None,
     json: p.Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Write one row of CSV with a prediction for each row of a file."""
-    with _plain_messages(), ExitStack() as stack:
-        _require_apart([str(model), *files], path)
+    with plain_messages(), ExitStack() as stack:
+        require_apart([str(model), *files], path)
         fitted = af.load(model)
         hints = [variable.name for variable in predicting.inputs_of(fitted)]
-        opened = stack.enter_context(
-            open_files(files, Reading(decimal, dates, encoding, header, sheet), hints)
-        )
-        batches = predicting.predictions(fitted, opened, listed(keep), interval, level)
+        opened = stack.enter_context(open_files(files, reading, hints))
+        batches = predicting.predictions(fitted, opened, listed(keep), interval, level, weights)
         file = stack.enter_context(replacing(path, "w")) if path else sys.stdout
         if json:
             held = list(batches)
@@ -218,6 +195,7 @@ def predict(
 
 
 @app.command()
+@p.reads_files
 def compare(
     files: Annotated[list[str] | None, p.FILES] = None,
     target: p.Target = None,
@@ -232,19 +210,16 @@ def compare(
         Literal["whiten", "scale", "none"],
         option("For the gradient solver. Default: whiten.", "Engine"),
     ] = "whiten",
-    decimal: p.Decimal = None,
-    dates: p.Dates = None,
-    encoding: p.Encoding = None,
-    header: p.Header = None,
-    sheet: p.Sheet = None,
     json: p.Json = False,
     plot: Annotated[
         Path | None, option("Draw the convergence: .png, .svg or .pdf.", "Output")
     ] = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Time every solver on every installed backend, on a file or on a built-in table."""
-    with _plain_messages(), ExitStack() as stack:
-        _require_apart(files or [], plot)
+    with plain_messages(), ExitStack() as stack:
+        require_apart(files or [], plot)
         setting: Any = {"whiten": True, "scale": "scale", "none": False}[precondition]
         solvers: list[Any] = [*closed_form.SOLVERS, af.GradientDescent(precondition=setting)]
         run = partial(af.compare, solvers=solvers, backends=listed(backend))
@@ -253,7 +228,7 @@ def compare(
             selection = Selection(
                 target, listed(features), formula, {"weights": weights} if weights else {}
             )
-            reading = Reading(decimal, dates, encoding, header, sheet, tuple(listed(categorical)))
+            reading = reading._replace(categorical=tuple(listed(categorical)))
             data = stack.enter_context(open_dataset(files, selection, reading))
             table, y, options = data.whole(), data.target, dict(data.roles, missing="drop")
             if formula:
@@ -271,38 +246,15 @@ def compare(
             output.describe_data(data, *counts) if data else {"n_obs": counts[0], "dropped_rows": 0}
         )
         description |= {"target": (model.targets or ("y",))[0], "features": list(model.names)}
-    if json:
-        typer.echo(output.as_json(description | {"rows": output.describe_comparison(comparison)}))
-    else:
-        typer.echo(f"{as_text([output.data_section(description, data)])}\n\n{comparison}")
+        if json:
+            typer.echo(
+                output.as_json(description | {"rows": output.describe_comparison(comparison)})
+            )
+        else:
+            typer.echo(f"{as_text([output.data_section(description, data)])}\n\n{comparison}")
 
 
 def _draw(figure: Any, path: Path, stack: ExitStack) -> None:
-    figure.savefig(stack.enter_context(replacing(path, "wb")), format=path.suffix[1:] or "png")
-
-
-def _require_apart(inputs: list[str], *outputs: Path | None) -> None:
-    taken = [Path(file).resolve() for pattern in inputs for file in find_files(pattern)]
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise ValueError(
-                f"{str(path)!r} is also an input or another output. Choose another name."
-            )
-        taken.append(path.resolve())
-
-
-@contextmanager
-def _plain_messages() -> Iterator[None]:
-    """Errors and warnings as single lines on standard error, without tracebacks."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default", UserWarning)
-        try:
-            yield
-        except BrokenPipeError:  # as for `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise typer.Exit(0) from None
-        except (ValueError, TypeError, OSError, MemoryError) as error:
-            typer.echo(f"Error: {printable(str(error) or 'there is not enough memory.')}", err=True)
-            raise typer.Exit(1) from error
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        typer.echo(f"Warning: {printable(message)}", err=True)
+    file = stack.enter_context(replacing(path, "wb"))
+    figure.savefig(file, format=path.suffix[1:] or "png")
+    file.flush()  # a full disk shows now, before another output has taken its place

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 import arrayfit as af
+from arrayfit.cli import predictors
 from arrayfit.design.formulas import columns_used
 from arrayfit.design.tables import Column
-from arrayfit.files.kinds import FREE_TEXT, Field, is_free_text, require_distinct_levels
+from arrayfit.files.columns import Field
 from arrayfit.files.options import Reading
-from arrayfit.files.reader import Files, open_files
-from arrayfit.files.spool import Spool
+from arrayfit.files.reader import open_files
 
 Table = dict[str, Column]
 
@@ -31,7 +31,7 @@ class Selection(NamedTuple):
 
 @dataclass
 class Dataset:
-    spool: Spool
+    fields: list[Field]
     target: str | None
     features: list[str]
     roles: dict[str, str]
@@ -45,8 +45,12 @@ class Dataset:
         )
 
     @property
+    def sizes(self) -> list[int]:
+        return [len(piece.rows) for piece in self.fields[0].pieces]
+
+    @property
     def is_large(self) -> bool:
-        return sum(self.spool.sizes) * len(self.spool.fields) > _MOST_LOADED_CELLS
+        return sum(self.sizes) * len(self.fields) > _MOST_LOADED_CELLS
 
     @property
     def is_split(self) -> bool:
@@ -58,15 +62,12 @@ class Dataset:
         flags = np.concat(complete)
         rows = np.flatnonzero(flags)
         flags[af.split(rows, test_size=test_size, seed=seed)[0]] = False
-        self._held_out = np.split(flags, np.cumsum(self.spool.sizes)[:-1])
+        self._held_out = np.split(flags, np.cumsum(self.sizes)[:-1])
 
     def batches(self, *, test: bool = False) -> Iterator[Table]:
-        wanted = self.columns
-        for i, columns in enumerate(self.spool.batches()):
-            named = {
-                each.name: column for each, column in zip(self.spool.fields, columns, strict=True)
-            }
-            table = {name: named[name] for name in wanted}
+        names = [each.name for each in self.fields]
+        for i, columns in enumerate(zip(*map(Field.blocks, self.fields), strict=True)):
+            table = dict(zip(names, columns, strict=True))
             yield take(table, self._held_out[i] == test) if self._held_out else table
 
     def labelled(self, table: Table) -> Table:
@@ -83,7 +84,7 @@ class Dataset:
 
     def sample(self, most: int) -> Table:
         """Evenly spaced training rows."""
-        stride = -(-sum(self.spool.sizes) // most)
+        stride = -(-sum(self.sizes) // most)
         return self.labelled(
             joined([take(b, np.arange(0, rows_of(b), stride)) for b in self.batches()])
         )
@@ -116,46 +117,43 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
     labels = [column for role, column in roles.items() if role != "weights"]
     reading = reading._replace(categorical=(*reading.categorical, *labels))
     with open_files(patterns, reading, [*filter(None, [target]), *roles.values()]) as files:
+        given = [*filter(None, [target]), *roles.values(), *features]
+        spelling = dict(zip(given, files.find(given), strict=True))
         target, roles = (
-            target and files.find(target),
-            {role: files.find(name) for role, name in roles.items()},
+            target and spelling[target],
+            {r: spelling[name] for r, name in roles.items()},
         )
         taken = [*filter(None, [target]), *roles.values()]
         if formula:
             asked, rest = columns_used(formula, files.names, taken)
         else:
-            asked = list(map(files.find, features))
+            asked = [spelling[name] for name in features]
             rest = [] if features else [name for name in files.names if name not in taken]
         if target in (*asked, *roles.values()):
             raise ValueError(
                 f"{target!r} is the target, so it cannot also be a feature or have a role."
             )
         fields = {name: files.field(name) for name in (*asked, *rest, *taken)}
-        left_out = {name: reason for name in rest if (reason := fields[name].aside)}
-        _require_kinds(fields, asked, [*filter(None, [target, roles.get("weights")])])
-        spool = files.read(
-            _with_labels(files, [f for name, f in fields.items() if name not in left_out]),
-            to_fit=True,
-        )
-
-        for each, has_values in zip(spool.fields, spool.has_values, strict=True):
-            is_guessed = each.name not in files.categorical
-            if each.name in rest and (not has_values or len(each.levels) == 1):
-                left_out.setdefault(each.name, "one value" if has_values else "empty")
-            elif (
-                each.name in rest
-                and is_guessed
-                and is_free_text(len(each.levels), sum(spool.sizes))
-            ):
-                left_out.setdefault(each.name, FREE_TEXT)
-            elif not has_values and each.name in fields:
-                raise ValueError(f"column {each.name!r} is empty.")
-            if each.name in (*asked, *rest) and is_guessed:
-                require_distinct_levels(each)
+        for name in fields.keys() - files.categorical:
+            fields[name].most_levels = predictors.MOST_LEVELS
+        files.read(list(fields.values()))
+        rows = fields[target].count if target else max(each.count for each in fields.values())
+        reasons = {
+            n: predictors.reason_to_leave_out(fields[n], rows, files.has_header) for n in rest
+        }
+        left_out = {name: reason for name, reason in reasons.items() if reason}
         kept = [name for name in dict.fromkeys((*asked, *rest)) if name not in left_out]
+        _require_kinds(fields, asked, [*filter(None, [target, roles.get("weights")])])
+        used = [fields[name] for name in dict.fromkeys((*kept, *taken))]
+        files.require_usable(used, to_fit=True)
+        for each in used:
+            if not each.count:
+                raise ValueError(f"column {each.name!r} is empty.")
+            if each.name not in files.categorical:
+                predictors.require_distinct_levels(each)
         if not kept:
             raise ValueError(f"there is no column to predict from. Its columns are {files.names}.")
-        yield Dataset(spool, target, kept, roles, left_out)
+        yield Dataset(used, target, kept, roles, left_out)
 
 
 def _require_kinds(fields: dict[str, Field], asked: list[str], numeric: list[str]) -> None:
@@ -163,17 +161,8 @@ def _require_kinds(fields: dict[str, Field], asked: list[str], numeric: list[str
         if fields[name].kind == "text":
             raise ValueError(f"column {name!r} holds text, but it needs numbers.")
     for name in asked:
-        if fields[name].kind == "text" and fields[name].aside:
+        if predictors.is_free_text(fields[name]):
             raise ValueError(
-                f"column {name!r} is {fields[name].aside}. Leave it out, or pass --categorical to "
-                "fit a dummy for each value."
+                f"column {name!r} is {predictors.FREE_TEXT}. Leave it out, or pass --categorical "
+                "to fit a dummy for each value."
             )
-
-
-def _with_labels(files: Files, fields: list[Field]) -> list[Field]:
-    """The first column too if it is text, since that is where a row says that it is a total."""
-    name = files.names[0]
-    if files.names.count(name) > 1 or name in (each.name for each in fields):
-        return fields
-    first = files.field(name)
-    return [*fields, replace(first, labels_only=True)] if first.kind == "text" else fields

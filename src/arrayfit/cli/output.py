@@ -27,10 +27,11 @@ _STATISTICS = (
 
 
 def describe_data(data: Dataset, n_obs: int, dropped: int) -> dict[str, Any]:
-    kinds = {each.name: each.kind for each in data.spool.fields}
+    kinds = {each.name: each.kind for each in data.fields}
     return {
         "target": data.target,
         "features": data.features,
+        "weights": data.roles.get("weights"),
         "n_obs": n_obs,
         "dropped_rows": dropped,
         "ignored_columns": list(data.left_out),
@@ -41,7 +42,7 @@ def describe_data(data: Dataset, n_obs: int, dropped: int) -> dict[str, Any]:
 
 def describe(outcomes: list[Outcome], data: Dataset) -> dict[str, Any]:
     """The best outcome comes first. A grouped fit has a list wherever another has a number."""
-    recipe, fit, search, summary, scores, test_scores = outcomes[0]
+    recipe, fit, search, summary, scores, test_scores, _ = outcomes[0]
     is_curve, names = isinstance(fit, af.CurveFit), fit.names
     dropped = int(np.sum(fit._estimates.n_dropped)) + data.unlabelled_rows()
     description = describe_data(data, int(np.sum(fit.n_obs)), dropped) | {
@@ -67,6 +68,7 @@ def describe(outcomes: list[Outcome], data: Dataset) -> dict[str, Any]:
             {
                 "model": each.recipe.label,
                 "merit": each.merit,
+                "converged": each.converged,
                 "equation": each.fit.equation(),
                 "scores": each.scores,
                 "test_scores": each.test_scores,
@@ -94,6 +96,7 @@ def data_section(description: dict[str, Any], data: Dataset | None) -> Section:
         "Fitted with a dummy for each level": description.get("categorical_columns"),
         "Dates, as days since 1970": description.get("date_columns"),
         "Left out": left_out,
+        "All figures are weighted by": [*filter(None, [description.get("weights")])],
     }
     lines = [f"{description['n_obs']:,} rows of {description['target']}"]
     lines += [f"Rows dropped for missing values: {description['dropped_rows']:,}"] * bool(
@@ -115,7 +118,11 @@ def fit_sections(
     if len(outcomes) > 1:
         merit = "held-out R²" if data.is_split else "adjusted R²"
         rows = tuple(
-            (each.recipe.label, number(each.merit), number(each.scores["rmse"]))
+            (
+                each.recipe.label + " (not converged)" * (not each.converged),
+                number(each.merit),
+                number(each.scores["rmse"]),
+            )
             for each in outcomes
         )
         sections.append(Section("Ranking", ("model", merit, "RMSE of fitted rows"), rows))
@@ -138,7 +145,8 @@ def fit_sections(
     metrics = tuple(
         (title, *map(number, scores.values())) for title, scores in scored.items() if scores
     )
-    return [*sections, Section("", ("", "MSE", "RMSE", "MAE", "R²"), metrics)]
+    corner = "weighted" * ("weights" in data.roles)
+    return [*sections, Section("", (corner, "MSE", "RMSE", "MAE", "R²"), metrics)]
 
 
 def describe_comparison(comparison: af.Comparison) -> list[dict[str, Any]]:

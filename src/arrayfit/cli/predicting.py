@@ -13,7 +13,7 @@ from arrayfit.cli.dataset import Table, incomplete_rows, rows_of, take
 from arrayfit.design.encoding import Variable, as_levels
 from arrayfit.design.tables import FLAGS, Column
 from arrayfit.files import cells
-from arrayfit.files.kinds import Field
+from arrayfit.files.columns import Field
 from arrayfit.files.reader import Files
 
 _BLOCK_CELLS = 2**21
@@ -36,28 +36,34 @@ def inputs_of(fit: Any) -> list[Variable]:
 
 
 def predictions(
-    fit: Any, files: Files, keep: list[str], interval: str | None, level: float
+    fit: Any, files: Files, keep: list[str], interval: str | None, level: float, weights: str | None
 ) -> Iterator[Batch]:
-    variables, kept = inputs_of(fit), list(dict.fromkeys(map(files.find, keep)))
+    if weights and interval != "prediction":
+        raise ValueError("--weights needs --interval prediction.")
+    variables, kept = inputs_of(fit), list(dict.fromkeys(files.find(keep)))
     names = [variable.name for variable in variables]
     if fit._model.reader is None and not files.has_header and len(files.names) == len(names):
         names = files.names  # neither side has names, so positions match
-    fields = [_field(files.field(name), each) for name, each in zip(names, variables, strict=True)]
-    spool = files.read(
-        [*fields, *(Field(name, "text", verbatim=True) for name in kept)], to_fit=False
-    )
+    fields = [
+        *map(_field, map(files.field, files.find(names)), variables),
+        *(Field(name, "text", verbatim=True) for name in kept),
+        *(Field(name, "number") for name in files.find([weights] if weights else [])),
+    ]
+    files.read(fields, keep_blank=True)
+    files.require_usable(fields, to_fit=False)
     size, done = max(_BLOCK_CELLS // len(fit._model.inputs), 256), 0
-    for columns in spool.batches():
+    for columns in zip(*map(Field.blocks, fields), strict=True):
         table = {
             each.name: _as_in_fit(column, each, done)
             for each, column in zip(variables, columns, strict=False)
         }
-        texts = dict(zip(kept, columns[len(variables) :], strict=True))
+        texts = dict(zip(kept, columns[len(variables) :], strict=False))
         for rows in (slice(start, start + size) for start in range(0, rows_of(table), size)):
             carried = {
                 name: [c.levels[i] for i in c.values] for name, c in take(texts, rows).items()
             }
-            found = _predict(fit, take(table, rows), interval, level)
+            own = columns[-1].values[rows] if weights else None
+            found = _predict(fit, take(table, rows), interval, level, own)
             for name in carried.keys() & found.keys():
                 raise ValueError(
                     f"--keep {name} would stand beside the output's own column of that name."
@@ -68,13 +74,12 @@ def predictions(
 
 def _field(found: Field, variable: Variable) -> Field:
     """The model, not the file, says what a column holds."""
-    if variable.levels == FLAGS or (found.kind == "flag" and not variable.levels):
+    if variable.levels == FLAGS:
         return replace(found, kind="flag")
     if variable.levels and not any(isinstance(level, str) for level in variable.levels):
         return replace(found, kind="number")
     kind: Any = "date" if variable.is_date else "text" if variable.levels else "number"
-    meant = frozenset(level for level in variable.levels or () if cells.is_missing(str(level)))
-    return replace(found, kind=kind, is_plain=found.is_plain and kind == "number", meant=meant)
+    return replace(found, kind=kind, meant=frozenset(variable.levels or ()))
 
 
 def _as_in_fit(column: Column, variable: Variable, first_row: int) -> Column:
@@ -97,8 +102,8 @@ def _as_in_fit(column: Column, variable: Variable, first_row: int) -> Column:
     return Column("category", codes, variable.levels)
 
 
-def _predict(fit: Any, table: Table, interval: str | None, level: float) -> Batch:
-    complete = ~incomplete_rows(table)
+def _predict(fit: Any, table: Table, interval: str | None, level: float, weights: Any) -> Batch:
+    complete = ~incomplete_rows(table) & (weights is None or ~np.isnan(weights))
     own: Any = take(table, complete if complete.any() else slice(0, 0))
     if fit._model.reader is None and not isinstance(fit, af.GroupedFit):
         own = np.stack([column.values for column in own.values()], axis=1)
@@ -107,7 +112,9 @@ def _predict(fit: Any, table: Table, interval: str | None, level: float) -> Batc
     targets = coef.shape[-1] if coef is not None and not fit._estimates.one_target else 0
     values = np.full((len(names), len(complete), targets or 1), np.nan)
     if complete.any():
-        found = [fit.predict(own), *(fit.interval(own, interval, level) if interval else ())]
+        options = {} if weights is None else {"weights": weights[complete]}
+        limits = fit.interval(own, interval, level, **options) if interval else ()
+        found = [fit.predict(own), *limits]
         values[:, complete] = np.reshape(found, (len(names), -1, targets or 1))
     suffixes = [f"_{name}" for name in fit._model.targets or range(targets)] if targets else [""]
     return {
@@ -143,4 +150,4 @@ def _cell(value: str | float) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else repr(value)
     runs = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if runs and not cells.is_number(value) and value != "-" else value
+    return f"'{value}" if runs and not cells.marks_of(value) and value != "-" else value

@@ -34,6 +34,8 @@ class Wishes(NamedTuple):
     alpha: float | None
     l1_ratio: float | None
     folds: int | None
+    shuffle: bool
+    seed: int
     standardize: bool
     loss: str | None
     stepwise: bool
@@ -98,9 +100,9 @@ def _linear(label: str, wishes: Wishes, groups: str | None, options: dict[str, A
         }
         return Recipe(label, "stepwise", (), (), options | own)
     if searches:
-        return Recipe(
-            label, "fit_cv", (), (wishes.penalty,), options | penalty | {"folds": wishes.folds or 5}
-        )
+        folds = {"folds": wishes.folds or 5}
+        folds |= {"seed": wishes.seed} if wishes.shuffle else {"shuffle": False}
+        return Recipe(label, "fit_cv", (), (wishes.penalty,), options | penalty | folds)
     if wishes.penalty:
         options = options | {"penalty": PENALTIES[wishes.penalty](wishes.alpha, **penalty)}
     if wishes.formula:
@@ -122,7 +124,9 @@ def _require_partners(wishes: Wishes) -> None:
         "--no-standardize needs --penalty": not wishes.standardize and not wishes.penalty,
         "--l1-ratio needs --penalty elasticnet": wishes.l1_ratio is not None
         and wishes.penalty != "elasticnet",
-        "--folds needs --penalty without --alpha": wishes.folds is not None
+        "--folds and --no-shuffle need --penalty without --alpha": (
+            wishes.folds or not wishes.shuffle
+        )
         and (not wishes.penalty or wishes.alpha is not None),
         "--direction and --criterion need --stepwise": (wishes.direction or wishes.criterion)
         and not wishes.stepwise,

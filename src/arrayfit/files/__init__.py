@@ -1,1 +1,54 @@
-"""From files as people save them to columns, without a silent change of model."""
+"""From files as people save them to columns, with every guess checked against all of the data."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from arrayfit.files.options import Reading
+
+
+def read_table(
+    files: str | Path | Sequence[str | Path], columns: Sequence[str] | None = None, **options: Any
+) -> Any:
+    """Text, Parquet or Excel files as a pandas table, read as the command line reads them.
+
+    Args:
+        files: a path, a glob, a folder of Parquet files, or a list of them.
+        columns: those to read. By default all.
+        options: what the files leave in doubt. An error names the one that it needs.
+            na: more texts or numbers that mean missing. With "" among them, or empty, they are the
+                only ones, and no value is suspected of being a code.
+            skip: the number of lines above the header.
+            drop_rows, keep_rows: data rows, by their number from 1 or by their first cell, that
+                are to be left out, or that are data though they look like totals.
+            dates: "dmy", "mdy", "ymd" or a `strptime` pattern. Add "from 1930" for short years.
+            categorical: columns to take as categories, whatever they hold.
+            delimiter, decimal, header, encoding, sheet: as in pandas. " " is any run of blanks.
+
+    Example:
+        >>> read_table("co2.txt", ["year", "mean"], na=[-99.99])  # doctest: +SKIP
+    """
+    import pandas as pd
+
+    from arrayfit.files.reader import open_files
+
+    for name in options.keys() & {"na", "drop_rows", "keep_rows", "categorical"}:
+        given = options[name] if pd.api.types.is_list_like(options[name]) else [options[name]]
+        texts = tuple(str(each) for each in given if each is not None)
+        options[name] = ("",) if name == "na" and len(given) == 0 else texts
+    patterns = [str(files)] if isinstance(files, str | Path) else list(map(str, files))
+    columns = [columns] if isinstance(columns, str) else list(map(str, columns or ()))
+    with open_files(patterns, Reading(**options), columns) as opened:
+        fields = list(map(opened.field, opened.find(columns or opened.names)))
+        opened.read(fields)
+        opened.require_usable(fields, to_fit=True)
+        read = [each.whole() for each in fields]
+
+    def series(column: Any) -> Any:
+        if column.has_levels:
+            return pd.Categorical.from_codes(column.values, column.levels)
+        if column.kind == "date":
+            return (column.values * 86400e6).round().astype("M8[us]")
+        return pd.array(column.values, "boolean") if column.levels else column.values
+
+    return pd.DataFrame(dict(zip(columns or opened.names, map(series, read), strict=True)))

@@ -1,230 +1,158 @@
-"""One or more files as one table."""
+"""One or more files as one table: their columns by name, read once and then judged."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from tempfile import SpooledTemporaryFile, TemporaryDirectory
+from typing import IO
 
-import numpy as np
-
-from arrayfit.backends import progress_bar
 from arrayfit.design.tables import suggest
-from arrayfit.files import cells
-from arrayfit.files.kinds import Field, classify
-from arrayfit.files.options import Reading, folded
-from arrayfit.files.sources import (
-    NotPlainError,
-    Source,
-    find_files,
-    naming,
-    open_source,
-    read_batches,
-)
-from arrayfit.files.spool import Spool
-from arrayfit.files.totals import Totals
-
-_MOST_LEVELS = 2**20
+from arrayfit.files import columns, dates
+from arrayfit.files.columns import Field, Tallies
+from arrayfit.files.options import MARKS, Reading, folded
+from arrayfit.files.scanning import scan, suggest_plain
+from arrayfit.files.sources import Source, find_files, naming, open_source
+from arrayfit.files.suspects import require_no_codes, require_no_summaries
 
 
 class Files:
-    """Columns are matched by name across files. What they hold is judged from the first."""
+    """The first file's columns, which the others must have too, in any order."""
 
-    def __init__(self, sources: list[Source], reading: Reading, stack: ExitStack) -> None:
-        self._sources, self._reading, self._stack = sources, reading, stack
-        self.names = sources[0].names
-        self.has_header = _has_header(self.names)
-        self.categorical = set(map(self.find, reading.categorical))
+    def __init__(self, sources: list[Source], reading: Reading, spool: IO[bytes]) -> None:
+        self._sources, self._reading, self._spool = sources, reading, spool
+        self._read: list[Field] = []
+        self.names, self.has_header = sources[0].names, _has_header(sources[0])
+        self.categorical = set(self.find(reading.categorical))
 
-    def find(self, name: str) -> str:
-        """The column's name as the file spells it."""
-        with naming(self._sources[0].label):
-            return self.names[_position(name, self.names)]
+    def find(self, names: Sequence[str]) -> list[str]:
+        """The columns' names as the file spells them."""
+        return [self.names[j] for j in _positions(names, self._sources[0])]
 
     def field(self, name: str) -> Field:
-        source = self._sources[0]
-        name = self.find(name)
         # Parquet has nulls of its own.
-        meant = frozenset(() if source.delimiter else filter(None, cells.MISSING))
-        if name in self.categorical:
-            return Field(name, "text", meant=meant)
-        sample = _sample(source, _position(name, self.names))
-        decimal = "," if any("," in text for text in sample) else "."
-        return replace(classify(name, sample, decimal, has_header=self.has_header), meant=meant)
+        meant = set() if self._sources[0].layout.delimiter else MARKS - {"", *self._reading.na}
+        return Field(name, "text" if name in self.categorical else None, frozenset(meant))
 
-    def read(self, fields: Sequence[Field], *, to_fit: bool) -> Spool:
-        """Rows `to_fit` are checked for totals, and blank ones are left out."""
-        for careful in (False, True):
-            spool = Spool([replace(each, levels={}, order=self._reading.dates) for each in fields])
-            self._stack.callback(spool.close)
-            try:
-                with progress_bar("reading") as show:
-                    for source in self._sources:
-                        with naming(source.label):
-                            self._read_source(source, spool, careful, to_fit, show)
+    def read(self, fields: list[Field], *, keep_blank: bool = False) -> None:
+        """Fill in the fields. A fault waits in its field, since that column may go unused."""
+        as_text = {each.name for each in fields if each.kind in ("text", "date")}
+        while True:
+            assumed, proofs = self._scan(fields, as_text, keep_blank)
+            tallies = [columns.tally(each, self._reading) for each in fields]
+            totals = [sum(own.values(), Counter[str]()) for own in tallies]
+            kinds = list(map(columns.kind_of, totals, (each.kind for each in fields)))
+            self._add_proofs(
+                proofs, [t for t, k in zip(tallies, kinds, strict=True) if k == "number"]
+            )
+            # What was parsed as plain numbers, on a suggestion that has fallen, is read again.
+            is_opposed = any(proofs[label] == {","} for label in assumed)
+            misread = {
+                each.name
+                for each, kind in zip(fields, kinds, strict=True)
+                for *_, greatest in [piece.moments for piece in each.raw if piece.moments][:1]
+                if kind != "number" or is_opposed or dates.may_be_day(greatest, self._reading.dates)
+            }
+            if not misread:
                 break
-            except NotPlainError:
-                spool.close()
-        if not sum(spool.sizes):
+            as_text |= misread
+        for each, kind, own, total in zip(fields, kinds, tallies, totals, strict=True):
+            each.kind, each.count = kind, total["present"]
+            try:
+                if kind == "text":
+                    each.pieces.extend(columns.as_levels(each, self._reading))
+                    each.count = sum(int((piece.load() >= 0).sum()) for piece in each.pieces)
+                else:
+                    each.pieces.extend(columns.as_floats(each, own, proofs, self._reading))
+            except ValueError as error:
+                label = each.raw[len(each.pieces) % len(each.raw)].source.label
+                each.fault = f"{label}: column {each.name!r} {error}"
+
+    def require_usable(self, fields: list[Field], *, to_fit: bool) -> None:
+        """An error for what is wrong in those fields, or is no measurement."""
+        for fault in filter(None, (each.fault for each in fields)):
+            raise ValueError(fault)
+        numeric = [each for each in fields if each.kind == "number"]
+        require_no_codes(numeric, self._reading)
+        if to_fit and numeric:
+            require_no_summaries(numeric, self._read, self._reading)
+
+    def _scan(
+        self, fields: list[Field], as_text: set[str], keep_blank: bool
+    ) -> tuple[list[str], dict[str, set[str]]]:
+        """The files whose decimal mark was taken to be a point, and the marks that each proves."""
+        self._read = [*fields, Field(self.names[0])]  # the first column labels a row of totals
+        assumed, proofs = [], {}
+        for each in fields:
+            each.raw = []
+        for source in self._sources:
+            positions = [*_positions([each.name for each in fields], source), 0]
+            texts = {j for j, each in zip(positions, fields, strict=False) if each.name in as_text}
+            plain, decimal, proofs[source.label] = suggest_plain(source, self._reading)
+            assumed += [source.label] * (decimal == "." and not self._reading.decimal)
+            with naming(source.label):
+                for pieces in scan(
+                    source,
+                    positions,
+                    plain - texts,
+                    decimal,
+                    self._reading,
+                    self._spool,
+                    keep_blank,
+                ):
+                    for each, piece in zip(self._read, pieces, strict=True):
+                        each.raw.append(piece)
+        if not fields[0].raw:
             raise ValueError(f"{self._sources[0].label}: it has no rows of data.")
-        return spool
+        return assumed, proofs
 
-    def _read_source(
-        self, source: Source, spool: Spool, careful: bool, to_fit: bool, show: Any
-    ) -> None:
-        fields = spool.fields
-        positions = [_position(each.name, source.names) for each in fields]
-        numeric = [j for j, each in zip(positions, fields, strict=True) if each.kind == "number"]
-        decimal = self._decimal(source, [j for j in numeric if j not in source.typed])
-        marks = ["." if j in source.typed else decimal for j in positions]
-        wanted = [
-            (j, each.is_plain and not careful and _is_plain(source, j, mark))
-            for j, each, mark in zip(positions, fields, marks, strict=True)
-        ]
-        totals, done, expected = Totals(fields), 0, _expected_rows(source)
-        verbatim = any(each.verbatim or each.meant for each in fields)
-        with closing(
-            read_batches(source, wanted, decimal, careful=careful, verbatim=verbatim)
-        ) as batches:
-            for batch in batches:
-                columns = [
-                    each.read(column, mark, done)
-                    for each, column, mark in zip(fields, batch.columns, marks, strict=False)
-                ]
-                blank = _blank_rows(fields, columns)
-                if batch.num_columns > len(fields) + 1:
-                    _require_whole_rows(batch.columns[-1].to_numpy(), blank, done)
-                blank &= np.from_dlpack(batch.columns[len(fields)]) > 0
-                _require_usable(fields, columns, done)
-                if to_fit:
-                    totals.watch(columns)
-                done += len(blank)
-                spool.append(
-                    [values[~blank] for values in columns] if to_fit and blank.any() else columns
-                )
-                show(done, max(expected, done), "rows")
-        totals.check()
-
-    def _decimal(self, source: Source, positions: list[int]) -> str:
-        if self._reading.decimal:
-            return self._reading.decimal
-        own = [text for j in positions for text in _sample(source, j)]
-        if positions and source.delimiter != ";" and not any("," in text for text in own):
-            return "."
-        try:
-            return cells.decimal_mark(own, source.delimiter or "")
-        except ValueError:  # the other columns may tell
-            texts = (t for row in source.sample for j, t in enumerate(row) if j not in source.typed)
-            return cells.decimal_mark(texts, source.delimiter or "")
+    def _add_proofs(self, proofs: dict[str, set[str]], numeric: list[Tallies]) -> None:
+        """A file that proves no decimal mark follows those with the same delimiter."""
+        shared = defaultdict[str | None, set[str]](set)
+        for label, _, _, layout in self._sources:
+            proofs[label] |= {mark for own in numeric for mark in ".," if own[label][mark]}
+            shared[layout.delimiter] |= proofs[label]
+        for label, _, _, layout in self._sources:
+            proofs[label] = proofs[label] or shared[layout.delimiter]
 
 
 @contextmanager
-def open_files(
-    patterns: Sequence[str], reading: Reading, hints: Sequence[str] = ()
-) -> Iterator[Files]:
+def open_files(patterns: Sequence[str], reading: Reading, hints: Sequence[str]) -> Iterator[Files]:
     """`hints` are columns that the files should have, which help to find the header."""
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="arrayfit-")))
-        files = [file for pattern in patterns for file in find_files(pattern)]
-        yield Files(
-            [open_source(file, reading, list(hints), scratch) for file in files], reading, stack
-        )
+    dates.setting(reading.dates)
+    reading = reading._replace(delimiter="\t") if reading.delimiter == r"\t" else reading
+    if len(reading.delimiter or ",") != 1 or reading.decimal not in (None, ".", ","):
+        raise ValueError("--delimiter takes one character, and --decimal a point or a comma.")
+    with TemporaryDirectory(prefix="arrayfit-") as scratch, SpooledTemporaryFile(2**25) as spool:
+        sources = [
+            open_source(each, reading, hints, Path(scratch)) for each in find_files(patterns)
+        ]
+        yield Files(sources, reading, spool)
 
 
-def _has_header(names: list[str]) -> bool:
-    return not all(re.fullmatch(r"column\d+", name) for name in names)
+def _has_header(source: Source) -> bool:
+    return not all(re.fullmatch(r"column\d+", name) for name in source.layout.names)
 
 
-def _position(name: str, names: list[str]) -> int:
-    found = [j for j, other in enumerate(names) if other == name]
-    found = found or [j for j, other in enumerate(names) if folded(other) == folded(name)]
-    if len(found) > 1:
-        raise ValueError(f"it has {len(found)} columns named {name!r}. Rename all but one.")
-    if not found:
-        cure = (
-            f"It has no header, so its columns are column1 to column{len(names)}."
-            if not _has_header(names)
-            else suggest(name, names)
-        )
-        raise ValueError(f"it has no column {name!r}. {cure}")
-    return found[0]
-
-
-def _sample(source: Source, position: int) -> list[str]:
-    return [row[position] for row in source.sample if len(row) > position]
-
-
-def _is_plain(source: Source, position: int, decimal: str) -> bool:
-    return not any(("." if decimal == "," else ",") in text for text in _sample(source, position))
-
-
-def _expected_rows(source: Source) -> int:
-    row_bytes = sum(len(cell) + 1 for row in source.sample for cell in row) / max(
-        len(source.sample), 1
-    )
-    return int(source.path.stat().st_size / max(row_bytes, 1))
-
-
-def _blank_rows(fields: list[Field], columns: list[np.ndarray]) -> np.ndarray:
-    blank = np.ones(len(columns[0]), bool)
-    for each, values in zip(fields, columns, strict=True):
-        if each.verbatim:
-            blank &= np.isin(
-                values, [code for text, code in each.levels.items() if not text.strip()]
-            )
-        else:
-            blank &= values < 0 if each.kind == "text" else np.isnan(values)
-        if not blank.any():
-            break
-    return blank
-
-
-def _require_whole_rows(surplus: np.ndarray, blank: np.ndarray, first_row: int) -> None:
-    for row in np.flatnonzero((surplus > 0) | ((surplus < 0) & ~blank))[:1]:
-        fault, cure = "more", "Quote the cells that hold the delimiter."
-        if surplus[row] < 0:
-            fault, cure = "fewer", "The file may be cut off. Complete or remove that row."
-        raise ValueError(
-            f"data row {first_row + row + 1} has {fault} cells than the header. {cure}"
-        )
-
-
-def _require_usable(fields: list[Field], columns: list[np.ndarray], first_row: int) -> None:
-    for each, values in zip(fields, columns, strict=True):
-        for row in np.flatnonzero(np.isinf(values))[:1]:
-            raise ValueError(
-                f"column {each.name!r} is infinite in data row {first_row + row + 1}. Replace it."
-            )
-        if len(each.levels) > _MOST_LEVELS and not each.verbatim:
-            raise ValueError(
-                f"column {each.name!r} has over {_MOST_LEVELS:,} different texts. Leave it out."
-            )
-
-
-def read_table(
-    files: str | Path | Sequence[str | Path], columns: Sequence[str] | None = None, **options: Any
-) -> Any:
-    """CSV, TSV, Parquet or Excel files as a pandas table, read as the command line reads them.
-
-    Args:
-        files: a path, a glob, or a list of them.
-        columns: those to read. By default all.
-        options: `decimal`, `dates`, `encoding`, `header`, `sheet` and `categorical`.
-    """
-    import pandas as pd
-
-    patterns = [str(files)] if isinstance(files, str | Path) else list(map(str, files))
-    with open_files(patterns, Reading(**options), columns or ()) as opened:
-        fields = list(map(opened.field, columns or opened.names))
-        read = opened.read(fields, to_fit=True).whole()
-
-    def series(column: Any) -> Any:
-        if column.has_levels:
-            return pd.Categorical.from_codes(column.values, column.levels)
-        if column.kind == "date":
-            return (column.values * 86400e6).round().astype("M8[us]")
-        return pd.array(column.values, "boolean") if column.levels else column.values
-
-    return pd.DataFrame(dict(zip(columns or opened.names, map(series, read), strict=True)))
+def _positions(names: Sequence[str], source: Source) -> list[int]:
+    """A column that has one of the names exactly cannot also serve another that is like it."""
+    exact, alike = defaultdict(list), defaultdict(list)
+    claimed, found = set(names), {}
+    for j, name in enumerate(source.names):
+        exact[name].append(j)
+        if name not in claimed:
+            alike[folded(name)].append(j)
+    for name in dict.fromkeys(names):
+        places = exact.get(name) or alike.pop(folded(name), [])
+        if len(places) != 1:
+            free = [other for other in source.names if other not in claimed]
+            fault, cure = f"no column {name!r}", suggest(name, free or source.names)
+            if places:
+                fault = f"{len(places)} columns named {name!r}"
+                cure = "Choose others, or --skip the header and pass --no-header."
+            elif not _has_header(source):
+                cure = f"It has no header, so its columns are column1 to column{len(source.names)}."
+            raise ValueError(f"{source.label}: it has {fault}. {cure}")
+        found[name] = places[0]
+    return [found[name] for name in names]

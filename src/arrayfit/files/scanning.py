@@ -1,0 +1,215 @@
+"""One pass over a file, a block of rows at a time.
+
+The first rows only suggest which columns are plain numbers. Arrow reads those strictly, and gives
+a block as text if one cell objects.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
+
+from arrayfit.backends import progress_bar
+from arrayfit.files.cells import matches, without
+from arrayfit.files.layout import Layout, is_value
+from arrayfit.files.options import Reading
+from arrayfit.files.sources import Source
+from arrayfit.files.spool import Piece
+
+NO_MARK = "\x01"  # as the decimal mark, it lets only whole numbers pass
+DATA, BLANK, NOTE, SHORT, LONG = range(5)  # what a row may be
+_FAULTS = {
+    SHORT: "fewer cells than the header. The file may be cut off.",
+    LONG: "more cells than the header. A cell that holds the delimiter needs quotes.",
+}
+_BLOCK_BYTES, _FEWEST_ROWS, _MOST_THREADS = 2**23, 1000, 8
+
+#: Columns of floats or of text, what each row is, and the share of the file that has been read.
+Blocks = Generator[tuple[list[Any], np.ndarray, float], None, None]
+
+
+def suggest_plain(source: Source, reading: Reading) -> tuple[set[int], str, set[str]]:
+    """The columns of plain numbers, the decimal mark to read them with, and the marks proven."""
+    layout = source.layout
+    if not layout.delimiter:
+        return set(range(len(layout.names))), NO_MARK, set()
+    rows = (row for row in layout.sample if len(row) >= len(layout.names))
+    absent = reading.marks
+    texts = ["\n".join({*map(str.strip, cells)} - absent) for cells in zip(*rows, strict=False)]
+    plain, proven = {}, set()
+    for mark in ".,":
+        pattern = re.compile(rf"([-+]?\d*\{mark}?\d+([eE][+-]?\d+)?(\n|$))*+", re.ASCII)
+        plain[mark] = {j for j, text in enumerate(texts) if pattern.fullmatch(text)}
+        proof = re.compile(rf"^(?![-+]?[1-9]\d?\d?\{mark}\d{{3}}$).*\{mark}", re.M)
+        proven |= {mark} if any(proof.search(texts[j]) for j in plain[mark]) else set()
+    mark = reading.decimal or "".join(proven) or "." * (layout.delimiter in (",", " "))
+    if mark in plain:
+        return plain[mark], mark, proven
+    return plain["."] & plain[","], NO_MARK, proven
+
+
+def scan(
+    source: Source, positions: list[int], floats: set[int], decimal: str,
+    reading: Reading, spool: IO[bytes], keep_blank: bool,
+) -> Iterator[list[Piece]]:  # fmt: skip
+    """For each block, a piece of each column at those positions: as floats if possible."""
+    own, done = sorted({j for j in positions if j < len(source.layout.names)}), 0
+    blocks = _parquet_blocks(source, own, floats)
+    if source.layout.delimiter:
+        blocks = _text_blocks(source, own, floats, decimal, reading.marks)
+    codes = reading.codes
+
+    def stored(values: Any) -> Any:
+        if values.type != "double":
+            return values.dictionary_encode("encode")
+        # to_numpy loads pandas.
+        return without(np.array(values) if values.null_count else np.from_dlpack(values), codes)
+
+    with closing(blocks), progress_bar("reading") as show:
+        for arrays, kinds, share in blocks:
+            rows: Any = range(done + 1, (done := done + len(kinds)) + 1)
+            kept = (kinds != NOTE) & ((kinds != BLANK) | keep_blank)
+            for row in reading.drop_rows:  # by its number, or by its first cell
+                is_named = matches(arrays[0].cast("string"), rf"^\s*\Q{row}\E\s*$")
+                kept &= np.array(rows) != int(row) if row.isdigit() else ~is_named
+            for i in np.flatnonzero(kept & (kinds >= SHORT))[:1]:
+                raise ValueError(
+                    f"data row {rows[i]} has {_FAULTS[kinds[i]]} To leave the row out, pass "
+                    f"--drop-rows {rows[i]}."
+                )
+            if not kept.all():
+                rows, arrays = np.array(rows)[kept], [each.filter(kept) for each in arrays]
+            cells = dict(zip(own, arrays, strict=True))
+            for j in {*positions} - {*own}:
+                cells[j] = pa.repeat(source.partition[source.names[j]], len(rows))
+            if len(rows):
+                pieces = {j: Piece(source, rows, spool).holding(stored(cells[j])) for j in cells}
+                yield [pieces[j] for j in positions]
+            show(done, round(done / share), "rows")
+
+
+def _parquet_blocks(source: Source, positions: list[int], floats: set[int]) -> Blocks:
+    import pyarrow.parquet as pq
+
+    def plain(column: Any, j: int) -> Any:
+        if pa.types.is_nested(kind := column.type) or pa.types.is_duration(kind):
+            return pa.array([cell and str(cell) for cell in column.to_pylist()], "string")
+        is_number = re.match("u?int|float|double|halffloat|decimal", str(kind)) and j in floats
+        return column.cast("double" if is_number else "string", safe=False)
+
+    names = source.layout.names
+    with pq.ParquetFile(source.path) as file:
+        size = max(_BLOCK_BYTES // 8 // len(positions), _FEWEST_ROWS)
+        for i, batch in enumerate(
+            file.iter_batches(size, columns=[names[j] for j in positions]), 1
+        ):
+            share = min(i * size / file.metadata.num_rows, 1)
+            yield [plain(batch[names[j]], j) for j in positions], np.full(len(batch), DATA), share
+
+
+def _text_blocks(
+    source: Source, positions: list[int], floats: set[int], decimal: str, marks: set[str]
+) -> Blocks:
+    """`positions` begins with 0, since the first cell tells a footnote from data."""
+    layout, threads = source.layout, min(pa.cpu_count(), _MOST_THREADS)
+    row_bytes = sum(len(cell) + 1 for row in layout.sample[:1] for cell in row)
+    parse = partial(_parse, layout, positions, floats, decimal, marks)
+    with source.path.open("rb") as file, ThreadPoolExecutor(threads) as pool:
+        file.seek(layout.start)
+        texts = iter(partial(_whole_rows, file, max(_BLOCK_BYTES, _FEWEST_ROWS * row_bytes)), b"")
+        pending = [pool.submit(parse, text) for text in islice(texts, threads)]
+        while pending:
+            pending += [pool.submit(parse, text) for text in islice(texts, 1)]
+            yield *pending.pop(0).result(), file.tell() / source.path.stat().st_size
+
+
+def _whole_rows(file: IO[bytes], size: int) -> bytes:
+    """About that many bytes, up to a line end outside quotes."""
+    parts = [file.read(size), file.readline()]
+    quotes = sum(part.count(b'"') for part in parts if b'"' in part)
+    while quotes % 2 and parts[-1] and len(parts) < _FEWEST_ROWS:  # or else it is a sign for inches
+        parts.append(file.readline())
+        quotes += parts[-1].count(b'"')
+    return b"".join(parts)
+
+
+def _parse(
+    layout: Layout, positions: list[int], floats: set[int], decimal: str, marks: set[str],
+    text: bytes,
+) -> tuple[list[Any], np.ndarray]:  # fmt: skip
+    width, delimiter = len(layout.names), layout.delimiter or ","
+    if delimiter == " ":
+        text = b"\n".join([b" ".join(line.split()) for line in text.splitlines()]) + b"\n"
+
+    def columns(text: bytes, floats: set[int]) -> list[Any]:
+        types = {str(j): pa.float64() if j in floats else pa.string() for j in positions}
+        names = list(map(str, range(width)))
+        table = read_csv(
+            pa.py_buffer(text),
+            ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
+            ),
+            ConvertOptions(
+                column_types=types, include_columns=types, null_values=marks, decimal_point=decimal
+            ),
+        )
+        return [each.chunk(0) for each in table.combine_chunks().columns]
+
+    holds_values = any(is_value(row[0]) for row in layout.sample[:20])
+    with suppress(pa.ArrowInvalid):
+        found = columns(text, floats)
+        rows = len(found[0])
+        # A quote that is never closed swallows lines, and Arrow takes one after a space for text.
+        is_odd = b'"' in text and (text.count(b"\n") > rows or f'{delimiter} "'.encode() in text)
+        if not is_odd and (width == 1 or not _has_strays(found, holds_values)):
+            return found, np.full(rows, DATA)
+    text, kinds = _tidy(text, width, delimiter, holds_values)
+    with suppress(pa.ArrowInvalid):
+        return columns(text, floats), kinds
+    return columns(text, set()), kinds
+
+
+def _has_strays(columns: list[Any], holds_values: bool) -> bool:
+    """Whether some row has nothing after its first cell, and may be blank or a footnote."""
+    first, *others = columns
+    for column in others[::-1]:
+        if column.type == "double" and not column.null_count:
+            return False
+    empty = [np.array(c.is_null()) if c.type == "double" else ~matches(c, r"\S") for c in others]
+    cells = first.filter(np.all([np.ones(len(first), bool), *empty], axis=0)).unique().to_pylist()
+    texts = (str("" if cell is None else cell).strip() for cell in cells)
+    return any(not text or (holds_values and not is_value(text)) for text in texts)
+
+
+def _tidy(text: bytes, width: int, delimiter: str, holds_values: bool) -> tuple[bytes, np.ndarray]:
+    """The rows with `width` cells each, and what each of them is."""
+    lines = io.StringIO(text.decode(), newline="").readlines()
+    read = partial(csv.reader, lines, delimiter=delimiter, skipinitialspace=True)
+    rows = list(read())
+    rows = list(read(strict=True)) if len(rows) < len(lines) else rows
+    rows = [row or [""] for row in rows if row or width == 1]
+    kinds = np.full(len(rows), DATA)
+    for i, row in enumerate(rows):
+        if len(row) == width and (width == 1 or row[-1].strip()):
+            continue
+        first, is_short, is_alone = row[0].strip(), len(row) < width, not "".join(row[1:]).strip()
+        if is_alone and not first:
+            kinds[i] = BLANK
+        elif is_alone and (holds_values or is_short) and re.search(r"(?i)[a-z]{4}|^```", first):
+            kinds[i] = NOTE
+        elif is_short or "".join(row[width : width + 1]).strip():  # a note may follow a gap
+            kinds[i] = NOTE if first.startswith("#") else SHORT if is_short else LONG
+        rows[i] = row[:width] if kinds[i] == DATA else [""] * width
+    tidy = io.StringIO()
+    csv.writer(tidy, delimiter=delimiter).writerows(rows)
+    return tidy.getvalue().encode(), kinds
