@@ -80,7 +80,7 @@ def test_sigterm_leaves_no_drafts(tmp_path):
 def test_a_model_that_cannot_predict_a_held_out_row_has_no_merit():
     held = af.split(np.arange(60), test_size=10, seed=5)[1][0]
     TABLE.assign(x=TABLE.x.mask(TABLE.index == held, -2.0)).to_csv("t.csv", index=False)
-    options = "--curve logarithmic --degree 1 --test-size 10 --seed 5".split()
+    options = ["--curve", "logarithmic", "--degree", "1", "--test-size", "10", "--seed", "5"]
     first, last = fitted(*FIT[1:], *options)["ranking"]
     assert (first["model"], last["model"], last["merit"]) == ("degree 1", "logarithmic", None)
     assert "logarithmic has no prediction for 1 rows" in run(*FIT, *options).stderr

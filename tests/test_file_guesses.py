@@ -56,6 +56,8 @@ LAYOUTS = {
     + lines(X[:9], Y[:9], between=" \t")
     + lines(X[9:], Y[9:], between="\t\t"),
     "R's quoted names": '"x" "y"\n' + lines(X, Y, between=" "),
+    "R's row names": '"x" "y"\n' + lines([f'"r{i}"' for i in range(30)], X, Y, between=" "),
+    "pandas' to_string": pd.DataFrame({"x": X, "y": Y}).to_string(),
     "settings above": "Instrument,A7\nGain,2\n\nx,y\n" + BODY,
     "footnotes": "x,y\n" + BODY + "\nSource: own survey\nNotes follow,\n",
     "comment between rows": "x,y\n" + BODY.replace("\n", "\n# 2nd run\n", 1),
@@ -104,6 +106,18 @@ def test_a_first_row_of_numbers(saved):
     with pytest.raises(ValueError, match="--header or --no-header"):
         af.read_table(path := saved("400,410,420\n" + lines(X, Y, Y)))
     assert list(af.read_table(path, header=True)) == ["400", "410", "420"]
+
+
+@pytest.mark.parametrize("cells", [["town 1", "town 2"], ["Mark 12", "Junior 45"]])
+def test_one_column_with_spaces(saved, cells):
+    assert af.read_table(saved(lines(["name", *cells]))).name.tolist() == cells
+
+
+def test_parquet_types(tmp_path):
+    table = pd.DataFrame({"span": pd.to_timedelta([6, 48], "h"), "raw": [b"\xff", b"a"]})
+    table.assign(at=pd.date_range("2020", periods=2, tz="Asia/Tokyo")).to_parquet(tmp_path / "a.pq")
+    found = af.read_table(tmp_path / "a.pq")
+    assert (found.span.tolist(), found["at"][0]) == ([0.25, 2], pd.Timestamp("2019-12-31 15:00"))
 
 
 def test_a_quote_that_is_never_closed_swallows_no_rows(saved):
@@ -291,7 +305,9 @@ def test_clocks_and_zones(saved, clock, want):
     assert read_days(saved, [f"2021-06-01{clock}"])[0] == pd.Timestamp(f"2021-06-01 {want}")
 
 
-@pytest.mark.parametrize("text", ["2021-06-01 10:00 CST", "2021-02-30", "2021-06-01 25:00"])
+@pytest.mark.parametrize(
+    "text", ["2021-06-01 10:00 CST", "2021-02-30", "2021-06-01 25:00", "9999-12-31"]
+)
 def test_what_is_no_one_moment_is_named(saved, text):
     with pytest.raises(ValueError, match=f"row 2 has '{text}'"):
         read_days(saved, ["2021-05-01", text])

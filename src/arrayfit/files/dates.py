@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from arrayfit.files.cells import matches
 
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_NAME = rf"(?:{_MONTH})(?:r?uary|ch|il|e|y|ust|t?ember|t|ober)?"
 _PART = r"\d{1,4}(?:st|nd|rd|th)?"
 DATE = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<day>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}|\d{4}[-/]\d\d?|\d\d?/\d{4}"
-    rf"|(?:{_PART}[-/. ]*)?(?:{_MONTH})[a-z]*(?:[-/., ]*{_PART}){{1,2}}?|{_PART}[- ](?:{_MONTH}))"
+    rf"|(?:{_PART}[-/. ]*)?{_NAME}(?:[-/., ]*{_PART}){{1,2}}?|{_PART}[- ](?:{_MONTH}))"
     r"(?:[T, ]+(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<zone_h>\d\d?):?(?P<zone_m>\d\d)?)?(?P<other> ?\w+)?)?$"
 )
@@ -107,7 +108,7 @@ def _order_reader(column: Iterable[Any], order: str, century: int | None) -> Day
 
 def _read_days(written: list[str], order: str) -> dict[str, date]:
     calendar, patterns = {}, f"{_ORDERS[order]} {_CLEAR}".split()
-    for text in written:
+    for text in (text for text in written if not re.search("9999|0001", text)):  # codes for missing
         bare = "-".join(re.findall(rf"\d+|{_MONTH}", text.lower()))
         for pattern in patterns:
             with suppress(ValueError):

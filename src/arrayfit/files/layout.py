@@ -62,6 +62,12 @@ def find_layout(path: Path, reading: Reading, hints: Sequence[str]) -> Layout:
         if commented and (any(map(is_value, top)) or known & set(map(folded, commented))):
             is_named = has_header and reading.header is None and not known
             names, has_header = (names, True) if is_named else (commented, False)
+    if (
+        len(names) == width - 1
+        and delimiter in " \t"
+        and re.match(r'"|\s*[01]\s', "".join(lines[ends[first] :][:1]))
+    ):
+        names = ["", *names]  # R and pandas write no name above their row labels
     if len(names) < width and any(_filled(row[len(names) :]) for row in below):
         raise ValueError(
             f"its header has {len(names)} cells, but its rows have {width}. Give the --delimiter "
@@ -101,7 +107,10 @@ def _delimiter(lines: list[str]) -> str:
     best = max("\t;|,", key=lambda each: shapes[each][0])
     last = [line for line in lines if line.strip()][-20:]
     words = [word for line in last for word in line.split()[:100]]
-    if shapes[" "][1] == 1 or all(map(is_value, last)) or not any(map(is_value, words)):
+    # Under one name, "2024-01-01 12:00" and "town 1" are one column.
+    is_one = len(lines[0].split()) == 1 and not all(map(cells.marks_of, words[1:]))
+    is_one &= any(map(is_value, "".join(lines[1:2]).split()))
+    if shapes[" "][1] == 1 or is_one or all(map(is_value, last)) or not any(map(is_value, words)):
         return best
     in_numbers = best == "," and all(is_value(w) for w in (*words, *lines[0].split()) if "," in w)
     is_aligned = shapes[best][1] == 1 or in_numbers or shapes[" "][0] > shapes[best][0] + 0.2
@@ -154,7 +163,8 @@ def _commented_header(
     comments: list[str], delimiter: str, width: int, known: set[str]
 ) -> list[str]:
     """The names in a comment, as `np.savetxt` writes them: the last, unless another is known."""
-    bare = [re.sub(r"^\s*(#+|%+|!+|//+)(?! of |[,;|])\s*", "", line) for line in comments[::-1]]
+    sign = "#+|%+|!+|//+" if len(comments) > 1 or delimiter == " " else "#+"  # or else "% yield"
+    bare = [re.sub(rf"^\s*({sign})(?! of |[,;|])\s*", "", line) for line in comments[::-1]]
     rows = [_parse([line], delimiter)[0][0] for line in bare if re.search(r"\w", line)]
     if known:
         rows = [row for row in rows if known & set(map(folded, row)) and len(row) == width]

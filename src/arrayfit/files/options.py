@@ -40,4 +40,4 @@ class Reading(NamedTuple):
 
 def folded(name: str) -> str:
     """Names match whatever their letter case, spaces and underscores, or a comment sign before."""
-    return "".join(name.replace("_", " ").split()).casefold().lstrip("#")
+    return "".join(name.replace("_", " ").split()).casefold().lstrip("#%")

@@ -10,12 +10,14 @@ import re
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from datetime import timedelta
 from functools import partial
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from arrayfit.backends import progress_bar
@@ -101,8 +103,10 @@ def _parquet_blocks(source: Source, positions: list[int], floats: set[int]) -> B
     import pyarrow.parquet as pq
 
     def plain(column: Any, j: int) -> Any:
-        if pa.types.is_nested(kind := column.type) or pa.types.is_duration(kind):
-            return pa.array([cell and str(cell) for cell in column.to_pylist()], "string")
+        if pa.types.is_duration(column.type):
+            column = pc.divide(column, timedelta(days=1))
+        if pa.types.is_nested(kind := column.type) or "binary" in str(kind):
+            return pa.array([str(cell or "") for cell in column.to_pylist()], "string")
         is_number = re.match("u?int|float|double|halffloat|decimal", str(kind)) and j in floats
         return column.cast("double" if is_number else "string", safe=False)
 
