@@ -87,6 +87,20 @@ def test_a_function_that_depends_on_other_rows(function, route):
         calls[route]()
 
 
+@pytest.mark.parametrize("library", ["jax", "torch"])
+def test_other_rows_are_seen_under_a_trace(library):
+    module = pytest.importorskip(library)
+    trace = module.jit if library == "jax" else module.vmap
+    rows = (module.numpy if library == "jax" else module).asarray(x[None].astype("f4"))
+
+    def slope(function):
+        return trace(lambda v: af.fit(v.reshape(-1), v.reshape(-1), basis=[function]).coef)(rows)
+
+    assert host(slope(lambda v: v / 4)).item() == pytest.approx(4)
+    with pytest.raises(ValueError, match="other rows"):
+        slope(lambda v: v / v.max())
+
+
 def test_one_far_row_in_a_late_block():
     long = np.tile(x, 2000)
     long[-123] = 1e6

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, DType, backend_of
+from arrayfit.backends.eager import eagerly
 from arrayfit.core.bad_values import require_finite
 from arrayfit.core.blocks import block_rows
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.precision import precision_of
 from arrayfit.design.basis import Basis
 from arrayfit.design.row_wise import is_row_wise
+
+_MADE_UP_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,14 @@ class Functions(Basis):
                         "so it could not predict new ones. Compute such constants beforehand."
                     )
 
-        if backend.name != NUMPY.name:
-            check_block(x)
+        if not backend.is_concrete(x):  # made-up rows must stand in for those under a trace
+            shape = (*x.shape[:-2], _MADE_UP_ROWS, x.shape[-1])
+            rows = np.random.default_rng(0).lognormal(0, 2, shape)
+            with eagerly(backend):
+                check_block(backend.from_host(rows.astype(precision_of(backend, x).name)))
+        elif backend.name != NUMPY.name:
+            with eagerly(backend):
+                check_block(x)
         else:
             size = block_rows(backend, x, sum(self.widths))
             backend.reduce_rows(check_block, lambda *_: None, (x,), size)
@@ -96,7 +105,7 @@ class Functions(Basis):
 
 
 def _treats_rows_alone(backend: Backend, function: Callable[[Array], Array], x: Array) -> bool:
-    """True also under a trace, where values cannot be compared."""
+    """True also for a function of traced values, which cannot be compared."""
     if not backend.is_concrete(x) or not backend.is_concrete(whole := function(x)):
         return True
     inputs = backend.to_host(x)
