@@ -95,6 +95,9 @@ def test_booleans_add_as_numbers(term, column):
         ("log(u)^2", "I(log(u)^2)"),
         ("v + u^0.5", "I(u^0.5)"),
         ("u^(1/3)", "I(u^(1/3))"),
+        ("v + u^-2", "I(u^-2)"),
+        ("1e-3*u", "I(0.001*u)"),
+        ("0*u", "I(0*u)"),
         ("u^v", "I(u^v)"),
         ("g * u^2", "I(u^2)"),
         ("(u + 1)^2", "I((u + 1)^2)"),
@@ -278,6 +281,26 @@ def test_a_level_that_a_transform_makes_missing_is_dropped():
     want = smf.ols("z ~ C(np.floor(np.sqrt(u - 2)))", DATA[u >= 2]).fit()
     np.testing.assert_allclose(fit.coef, want.params.to_numpy()[1:])
     assert np.isnan(fit.predict({"u": [1.5, 3]})).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["z ~ I(sqrt(u - 2) > 1)", "z ~ C(sqrt(u - 2) > 1)", "z ~ I(1 * ~(1 >= sqrt(u - 2)))"],
+)
+def test_a_comparison_with_a_missing_value_is_missing(formula):
+    fit, kept = af.fit_formula(formula, DATA), u >= 2
+    np.testing.assert_allclose(fit.coef, by_lstsq(u[kept] > 3, target=z[kept]))
+    assert np.isnan(fit.predict({"u": [1.5, 4]})).tolist() == [True, False]
+    assert af.fit_formula("sqrt(u - 2) > 1 ~ z", DATA).n_obs == kept.sum()
+
+
+def test_a_saved_constant_factor_and_logical_or(tmp_path):
+    def rewrite(formula):
+        formula["right"] = json.loads(json.dumps(formula["right"]).replace("a | b", "a + b"))
+        formula["right"]["terms"][1] = [["literal", "3"], ["lookup", "u"]]
+
+    fit = af.fit_formula("z ~ I(3 * u) + I(a | b)", DATA)
+    np.testing.assert_allclose(reloaded(fit, tmp_path, rewrite).predict(DATA), fit.predict(DATA))
 
 
 @pytest.mark.parametrize(

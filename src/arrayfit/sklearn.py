@@ -14,7 +14,7 @@ import numpy as np
 import arrayfit as af
 from arrayfit.backends import NUMPY, SPARSE, Array, as_array, backend_of, is_foreign
 from arrayfit.design.encoding import Design
-from arrayfit.design.tables import Table, is_frame, is_series, require_same_order
+from arrayfit.design.tables import names_of, require_same_order
 from arrayfit.linear.resuming import resumed
 
 try:
@@ -37,12 +37,6 @@ def _are_ready(X: Any, y: Any) -> bool:
     return floats and X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y)
 
 
-def _target_names(y: Any) -> tuple[str, ...] | None:
-    if not is_frame(y) or (is_series(y) and getattr(y, "name", None) in (None, "")):
-        return None
-    return tuple(Table(y).names)
-
-
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """After fitting, `fit_` is arrayfit's own result, with its `summary()` and `interval()`."""
 
@@ -53,7 +47,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        targets = _target_names(y)
+        targets = names_of(y)
         X, y, weights = self._rows(X, y, sample_weight, reset=True)
         self._stream: Any = None
         options: dict[str, Any] = dict(
@@ -134,7 +128,7 @@ class _ClosedForm(_Regressor):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one fit to all rows so far, those of `fit` among them."""
-        targets = _target_names(y)
+        targets = self.fit_._model.targets if hasattr(self, "fit_") else names_of(y)
         X, y, weights = self._rows(X, y, sample_weight, reset=not hasattr(self, "fit_"))
         options = self._options() | {"names": self._names()}
         stream, holds = getattr(self, "_stream", None) or self._first_stream()
@@ -249,12 +243,8 @@ class ElasticNet(_Regressor):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.alpha, self.l1_ratio, self.fit_intercept, self.positive = (
-            alpha,
-            l1_ratio,
-            fit_intercept,
-            positive,
-        )
+        self.alpha, self.l1_ratio = alpha, l1_ratio
+        self.fit_intercept, self.positive = fit_intercept, positive
         self.precompute, self.max_iter, self.copy_X, self.tol = precompute, max_iter, copy_X, tol
         self.warm_start, self.random_state, self.selection = warm_start, random_state, selection
 
@@ -320,12 +310,8 @@ class GradientRegressor(_Regressor):
         precondition: Any = True,
         random_state: int | None = None,
     ) -> None:
-        self.optimizer, self.loss, self.alpha, self.fit_intercept = (
-            optimizer,
-            loss,
-            alpha,
-            fit_intercept,
-        )
+        self.optimizer, self.loss = optimizer, loss
+        self.alpha, self.fit_intercept = alpha, fit_intercept
         self.batch_size, self.max_iter, self.tol = batch_size, max_iter, tol
         self.precondition, self.random_state = precondition, random_state
 

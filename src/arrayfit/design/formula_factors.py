@@ -6,17 +6,15 @@ zero is zero, and each row's value must be its own.
 
 import ast
 import builtins
-import operator
-import re
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from numbers import Integral, Number
-from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from arrayfit.design.angles import without_noise
+from arrayfit.design.formula_hooks import ARITHMETIC, COMPARISONS, Call, compiled
 from arrayfit.design.formula_text import (
     TRANSFORMS,
     Factor,
@@ -30,16 +28,6 @@ from arrayfit.design.limits import MOST_DEGREE, MOST_KNOTS, require_at_most
 from arrayfit.design.row_wise import is_row_wise
 from arrayfit.design.tables import Column
 
-_ARITHMETIC: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.USub: operator.neg,
-}
 _LOGICAL = ("logical", "bitwise", "invert")
 
 
@@ -71,7 +59,7 @@ def evaluate(
 
     def of_rows(rows: Any) -> Any:
         taken = {name: column.take(rows) for name, column in own.items()}
-        return _Evaluation(factor, taken, context, state, copies=not is_trusted).run()
+        return _Evaluation(factor, taken, context, state, is_trusted).run()
 
     try:
         value = of_rows(slice(None))
@@ -111,7 +99,7 @@ def as_codes(value: Any) -> tuple[np.ndarray, list[Any]]:
 
 def state_keys(factor: Factor) -> list[str]:
     """The text of each call in a factor, under which a transform keeps its state."""
-    return [] if factor.method == "lookup" else [c.key for c in _compiled(factor.text)[1]]
+    return [] if factor.method == "lookup" else [c.key for c in compiled(factor.text)[1]]
 
 
 def _require_row_wise(
@@ -163,70 +151,11 @@ def _arithmetic(kind: str, *operands: Any) -> Any:
     first, *others = map(_number, operands)
     if kind == "Pow" and isinstance(first, int) and isinstance(others[0], int):
         float(first) ** others[0]  # overflows at once where Python's integers would run for hours
-    return _ARITHMETIC[getattr(ast, kind)](first, *others)
-
-
-class _Call(NamedTuple):
-    node: ast.Call
-    key: str
-    names: frozenset[str]  # all that it refers to
-    within: tuple[int, ...]  # the calls of which it is part of a setting, as knots= is
-
-
-class _Rewriter(ast.NodeTransformer):
-    """Sends arithmetic and calls through `_Evaluation`."""
-
-    def __init__(self, quoted: dict[str, str]) -> None:
-        self.quoted = quoted
-        self.calls: list[_Call] = []
-        self.within: tuple[int, ...] = ()
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        return self.operation(node, ast.BinOp, "left", "right")
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        return self.operation(node, ast.UnaryOp, "operand")
-
-    def operation(self, node: Any, kind: Any, *fields: str) -> Any:
-        operands = [self.visit(getattr(node, field)) for field in fields]
-        if type(node.op) not in _ARITHMETIC:
-            return kind(op=node.op, **dict(zip(fields, operands, strict=True)))
-        return _hook("__arithmetic__", type(node.op).__name__, operands)
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        number, outer = len(self.calls), self.within
-        key = re.sub(r"_quoted_\d+_", lambda m: f"`{self.quoted.get(m[0])}`", ast.unparse(node))
-        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
-        own = frozenset(self.quoted.get(name, name) for name in names)
-        self.calls.append(_Call(node, key, own, outer))
-        function = (
-            _hook("__function__", node.func.id, [])
-            if isinstance(node.func, ast.Name)
-            else self.visit(node.func)
-        )
-        first = list(map(self.visit, node.args[:1]))
-        self.within = (*outer, number)
-        settings, keywords = (list(map(self.visit, p)) for p in (node.args[1:], node.keywords))
-        self.within = outer
-        call = _hook("__call__", number, [function, *first, *settings])
-        call.keywords = keywords
-        return call
-
-
-def _hook(name: str, constant: Any, arguments: list[ast.expr]) -> ast.Call:
-    return ast.Call(ast.Name(name, ast.Load()), [ast.Constant(constant), *arguments], [])
-
-
-@lru_cache(4096)
-def _compiled(text: str) -> tuple[CodeType, list[_Call]]:
-    code = code_of.__wrapped__(text)  # a tree of its own, which the rewriter changes
-    rewriter = _Rewriter(code.quoted)
-    tree = ast.fix_missing_locations(ast.Expression(rewriter.visit(code.tree)))
-    return compile(tree, "<formula>", "eval"), rewriter.calls
+    return ARITHMETIC[getattr(ast, kind)](first, *others)
 
 
 class _Evaluation:
-    """One factor on some rows. With `copies`, functions may write into what they are given."""
+    """One factor on some rows. Unless it is trusted, its functions get copies to write into."""
 
     def __init__(
         self,
@@ -234,17 +163,17 @@ class _Evaluation:
         columns: Mapping[str, Column],
         context: Mapping[str, Any],
         state: dict[str, Any],
-        copies: bool,
+        is_trusted: bool,
     ) -> None:
         self.text, self.columns, self.context, self.state = factor.text, columns, context, state
-        self.program, self.calls = _compiled(factor.text)
+        self.program, self.calls = compiled(factor.text)
         self.rows = len(next(iter(columns.values())).values)
         self.learners: set[int] = set()
-        self.summaries: list[_Call] = []
+        self.summaries: list[Call] = []
         code, declared = code_of(factor.text), declared_name(factor)
-        self.quoted = code.quoted
+        self.quoted, self.is_trusted = code.quoted, is_trusted
         self.values = {
-            name: _series(columns[name], name == declared, copies)
+            name: _series(columns[name], name == declared, not is_trusted)
             if name in columns
             else self.function(name)
             for name in code.values
@@ -256,6 +185,7 @@ class _Evaluation:
             "__arithmetic__": _arithmetic,
             "__function__": self.function,
             "__call__": self.call,
+            "__compared__": self.compared,
         }
         value = eval(self.program, names | hooks)
         # In a transform's setting, a summary of the rows is kept with its state.
@@ -282,6 +212,19 @@ class _Evaluation:
         is_summary = isinstance(value, Number | np.ndarray) and self.rows not in shape
         if is_summary and not call.names.isdisjoint(self.columns):
             self.summaries.append(call)
+        return value
+
+    def compared(self, kind: str, left: Any, right: Any) -> Any:
+        """As in R, `log(x) > 0` is missing where the logarithm is; but not for np.where."""
+        import pandas as pd
+
+        value = COMPARISONS[getattr(ast, kind)](left, right)
+        if (
+            self.is_trusted
+            and np.ndim(value) == 1
+            and np.any(lacking := pd.isna(left) | pd.isna(right))
+        ):
+            return pd.Series(value, dtype="boolean").mask(np.broadcast_to(lacking, len(value)))
         return value
 
     def stored(self, name: str) -> Any:

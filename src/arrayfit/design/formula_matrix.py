@@ -83,8 +83,10 @@ def design_matrix(
     types = library.parser.types
     _require_few_columns(side, values)
     factors = {f: types.Factor(label, eval_method="lookup") for f, label in labels.items()}
-    one = [types.Factor("1", eval_method="literal")]
-    terms = [types.Term([factors[factor] for factor in term] or one) for term in side.terms]
+    terms = [
+        types.Term(factors.get(f) or types.Factor(f.text, eval_method="literal") for f in term)
+        for term in (term or (Factor("literal", "1"),) for term in side.terms)
+    ]
     categorical = types.Factor.Kind.CATEGORICAL
     spec = library.ModelSpec(
         library.SimpleFormula(terms, _ordering="none"),
@@ -92,9 +94,7 @@ def design_matrix(
         na_action="ignore",
         output="numpy",
     )
-    context = {
-        label: _marked(values[factor], label in side.levels) for factor, label in labels.items()
-    }
+    context = {label: _marked(values[factor]) for factor, label in labels.items()}
     dropped = lacking[~left_out]
     materializer = library.materializers.PandasMaterializer(
         pd.DataFrame(index=range(len(dropped))), context
@@ -115,15 +115,13 @@ def design_matrix(
     return X, tuple(spec.column_names[lead:]), levels
 
 
-def _marked(value: Any, had_levels: bool) -> Any:
+def _marked(value: Any) -> Any:
     """Booleans and text in the form that formulaic takes for categories."""
     import pandas as pd
 
-    if hasattr(value, "__formulaic_metadata__") or not (had_levels or is_categorical(value)):
+    if hasattr(value, "__formulaic_metadata__") or not is_categorical(value):
         return value
-    series = pd.Series(value, copy=False)
-    # Levels that were saved as false and true may now be computed as 0 and 1.
-    return (series.astype(bool) if series.dtype.kind == "f" else series).astype("category")
+    return pd.Series(value, copy=False).astype("category")
 
 
 def _require_few_columns(side: Side, values: dict[Factor, Any]) -> None:
@@ -143,7 +141,7 @@ def _require_few_columns(side: Side, values: dict[Factor, Any]) -> None:
         crossed = [factor for factor in term if factor in counts]
         what = f"the number of categorical factors in {name}"
         require_at_most(len(crossed), MOST_CROSSED, what, "Write fewer interactions.")
-        for chosen in product(*([(f,), ()] if f in counts else [(f,)] for f in term)):
+        for chosen in product(*([(f,), ()] if f in counts else [(f,)] for f in factors_of([term]))):
             if (part := frozenset(sum(chosen, ()))) not in spanned:
                 spanned.add(part)
                 columns += math.prod(counts[f] - 1 if f in counts else widths[f] for f in part)
@@ -166,7 +164,7 @@ def target_names(side: Side, values: dict[Factor, Any]) -> tuple[str, ...]:
 
 def target_matrix(side: Side, values: dict[Factor, Any], left_out: np.ndarray) -> np.ndarray:
     for factor, value in values.items():
-        if is_categorical(value) and (value.dtype != bool or declared_name(factor)):
+        if is_categorical(value) and (value.dtype.kind != "b" or declared_name(factor)):
             raise TypeError(f"the left side, {factor.text}, is text or categories, not numbers.")
     if not values:
         y = np.full((len(left_out), len(side.terms)), np.nan)

@@ -4,6 +4,7 @@ Outside a call, `+ - * / : ^` combine terms, not numbers. R reads `x^2` as `x` a
 removal of a term that is absent. Here, what was surely meant as arithmetic is refused.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NoReturn
@@ -71,8 +72,10 @@ def _tree(text: str, is_right: bool) -> Any:
     except (RecursionError, MemoryError):
         raise ValueError(formula_text.TOO_DEEP) from None
     except (formulaic().errors.FormulaicError, SyntaxError, LookupError, AttributeError) as error:
+        power = re.search(r"[\w.`]+(\([^()]*\))?\s*\*\*\s*(-\s*[\w.]+|0(?![\w.]))", text[:1000])
+        cure = f" For a power, write I({power[0].replace('**', '^')})." if power else ""
         raise ValueError(
-            f"the formula's part {text!r} cannot be read: {formula_text.plain(error)}"
+            f"the formula's part {text!r} cannot be read: {formula_text.plain(error)}{cure}"
         ) from error
     return tree
 
@@ -229,7 +232,9 @@ class _Algebra:
             raise ValueError(f"the formula removes {name!r}, which is not among its terms. {cure}")
 
     def refuse(self, *nodes: Any, sign: str = "") -> NoReturn:
-        spelling = self.spelling(*nodes, sign=sign)
+        # formulaic puts a token without a place in the text for the intercept, and for a zero.
+        is_placed = all(token.source is not None for node in nodes for token in _tokens(node))
+        spelling = self.spelling(*nodes, sign=sign) if is_placed else self.spelling()
         raise ValueError(
             f"in a formula, {spelling} is not arithmetic, since its operators combine terms. "
             f"Write I({spelling.replace(':', '*')})."

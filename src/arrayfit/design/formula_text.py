@@ -35,6 +35,8 @@ TRANSFORMS: dict[str, Any] = {
 #: Each treats a row alone, or keeps as numbers what it learned of the others.
 LISTED = (*_NUMPY, "exp10", "I", "C", "center", "scale", "poly", "bs", "cr", "cc")
 _QUOTED = re.compile(r"""(`[^`]*`|"[^"]*"|'[^']*')""")
+# formulaic would read 1e-3 as a name, less three.
+_SCIENTIFIC = re.compile(r"(?<![\w.])\d+\.?\d*[eE][+-]?\d\d?(?!\w)")
 _LARGEST_SETTING = 1000
 _STEPS = {**dict.fromkeys("([{", 1), **dict.fromkeys(")]}", -1)}
 _SHORTEN = "Compute a part of it as a column of the table."
@@ -45,7 +47,7 @@ TOO_DEEP = (
 
 
 class Factor(NamedTuple):
-    method: str  # "lookup" for a column's bare name, or "python"
+    method: str  # "lookup" for a column's bare name, "python", or in a saved fit "literal"
     text: str
 
 
@@ -95,6 +97,7 @@ def _as_python(formula: str, columns: list[str]) -> str:
 
     def translate(code: str) -> str:
         code = re.sub(r"\b(as\.)?factor\(", "C(", code.replace("^", "**"))
+        code = _SCIENTIFIC.sub(lambda m: np.format_float_positional(float(m[0]), trim="0"), code)
         return re.sub(r"[^\W\d][\w.]*", lambda m: f"`{m[0]}`" if m[0] in dotted else m[0], code)
 
     pieces = _QUOTED.split(re.sub(r"""\bQ\((["'])(.*?)\1\)""", r"`\2`", formula))
@@ -139,7 +142,8 @@ def code_of(text: str) -> Code:
 
 
 def factors_of(terms: Iterable[Term]) -> list[Factor]:
-    return list(dict.fromkeys(factor for term in terms for factor in term))
+    """Those that have a value for each row."""
+    return list(dict.fromkeys(f for term in terms for f in term if f.method != "literal"))
 
 
 def values_in(factors: Iterable[Factor]) -> set[str]:

@@ -246,5 +246,11 @@ def _as_known(
 def _evaluate(
     side: Side, columns: dict[str, Column], context: Mapping[str, Any]
 ) -> dict[Factor, Any]:
+    values = {}
     with np.errstate(all="ignore"):
-        return {f: evaluate(f, columns, context, side.state) for f in factors_of(side.terms)}
+        for factor, label in side.labels.items():
+            value = evaluate(factor, columns, context, side.state)
+            # A saved fit may hold p + q with the levels false and true, as a logical or.
+            is_flag = label in side.levels and not is_categorical(value)
+            values[factor] = value != 0 if is_flag else value
+    return values

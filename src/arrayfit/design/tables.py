@@ -57,6 +57,13 @@ def is_frame(value: Any) -> bool:
     return (is_table(value) or is_series(value)) and hasattr(value, "shape")
 
 
+def names_of(value: Any) -> tuple[str, ...] | None:
+    """Of a dataframe's columns, or of a series that has one."""
+    if not is_frame(value) or (is_series(value) and getattr(value, "name", None) in (None, "")):
+        return None
+    return tuple(Table(value).names)
+
+
 def take_rows(frame: Any, rows: np.ndarray) -> Any:
     import narwhals as nw
 
