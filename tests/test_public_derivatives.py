@@ -234,6 +234,25 @@ def test_an_interval_of_a_constant_fit_is_differentiable_in_the_new_rows(mode):
     np.testing.assert_allclose(host(MODES[mode](make)["upper"]), np.eye(6)[4] * want, rtol=1e-7)
 
 
+@pytest.mark.parametrize("mode", ["torch-autograd", "torch-func-forward"])
+def test_an_incomplete_row_leaves_the_derivatives_of_the_others(mode):
+    def make(convert):
+        gap, fixed = convert(np.r_[np.zeros(35), np.nan]), moved(None, convert, only=())
+        constant = af.fit(fixed.X, fixed.y, basis=af.Polynomial(2))
+
+        def function(t):
+            a = moved(t, convert)
+            X = a.X + gap[:, None]
+            rows = af.diagnostics(af.fit(X, a.y, missing="drop"), X, a.y)
+            return {"sum": rows.residual[:9].sum() + constant.interval(X)[0][:9].sum()}
+
+        return function
+
+    function = make(np.asarray)
+    want = [(function(step)["sum"] - function(-step)["sum"]) / 2e-5 for step in 1e-5 * np.eye(6)]
+    np.testing.assert_allclose(host(MODES[mode](make)["sum"]), want, rtol=1e-6)
+
+
 @pytest.mark.filterwarnings("ignore::arrayfit.ConvergenceWarning")
 @pytest.mark.parametrize("mode", ["jax-reverse", "torch-autograd"])
 def test_a_fit_that_stopped_short_has_a_nan_derivative(mode):

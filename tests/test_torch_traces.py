@@ -98,6 +98,12 @@ def test_a_compiled_function_follows_new_data(call):
     torch.compiler.reset()
 
 
+@pytest.mark.parametrize("call", ["fit", "predict"])
+def test_a_symbolic_trace_is_refused(call):
+    with pytest.raises(ValueError, match="PyTorch trace"):
+        torch.fx.symbolic_trace(CALLS[call])
+
+
 def test_a_mode_that_only_watches_is_no_trace():
     from torch.utils.flop_counter import FlopCounterMode
 

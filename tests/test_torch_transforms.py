@@ -232,3 +232,18 @@ def test_derivative_in_a_tiny_weight_of_a_wide_ridge(tensor, light, dtype, toler
         gradients.append(torch.autograd.grad(solve(*live).square().sum(), live))
     for got, want in zip(*gradients, strict=True):
         assert (got - want).abs().max() < tolerance * want.abs().max()
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_vmap_of_intervals_and_diagnostics(tensor, cov):
+    def results(X, y):
+        fit = af.fit(X, y, cov=cov)
+        return *fit.interval(X, "prediction"), *af.diagnostics(fit, X, y)
+
+    X, y = map(tensor, ordinary(n=30, batch=(3,)))
+    torch.testing.assert_close(torch.func.vmap(results)(X, y), results(X, y))
+
+
+def test_vmap_of_a_metric_of_several_targets(tensor):
+    X = tensor(ordinary(n=30, batch=(3,))[0])
+    torch.testing.assert_close(torch.func.vmap(af.metrics.mae)(X, 2 * X), X.abs().mean((1, 2)))

@@ -1,6 +1,7 @@
 """A prediction interval after a weighted fit needs the new rows' weights."""
 
 import dask.array as da
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +64,12 @@ def test_in_each_library_and_as_nan_under_a_trace(lib):
     else:
         with pytest.raises(ValueError, match="weights"):
             lib.call(af.Fit.interval, fit, rows, kind="prediction")
+
+
+def test_a_finished_fit_asks_even_inside_a_trace():
+    fit = af.fit(jax.numpy.asarray(X), Y, weights=WEIGHTS["small"])
+    with pytest.raises(ValueError, match="weights"):
+        jax.jit(lambda rows: fit.interval(rows, "prediction"))(X)
 
 
 @pytest.mark.parametrize(

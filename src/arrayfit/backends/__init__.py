@@ -13,7 +13,7 @@ import numpy as np
 
 from arrayfit.backends.autodiff import Autodiff
 from arrayfit.backends.base import UNREADABLE, Backend
-from arrayfit.backends.dynamo import graph_break
+from arrayfit.backends.dynamo import TRACED, graph_break
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.progress import progress_bar
 from arrayfit.backends.pytrees import pytree, share_pytrees
@@ -95,6 +95,8 @@ def as_array(value: Any, name: str) -> Array:
         )
     if _is_scipy_sparse(value):
         return SparseRows(value) if value.ndim == 2 else value.toarray()
+    if type(value).__module__.startswith("torch.fx"):  # a proxy, which has every attribute
+        raise ValueError(TRACED)
     if hasattr(value, "toarray") or hasattr(value, "todense"):
         raise TypeError(f"{name} is sparse, but not SciPy's. Convert it, or make it dense.")
     if is_foreign(value):

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
-import array_api_compat.torch as xp
+import array_api_compat.torch as compat
 import ml_dtypes
 import numpy as np
 import torch
@@ -23,11 +24,20 @@ from arrayfit.backends.torch_tracing import refuse_trace
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
+def _vecdot(a: Array, b: Array) -> Array:
+    a, b = torch.broadcast_tensors(a, b)
+    return compat.matmul(a[..., None, :], b[..., None])[..., 0, 0]
+
+
+# The standard versions of these two call `torch.moveaxis`, which fails under vmap.
+_XP = SimpleNamespace(**vars(compat) | {"moveaxis": torch.movedim, "vecdot": _vecdot})
+
+
 class TorchBackend(Backend):
     integer = torch.int64
 
     def __init__(self, device: Any, under_autocast: bool) -> None:
-        super().__init__(xp, device)
+        super().__init__(_XP, device)
         self._under_autocast = under_autocast
 
     @property

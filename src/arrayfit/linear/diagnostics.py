@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend, backend_of, graph_break, is_chunked
+from arrayfit.backends import (
+    Array,
+    Backend,
+    backend_of,
+    graph_break,
+    is_chunked,
+    tree_leaves,
+    tree_map,
+)
 from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
 from arrayfit.core.precision import precision_of
 from arrayfit.core.sandwich import is_whole_leverage
@@ -55,6 +63,9 @@ def diagnostics(
     shared_backend({"X": X, "y": y}, numpy_may_lead=True)
     eps = precision_of(backend_of(estimates.coef), estimates.coef).eps
     arrays = X, members, estimates, y, weights
+    request = request._replace(
+        differentiated=any(map(backend.is_differentiated, tree_leaves(arrays)))
+    )
     result, shares = backend.call(_diagnose, arrays, (request, eps))
     # The leverages of a fit's own rows add up to its rank, and the squares to its own sum.
     if backend.is_concrete(shares) and np.any(abs(backend.to_host(shares) - 1) > eps**0.25):
@@ -71,7 +82,11 @@ def _diagnose(
     fitted, distance, _ = with_variance(backend, X, members, estimates, request)
     for_rows = partial(of_own_member, backend, members, fitted.dtype)
 
-    residual = backend.subtract(xp.reshape(y, fitted.shape), fitted)
+    live = fitted, backend.subtract(xp.reshape(y, fitted.shape), fitted)
+    # The rest depends on the fit's factor, whose derivative is not known.
+    residual, distance, estimates, weights = tree_map(
+        backend.detach, (live[1], distance, estimates, weights)
+    )
     root = 1.0 if weights is None else xp.sqrt(backend.cast(weights[..., None], fitted.dtype))
     root = root / for_rows(estimates.evidence.root_weight)
     counts = (root > 0) & ~xp.any(xp.isnan(residual), axis=-1, keepdims=True)
@@ -99,7 +114,10 @@ def _diagnose(
     checked = (totals > 0) & xp.all(estimates.converged)
 
     dtype, targets = request.precision.dtype(backend), 0 if estimates.one_target else slice(None)
-    parts = [a[..., targets] for a in (fitted, residual, standardized, studentized, cooks)]
+    leverage, *influence = backend.nan_derivative(
+        (leverage, standardized, studentized, cooks), arrays
+    )
+    parts = [a[..., targets] for a in (*live, *influence)]
     parts.insert(2, leverage[..., 0])
     result = Diagnostics(*(backend.cast(part, dtype) for part in parts))
     return result, xp.where(checked, totals, 1.0)

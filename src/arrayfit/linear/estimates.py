@@ -61,18 +61,6 @@ class Estimates(NamedTuple):
         freedom = backend.cast(self.n_obs, backend.wide) - backend.cast(self.rank, backend.wide)
         return backend.xp.where(freedom > 0, freedom, backend.xp.nan)[..., None, None]
 
-    def is_weighted(self, backend: Backend) -> Array:
-        """Whether any row that counted, of any member, had a weight other than 1.
-
-        All are 1 just if both their geometric and their arithmetic mean are.
-        """
-        xp, evidence = backend.xp, self.evidence
-        assert evidence is not None
-        total = evidence.root_weight[..., 0, 0] ** 2
-        count = backend.cast(self.n_obs, total.dtype)
-        uneven = xp.abs(total - count) > count * float(xp.finfo(total.dtype).eps) ** 0.5
-        return xp.any((uneven | (xp.abs(evidence.log_weights[..., 0, 0]) > 0)) & (count > 0))
-
     def noise(self, backend: Backend, eps: float) -> Array:
         """The residuals' spread, or NaN where it is only rounding and tells nothing of errors."""
         xp, evidence, (shift, value, slopes) = backend.xp, self.evidence, self.line()

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from arrayfit.backends import Array, Backend, backend_of, is_chunked, tree_map
+from arrayfit.backends import NUMPY, Array, Backend, backend_of, is_chunked, tree_map
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.precision import precision_of
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
@@ -46,15 +46,27 @@ def require_least_squares(estimates: Estimates, model: Model, wanted: str) -> No
 
 def had_weights(estimates: Estimates) -> bool:
     """Whether the fit is known to have been weighted. A trace hides that."""
-    if estimates.evidence is None:
+    backend, evidence = backend_of(estimates.coef), estimates.evidence
+    if evidence is None:
         return False
-    backend = backend_of(estimates.coef)
-    weighted = backend.call(_is_weighted, tree_map(backend.detach, estimates), None)
-    return backend.is_concrete(weighted) and bool(backend.to_host(weighted))
+    sums = [
+        array if backend.is_concrete(array) else backend.detach(array)
+        for array in (estimates.n_obs, evidence.root_weight, evidence.log_weights)
+    ]
+    return all(map(backend.is_concrete, sums)) and bool(
+        _is_weighted(NUMPY, *map(backend.to_host, sums))
+    )
 
 
-def _is_weighted(backend: Backend, estimates: Estimates, _: None) -> Array:
-    return estimates.is_weighted(backend)
+def _is_weighted(backend: Backend, n_obs: Array, root_weight: Array, log_weights: Array) -> Array:
+    """Whether any row that counted, of any member, had a weight other than 1.
+
+    All are 1 just if both their geometric and their arithmetic mean are.
+    """
+    xp, count = backend.xp, backend.cast(n_obs[..., None, None], root_weight.dtype)
+    root_count, eps = xp.sqrt(count), float(xp.finfo(root_weight.dtype).eps)
+    uneven = xp.abs(root_weight - root_count) > root_count * eps**0.5
+    return xp.any((uneven | (xp.abs(log_weights) > 0)) & (count > 0))
 
 
 def interval(
@@ -85,6 +97,7 @@ def interval(
     backend, X, members, request = prepare(estimates, model, X, members)
     arrays = X, members, estimates, read_row_weights(weights, X)
     eps = precision_of(backend_of(estimates.coef), estimates.coef).eps
+    request = request._replace(differentiated=backend.is_differentiated(X))
     return backend.call(_interval, arrays, (request, kind, float(level), eps))
 
 
@@ -106,7 +119,8 @@ def _interval(
     if kind == "prediction":
         new_row = noise * for_rows(evidence.root_weight) / xp.sqrt(for_rows(freedom))
         if weights is None:  # under a trace, nothing could ask for them
-            new_row = xp.where(estimates.is_weighted(backend), xp.nan, new_row)
+            sums = estimates.n_obs, evidence.root_weight, evidence.log_weights
+            new_row = xp.where(_is_weighted(backend, *sums), xp.nan, new_row)
     if evidence.n_clusters is not None:
         freedom = evidence.n_clusters - 1
     quantile = for_rows(t_quantile_on_device(backend, level, freedom))

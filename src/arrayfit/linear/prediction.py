@@ -217,4 +217,5 @@ def _of_block(
         variance = xp.sum(backend.matmul(z, spread.meat) * z, axis=-1).mT
         variance = xp.where(variance > spread.noise * distance, variance, xp.nan)
     variance = variance if estimable is True else xp.where(estimable, variance, xp.nan)
-    return xp.concat([fitted, distance, variance], axis=-1)
+    table = xp.concat([fitted, distance, variance], axis=-1)
+    return table if complete is None else xp.where(complete, table, xp.nan)
