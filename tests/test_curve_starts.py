@@ -110,9 +110,24 @@ def test_more_cycles_than_can_be_searched_ask_for_bounds(monkeypatch):
     assert period_of(fit) == pytest.approx(2.2, rel=1e-3)
 
 
+def test_a_small_brief_decay_on_a_long_one():
+    t = np.linspace(0, 500, 40_000)
+    y = 0.2 * np.exp(-8 * t) + np.exp(-0.01 * t) + noise(len(t), 0.01)
+    fit = af.fit_curve("exponential2", t, y)
+    np.testing.assert_allclose(fit.params, [0.2, -8, 1, -0.01], rtol=0.15)
+
+
 def test_a_pole_in_the_very_middle():
     x = np.linspace(0, 4, 40)
     np.testing.assert_allclose(af.fit_curve("rational01", x, 3 / (2 - x)).params, [1.5, -0.5])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weak_pole_in_much_noise(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 3, 2000)
+    fit = af.fit_curve("rational11", x, 1 + 0.1 / (x - 1.1) + rng.normal(0, 2, 2000))
+    assert -1 / fit.params[2] == pytest.approx(1.1, abs=1e-3)
 
 
 def test_noise_earns_no_pole():

@@ -128,7 +128,8 @@ def _telling_points(backend: Backend, curve: Curve, points: Points) -> Points:
     """As few as show all that the curve could fit."""
     if curve.periodic:
         return points
-    return (fair_sample if curve.scout is None else condensed)(backend, points)
+    is_simple = curve.scout is None and curve.tries == 1  # one term, which spans y's range
+    return (fair_sample if is_simple else condensed)(backend, points)
 
 
 def _without_signs(backend: Backend, curve: Curve, found: Minimum) -> Minimum:

@@ -73,12 +73,10 @@ class Function(NamedTuple):
         """A complex value counts as outside the model's domain, or is an error if `strict`."""
         if params.ndim > 1 and not self.broadcasts:
             return backend.xp.stack([self.values(backend, *own) for own in self._each(x, params)])
-        each = [
-            params[j] if params.ndim == 1 else params[..., j : j + 1]
-            for j in range(params.shape[-1])
-        ]
+        count, own = params.shape[-1], _copy(params)
+        each = [own[j] if own.ndim == 1 else own[..., j : j + 1] for j in range(count)]
         try:
-            values = self.function(*map(_copy, (x, *each)))
+            values = self.function(_copy(x), *each)
         except OverflowError:  # from Python's math, where NumPy would give infinity
             return x * backend.xp.nan
         if type(values) is np.ndarray and values.dtype.kind == "f":

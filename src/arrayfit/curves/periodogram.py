@@ -58,38 +58,40 @@ def most_cycles(rows: int, harmonics: int) -> float:
     return max(_MOST_CYCLES / harmonics**2, 8 * rows / harmonics, 2 * _ALWAYS_SEARCHED)
 
 
-def strongest(backend: Backend, series: Series, low: Array, high: Array, harmonics: int) -> Array:
+def strongest(
+    backend: Backend, series: Series, low: Array, high: Array, nyquist: Array, harmonics: int
+) -> Array:
     """(..., 1, candidates): the peaks between two frequencies that rival the highest, best first.
 
-    Slow waves have a list of their own, lest their many aliases crowd them out.
+    Lest its many aliases crowd a wave out, there is a list for each of three ranges. They meet at
+    the Nyquist frequencies of the mean gap and of the median gap.
     """
-    xp = backend.xp
-    middle = xp.minimum(xp.clip(low, min=series.u.shape[-1] / 2), high)
-    lists = [_peaks(backend, series, low, middle, harmonics)]
-    if backend.possibly(high > middle):
-        lists.append(_peaks(backend, series, middle, high, harmonics))
-    cycles, power = _best_of(backend, lists, _KEPT * len(lists))
+    xp, mean = backend.xp, backend.xp.zeros_like(low) + series.u.shape[-1] / 2
+    inner = xp.minimum(mean, nyquist), xp.maximum(mean, nyquist)
+    ends = xp.concat([*(xp.where(end < high - 1, end, high) for end in inner), high], axis=-2)
+    lists = _peaks(backend, series, low, ends, harmonics)
+    cycles, power = _best_of(backend, *(xp.reshape(each, (*low.shape[:-1], -1)) for each in lists))
     count = count_above(backend, power, 0.4 * power[..., :1])
     # On a lattice's Nyquist frequency a descent has no slope to follow.
     return xp.maximum(xp.minimum(cycles[..., :count], high - 0.25), low)
 
 
-def _best_of(backend: Backend, lists: list[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
-    cycles, power = (backend.xp.concat(parts, axis=-1) for parts in zip(*lists, strict=True))
-    order = backend.xp.argsort(-power, axis=-1)[..., :count]
+def _best_of(backend: Backend, cycles: Array, power: Array) -> tuple[Array, Array]:
+    order = backend.xp.argsort(-power, axis=-1)
     return backend.take_columns(cycles, order), backend.take_columns(power, order)
 
 
 def _peaks(
-    backend: Backend, series: Series, low: Array, high: Array, harmonics: int
+    backend: Backend, series: Series, low: Array, ends: Array, harmonics: int
 ) -> tuple[Array, Array]:
-    """One band of frequencies at a time, so that memory does not grow with the range.
+    """The frequencies and powers of the highest peaks, (..., ranges, peaks), up to each end.
 
-    The band's centre is shifted to zero, the points are summed in the cells of an even grid, and
-    an FFT does the rest. Only its inner half is used, where a cell is at most a quarter cycle.
+    One band is taken at a time, so that memory does not grow with the range. Its centre is shifted
+    to zero, the points are summed in the cells of an even grid, and an FFT does the rest. Only its
+    inner half is used, where a cell is at most a quarter cycle.
     """
     xp, (*lead, n), dtype = backend.xp, series.u.shape, series.u.dtype
-    per_cycle = max(4, 2 * harmonics)
+    per_cycle, high = max(4, 2 * harmonics), ends[..., -1:, :]
     most = max(2 * n, _CELLS_AT_ONCE // math.prod(lead))
     needed = backend.cast(xp.clip(2 * per_cycle * (high - low + 1), 0, most), backend.integer)
     size = max(2 ** (backend.at_most(needed, most) - 1).bit_length(), 2 * _GROUPS)
@@ -116,9 +118,10 @@ def _peaks(
 
     def next_band(state: tuple[Array, tuple[Array, Array]]) -> tuple[Array, tuple[Array, Array]]:
         first, kept = state
+        end = xp.min(xp.where(ends > first, ends, high), axis=-2, keepdims=True)
         power, cycles = power_about(first + width / 2), first + width / 2 + offsets
         before, at, after = power[..., :-2], power[..., 1:-1], power[..., 2:]
-        heights = xp.where((at >= before) & (at > after) & (cycles <= high + 0.5), at, 0.0)
+        heights = xp.where((at >= before) & (at > after) & (cycles <= end + 0.5), at, 0.0)
         chosen = largest(backend, heights, _KEPT, _GROUPS)
         before, at, after, cycles, heights = (
             backend.take_columns(each, chosen) for each in (before, at, after, cycles, heights)
@@ -126,14 +129,17 @@ def _peaks(
         # The top of the parabola through a peak and its neighbours.
         shift = xp.clip((after - before) / nonzero(xp, 2 * (2 * at - before - after)), -0.5, 0.5)
         heights = xp.where(heights > 0, heights + shift * (after - before) / 4, 0.0)
-        return first + width, _best_of(
-            backend, [kept, (cycles + shift / per_cycle, heights)], _KEPT
+        own = (ends == end) & (xp.concat([low - 1, ends[..., :-1, :]], axis=-2) < end)
+        found = cycles + shift / per_cycle + 0 * ends, xp.where(own, heights, 0.0)
+        merged = _best_of(
+            backend, *(xp.concat(pair, axis=-1) for pair in zip(kept, found, strict=True))
         )
+        return xp.minimum(first + width, end), (merged[0][..., :_KEPT], merged[1][..., :_KEPT])
 
-    zeros = backend.full((*lead, _KEPT), 0, dtype)
+    zeros = backend.full((*ends.shape[:-1], _KEPT), 0, dtype)
     state = low, ((low + high) / 2 + zeros, zeros)
-    bands = xp.ceil((high - low) / width)
-    return backend.loop(lambda state: (state[0] - low) / width < bands - 0.5, next_band, state)[1]
+    # A float may be too coarse to count bands so far out.
+    return backend.loop(lambda s: (s[0] < high) & (s[0] + width > s[0]), next_band, state)[1]
 
 
 def _cell_edges(backend: Backend, t: Array, last: int, scale: float) -> Array:

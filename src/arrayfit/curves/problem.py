@@ -70,8 +70,7 @@ def pose(
         _require_inside(start, bounds, names)
 
     precision = precision_of(backend, x)
-    # Inside a transformation, even a view of a constant is hidden from NumPy.
-    on_host = all(isinstance(backend_of(a).host_view(a[...]), np.ndarray) for a in (x, y))
+    on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
     working = DOUBLE if on_host else widest(backend)
     if curve:
         task = Task(

@@ -48,7 +48,7 @@ def waves(backend: Backend, series: Series, window: Window, harmonics: int | Non
     reach, limit = reach_of(backend, series, count), most_cycles(series.u.shape[-1], count)
     low = xp.clip(window[0] / math.pi, min=0.25)
     high = xp.minimum(window[1] / math.pi, xp.where(window[0] > 0, low, 0.0) + reach.highest)
-    cycles = strongest(backend, series, low, xp.minimum(high, low + limit), count)
+    cycles = strongest(backend, series, low, xp.minimum(high, low + limit), reach.typical, count)
 
     def doubt(trials: Trials) -> Array:
         at = 2 if harmonics else trials.params.shape[-1] - 2
@@ -135,6 +135,7 @@ def poles(backend: Backend, series: Series, _: Window, above: int, below: int) -
 
     No descent can carry a pole past a point, but this puts it between the right ones. Each round
     divides the rows by the last round's |Q|, which removes the bias (Sanathanan and Koerner).
+    In much noise that misses a weak pole, so one is also tried beside the sharpest spike.
     A pole can also be spent on one outlier, so a fit that has one must be clearly better.
     """
     xp, (u, y, weights) = backend.xp, series
@@ -158,4 +159,18 @@ def poles(backend: Backend, series: Series, _: Window, above: int, below: int) -
         has_pole = xp.any(denominator(trials.params[..., above + 1 :]) < 0, axis=-1, keepdims=True)
         return backend.cast(has_pole, u.dtype) * (_CLEAR + math.log(u.shape[-1]))
 
-    return Leads(xp.concat(guesses, axis=-2), 2, doubt)
+    single = -1 / _beside_the_spike(backend, series).mT
+    guesses.append(xp.concat([single, *[xp.zeros_like(single)] * (below - 1)], axis=-1))
+    return Leads(xp.concat(guesses, axis=-2), 3, doubt)
+
+
+def _beside_the_spike(backend: Backend, series: Series) -> Array:
+    """Places in the gaps on both sides of the point that stands out most from its neighbours."""
+    xp, (u, y, weights) = backend.xp, series
+    padded = xp.concat([y[..., 1:2], y, y[..., -2:-1]], axis=-1)
+    bends = weights * (2 * y - padded[..., :-2] - padded[..., 2:]) ** 2
+    at = backend.take_columns(u, xp.argmax(bends, axis=-1, keepdims=True))
+    before = xp.max(xp.where(u < at, u, -1.1), axis=-1, keepdims=True)
+    after = xp.min(xp.where(u > at, u, 1.1), axis=-1, keepdims=True)
+    shares = backend.cast(backend.from_host(np.array([0.01, 0.05, 0.2, 0.45, 0.7])), u.dtype)
+    return xp.concat([at + shares * (side - at) for side in (before, after)], axis=-1)
