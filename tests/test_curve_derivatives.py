@@ -7,6 +7,8 @@ import pytest
 import arrayfit as af
 
 torch = pytest.importorskip("torch")
+# torch warns of its own code the first time that forward mode runs.
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script`:DeprecationWarning")
 
 rng = np.random.default_rng(4)
 x = np.linspace(0.1, 3, 25)
@@ -137,3 +139,18 @@ def test_data_from_outside_a_torch_transformation(named):
     np.testing.assert_allclose(torch.func.grad(results)(values), want, atol=1e-9)
     both = torch.func.vmap(torch.func.grad(results))(torch.stack([values, values]))
     np.testing.assert_allclose(both[1], want, atol=1e-7)
+
+
+def test_a_summary_is_refused_unless_the_fit_is_detached(way):
+    xp, slope = way
+
+    def value(t, detach):
+        fit = af.fit_curve("exponential", xp.asarray(x), xp.asarray(y) * (1 + t))
+        return t * float((fit.detach() if detach else fit).summary().sigma)
+
+    sigma = af.fit_curve("exponential", x, y).summary().sigma
+    if slope is not by_autograd:  # under which NumPy's numbers are plainly constants
+        with pytest.raises(TypeError, match="differentiated"):
+            slope(lambda t: value(t, False))
+    if slope is by_autograd or xp is not torch:
+        assert float(slope(lambda t: value(t, True))) == pytest.approx(sigma)

@@ -10,6 +10,7 @@ from arrayfit.backends import NUMPY, Array, Backend, backend_of, tree_map
 from arrayfit.core.arithmetic import safe_column_norms
 from arrayfit.core.inputs import shared_backend
 from arrayfit.core.precision import SINGLE, Precision
+from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task, weighted
 from arrayfit.curves.estimation import CurveArrays, counted_weights
@@ -77,7 +78,9 @@ def _differs(
     roots = tree_map(lambda w: xp.sqrt(backend.cast(w, dtype)) / found.root_largest, weights)
     residual, size = (safe_column_norms(xp, weighted(backend, a, roots)) for a in (y - values, y))
     eps = max(options.task.eps, float(xp.finfo(found.residual.dtype).eps))
-    return xp.abs(residual - found.residual) > 1e-10 * residual + 16 * eps * (size + residual)
+    differs = xp.abs(residual - found.residual) > 1e-10 * residual + 16 * eps * (size + residual)
+    # Values that were wrong only now and then would have stalled the descent.
+    return differs if batch else differs | (found.status == int(Status.STOPPED_EARLY))
 
 
 def _without_autodiff(
