@@ -86,6 +86,15 @@ def test_a_logarithm_of_counts_of_any_size(dtype, error):
         np.testing.assert_allclose(fitted(fit, X), want, rtol=0, atol=error)
 
 
+def test_a_gamma_loss_in_any_unit():
+    for unit in (1e-6, 200, 1e11):
+        y = unit * np.exp(X[:, 0] / 2) * -np.log(uniform)
+        fit = af.fit(X, y, loss=lambda at, target: target * jnp.exp(-at) + at)
+        want = newton(X, np.log(y), lambda at, y=y: (1 - y / np.exp(at), y / np.exp(at)))
+        assert fit.converged
+        np.testing.assert_allclose(fit.predict(X), want, rtol=0, atol=1e-7)
+
+
 def test_classes_that_barely_overlap_have_a_minimum():
     y = 1.0 * (uniform < expit(15 * X[:, 0]))
     fit = af.fit(X, y, loss=logistic)

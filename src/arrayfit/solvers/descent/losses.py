@@ -94,7 +94,8 @@ def has_kink(loss: RowLoss, Y: Array, unit: Array) -> Array:
     widest = Y - 4.3 * unit, Y + 3.9 * unit  # lopsided, so that no midpoint is a target
     coarse = lax.fori_loop(0, 13, halve, widest)
     fine = jump(*lax.fori_loop(0, 4, halve, coarse))
-    return jnp.any((fine > jump(*coarse) / 2) & (fine > 1e-3 * jump(*widest)))
+    rounding = 64 * jnp.finfo(Y.dtype).eps * jnp.abs(slopes(loss, coarse[0], Y))
+    return jnp.any((fine > jump(*coarse) / 2) & (fine > 1e-3 * jump(*widest) + rounding))
 
 
 def seems_convex(loss: RowLoss, Y: Array, unit: Array) -> Array:

@@ -20,7 +20,6 @@ from arrayfit.solvers.descent.variables import Units, Variables
 from arrayfit.solvers.gradient import RowLoss
 
 _SAMPLE_ROWS = 1024
-_EXPLOSION = 1000
 
 
 class Plan(NamedTuple):
@@ -92,6 +91,7 @@ def calibrate(plan: Plan, data: Data) -> Calibration:
 
     A user's loss may be meant for outliers, so it starts from y's median and its typical
     deviation; or it may take a logit or a logarithm, so from zero and 1 if the loss is lower there.
+    If its best constant is near the logarithm of y's mean, it starts from that, and 1.
     """
     variables, loss = _variables(plan, data), plan.loss
     Y = counted_targets(variables.rows)
@@ -120,10 +120,14 @@ def calibrate(plan: Plan, data: Data) -> Calibration:
     transformed = ~(mean_loss(median) <= mean_loss(jnp.zeros_like(median)))
     start = jnp.where(transformed, 0.0, median)
     unit = jnp.where(transformed & (jnp.abs(median) > deviation), 1.0, deviation)
-    # Counts that are mostly zero do not give a logarithm away like that, but its slopes explode.
-    near, far = (jnp.mean(abs(losses.slopes(loss, start + a * unit + 0 * Y, Y)), 0) for a in (1, 2))
-    explodes = (near > 0) & ~(far / near < _EXPLOSION)
-    unit = pooled(jnp.where(explodes, jnp.minimum(unit, 1), unit))
+    log_mean = jnp.log(jnp.mean(Y, axis=0, keepdims=True))
+    below, above = (
+        jnp.mean(losses.slopes(loss, jnp.broadcast_to(log_mean + step, Y.shape), Y), axis=0)
+        for step in (-1, 1)
+    )
+    has_log_link = (below < 0) & (above > 0) & loss.separable
+    start = jnp.where(has_log_link, log_mean * plan.intercept, start)
+    unit = pooled(jnp.where(has_log_link, 1.0, unit))
     return _in_units(plan, variables, start, unit, jnp.broadcast_to(start, Y.shape))
 
 
