@@ -116,3 +116,10 @@ def test_a_group_without_a_row_that_counts_leaves_the_others_right(name):
         fit = FITS[name](data, "site")
     want = FITS[name](DATA, "site").predict(DATA)
     np.testing.assert_allclose(fit.predict(data), np.where(DATA.site == "west", np.nan, want))
+
+
+def test_diagnostics_with_labels_beside_the_table():
+    fit = FITS["scale"](DATA, "site")
+    np.testing.assert_array_equal(
+        af.diagnostics(fit, DATA.drop(columns="site"), groups=DATA.site), af.diagnostics(fit, DATA)
+    )

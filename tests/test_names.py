@@ -113,3 +113,10 @@ def test_a_missing_label_among_declared_levels():
 def test_a_missing_label_in_a_column_with_one_level():
     data = pd.DataFrame({"arm": ["a"] * 59 + [None], "dose": X.dose})
     assert af.fit(data, y, missing="drop").n_obs == 59
+
+
+def test_names_that_are_given_or_made_by_a_basis_must_differ():
+    with pytest.raises(ValueError, match="same name"):
+        af.fit(X.to_numpy(), y, names=["dose", "dose"])
+    with pytest.raises(ValueError, match="same name"):
+        af.fit(X.rename(columns={"age": "dose^2"}), y, basis=af.Polynomial(2))

@@ -49,7 +49,7 @@ def diagnostics(
     require_least_squares(estimates, model, "af.diagnostics")
     require_same_order(X=X, y=y, weights=weights, groups=groups)
     members = fit._members(X, groups)
-    X, y, weights = read_scored(model, X, y, weights)
+    X, y, weights = read_scored(model, X, y, weights, members)
     if is_chunked(X):
         require_in_memory("af.diagnostics", X=X)
     backend, X, members, request = prepare(estimates, model, X, members)

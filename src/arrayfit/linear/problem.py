@@ -10,6 +10,7 @@ from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of, out_o
 from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
 from arrayfit.core.precision import DOUBLE, Precision, precision_of
 from arrayfit.core.rows import Arrays
+from arrayfit.design.encoding import require_distinct
 from arrayfit.design.tables import Column
 from arrayfit.linear.arguments import read_tables
 from arrayfit.linear.buckets import encode
@@ -91,6 +92,8 @@ def pose(
     rows = X.shape[-2] if X.ndim > 1 else X.shape[0]
     if closed_form:
         require_few_enough_columns(columns, None if plan else rows)
+    if names is not None:
+        require_distinct(model.names)
     targets, precision = () if one_target else (y.shape[-1],), precision_of(backend, X)
     if loss is not None:
         backend.before_starting_jax()

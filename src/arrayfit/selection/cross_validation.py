@@ -199,8 +199,6 @@ def _codes(rows: int, folds: Any, labels: Any, shuffle: bool, seed: int) -> np.n
         raise ValueError("folds need the number of rows. Call X.compute_chunk_sizes() first.")
     if not rows:
         raise ValueError(NO_ROWS)
-    if isinstance(labels, list | tuple):  # beside text, NumPy would make a NaN the label "nan"
-        labels = np.array(labels, object)
     if labels is not None:
         return encode(labels, rows, "folds")[1]
     if _is_loo(folds):
