@@ -50,6 +50,8 @@ LAYOUTS = {
     "header in a comment": "# x,y\n" + BODY,
     "header above a comment on units": "# station 5\n#  x  y\n#  m  kg\n" + ALIGNED,
     "aligned": "    x     y\n" + ALIGNED,
+    "aligned above a ruler": "    x     y\n   ---   ---\n" + ALIGNED,
+    "aligned, with a space in a name": "  dose rate     y\n" + ALIGNED,
     "aligned under a title": "Readings, as logged\n\n    x     y\n" + ALIGNED,
     "aligned with decimal commas": "x y\n" + ALIGNED.replace(".", ","),
     "tabs and spaces": "x\t\ty\n"
@@ -190,7 +192,7 @@ def test_the_kind_is_that_of_all_rows(saved, small_blocks, early, late, want):
         (";", ["2,000", "0.5"], [2000, 0.5]),
         (";", ["2,000", "2,5"], [2, 2.5]),
         ("\t", ["2.000", "1.234.567"], [2000, 1234567]),
-        (",", ["2.000", '"2,5"'], [2000, 2.5]),
+        (",", ["2.000", '"2,5"'], None),
         (",", ["2.000", "3.125"], [2, 3.125]),
         (";", ["2.000", "3"], None),
         (";", ["2,000", "3"], None),
@@ -247,7 +249,7 @@ def read_days(saved, texts, **options):
 @pytest.mark.parametrize(
     "pattern",
     [
-        "%d/%m/%y",
+        "%d-%m-%Y",
         "%m/%d/%y",
         "%d.%m.%Y",
         "%Y/%m/%d",
@@ -268,6 +270,7 @@ def test_dates_that_leave_no_doubt(saved, pattern):
         (DAYS, "%y-%m-%d", "%y-%m-%d"),
         (DAYS, "%y/%m/%d", "ymd"),
         (DAYS, "%d-%m-%y", "dmy"),
+        (pd.date_range("2024", periods=9, freq="MS"), "%y/%m/%d", "ymd"),
         (pd.date_range("2011", periods=30, freq="MS"), "%b-%y", "%b-%y"),
         (pd.date_range("2011", periods=30, freq="MS"), "%y-%b", "%y-%b"),
         (MONTHS[:100], "%d/%m/%y", "dmy from 1900"),
@@ -285,7 +288,7 @@ def test_a_series_is_not_torn_between_centuries(saved, options):
     assert read_days(saved, MONTHS.strftime("%d/%m/%y"), **options).tolist() == list(MONTHS)
 
 
-@pytest.mark.parametrize("pattern", ["%Y%m%d", "%d%m%Y", "day %j of %Y"])
+@pytest.mark.parametrize("pattern", ["%Y%m%d", "%d%m%Y", "day %j of %Y", "%Y.%j"])
 def test_a_pattern_reads_what_nothing_else_would(saved, pattern):
     assert read_days(saved, DAYS.strftime(pattern), dates=pattern).tolist() == list(DAYS)
 
@@ -306,7 +309,7 @@ def test_clocks_and_zones(saved, clock, want):
 
 
 @pytest.mark.parametrize(
-    "text", ["2021-06-01 10:00 CST", "2021-02-30", "2021-06-01 25:00", "9999-12-31"]
+    "text", ["2021-06-01 10:00 CST", "2021-02-30", "2021-06-01 25:00", "9999-12-31", "1900-01-01"]
 )
 def test_what_is_no_one_moment_is_named(saved, text):
     with pytest.raises(ValueError, match=f"row 2 has '{text}'"):
@@ -316,7 +319,9 @@ def test_what_is_no_one_moment_is_named(saved, text):
 # What is no measurement
 
 
-@pytest.mark.parametrize("code", [-999, -9999.0, 9999, 999.9, -9.99, -32768, 1e20, -1, -999.25])
+@pytest.mark.parametrize(
+    "code", [-999, -9999.0, 9999, 999.9, -9.99, -32768, 1e20, -999.25, -3.40282e38, -666666666]
+)
 def test_a_repeated_code_asks_for_na(saved, tmp_path, code):
     path = saved("x,y\n" + lines([5, *X, 6], [code, *Y, code]))
     cure = re.search(r"--na=\S+(?=\. )", fails("fit", path, "--target", "y"))[0]
@@ -345,6 +350,9 @@ def test_codes_in_single_precision_and_in_several_columns(saved, tmp_path):
         [-1, 0, 0, 1] * 9,
         [*range(-20, 20), -9],
         [*range(1, 13)] * 3,
+        [84, 97] * 9,
+        [24.99, 49.99, 99.99] * 9,
+        [1, 2, 3, 6],
     ],
 )
 def test_zeros_outliers_and_ordinary_nines_are_data(saved, values):
@@ -377,6 +385,9 @@ def sd(values):
         footer("Median", np.median),
         footer("Std. dev.", np.std),
         footer("", np.mean),
+        f",{X.mean():.1f},{Y.mean():.1f}\n",
+        f"Whole country,{X.mean():.1f},{Y.sum():.2f}\n",
+        "Weighted mean,50,551\nCount,30,30\n",
         footer("", np.mean) + footer("", sd),
         ",,\n" + footer("x̄", np.mean) + footer("σ", sd),
     ],
@@ -407,3 +418,58 @@ def test_predict_takes_no_code_for_a_value(saved, tmp_path):
 def test_too_many_columns_are_refused(saved):
     with pytest.raises(ValueError, match="may have 100,000"):
         af.read_table(saved(("1," * 100_000 + "1\n") * 2))
+
+
+def test_an_outlier_beyond_a_code_does_not_hide_it(saved):
+    with pytest.raises(ValueError, match=r"--na=-999\. "):
+        af.read_table(saved("y\n" + lines([-999, -1600, -999, *X])))
+
+
+def test_codes_with_a_percent_sign(saved):
+    path = saved("y\n" + lines([f"{x / 4}%" for x in (*X, -399.6, -399.6)]))
+    with pytest.raises(ValueError, match="--na"):
+        af.read_table(path)
+    assert af.read_table(path, na=[-99.9]).y.isna().sum() == 2
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", ";"])
+def test_one_stray_comma_makes_no_thousands(saved, delimiter):
+    path = saved(lines(["x", "19.903", "21.455", "20.125", '"1,5"'], "y1234", between=delimiter))
+    with pytest.raises(ValueError, match="--decimal"):
+        af.read_table(path)
+
+
+def test_a_row_is_dropped_from_its_own_file_alone(saved, tmp_path):
+    rows = lines(X, range(30), Y).splitlines(keepends=True)
+    total = f"{X[:10].sum():.1f},Total,{Y[:10].sum():.2f}\n"
+    saved("".join(["x,name,y\n", *rows[:10], total]), "a.csv")
+    saved("".join(["x,name,y\n", *rows[10:]]), "b.csv")
+    words = tmp_path / "?.csv", "--target", "y", "--features", "x"
+    cure = re.search(r"--drop-rows (.*) to leave", fails("fit", *words))[1]
+    assert_line(fitted(*words, "--drop-rows", cure))
+    assert_line(fitted(*words, "--drop-rows", "Total"))
+
+
+@pytest.mark.parametrize("tail", ["\nCalibration standards\n1,200\n2,400\n", "gamm"])
+def test_a_remark_above_data_or_a_cut_label_is_no_footnote(saved, tail):
+    assert "fewer cells" in fails("fit", saved("x,y\n" + BODY + tail), "--target", "y")
+
+
+def test_predict_answers_every_row(saved, tmp_path):
+    run("fit", saved("x,y\n" + BODY), "--target", "y", "--save", tmp_path / "m")
+    found = run("predict", tmp_path / "m", saved("id,x\n1,20\nblank,\n3,30\nspare,\n"))
+    assert [bool(row.strip('"')) for row in found.stdout.split()[1:]] == [True, False] * 2
+
+
+def test_a_pattern_leaves_other_columns_alone(saved):
+    area = np.linspace(1100, 3000, 30).astype(int)
+    text = "year,area,seen\n" + lines(range(1990, 2020), area, ["2020-02-03"] * 30)
+    table = af.read_table(saved(text), dates="%Y")
+    assert table.iloc[0].tolist() == [pd.Timestamp("1990"), 1100, pd.Timestamp("2020-02-03")]
+
+
+def test_unnamed_row_numbers_and_doses_as_names(saved):
+    assert af.read_table(saved(pd.Series(Y).to_csv()))["0"].tolist() == list(Y)
+    assert af.read_table(saved(pd.Series(Y, name="y").to_csv())).y.tolist() == list(Y)
+    with pytest.raises(ValueError, match="--header"):
+        af.read_table(saved("plant,0,5,50\n" + lines(["a"] * 30, X, Y, Y)))

@@ -1,5 +1,6 @@
 """The columns and rows of a file that a command works on."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -116,7 +117,10 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
         raise ValueError("give --target, with --features if you wish, or else --formula.")
     labels = [column for role, column in roles.items() if role != "weights"]
     reading = reading._replace(categorical=(*reading.categorical, *labels))
-    with open_files(patterns, reading, [*filter(None, [target]), *roles.values()]) as files:
+    # A column that is sure to be in the header helps to find it.
+    left = re.search(r"(?<=`)[^`]+|\b[^\W\d]\w*\b(?![.(])", formula or "")
+    hints = [*filter(None, [target, left and left[0]]), *roles.values()]
+    with open_files(patterns, reading, hints) as files:
         given = [*filter(None, [target]), *roles.values(), *features]
         spelling = dict(zip(given, files.find(given), strict=True))
         target, roles = (

@@ -13,12 +13,13 @@ _CURRENCY, _SPACE = "$€£¥₹₩₽₺₪", " \xa0\u202f\u2009"
 
 def _number_pattern(decimal: str, other: str) -> str:
     """With thousands separators, a currency or percent sign, or an accountant's brackets."""
-    plain = rf"(\d+(\{decimal}\d*)?|\{decimal}\d+)([eE][+-]?\d+|[dD][+-]\d+)?"
+    plain = rf"(\d+(\{decimal}\d*)?|\{decimal}\d+)"
     grouped = (
         rf"([1-9]\d{{0,2}}([{other}'’{_SPACE}]\d{{3}})+|[1-9]\d?(\{other}\d\d)+\{other}\d{{3}})"
     )
     digits = rf"({plain}|{grouped}(\{decimal}\d*)?)"
-    signed = rf"[-+−]?([{_CURRENCY}][{_SPACE}]?[-+−]?)?{digits}([{_SPACE}]?[%{_CURRENCY}])?-?"
+    tail = rf"([eE][+-]?\d+|[dD][+-]\d+|[{_SPACE}]?[%{_CURRENCY}])?-?"
+    signed = rf"[-+−]?([{_CURRENCY}][{_SPACE}]?[-+−]?)?{digits}{tail}"
     return rf"^({signed}|[{_CURRENCY}]?\({signed}\)|[-+]?(?i:inf|infinity))$"
 
 
@@ -43,11 +44,10 @@ def numbers(texts: Any, decimal: str) -> np.ndarray:
     """Arrow texts as floats, with NaN for those that are no number with that decimal mark."""
     digits = pc.if_else(matches(texts, NUMBER[decimal]), texts, None)
     dress = rf"^[^\d{decimal}iI]+|-$|[^\da-zA-Z{decimal}+-]"
-    for old, new in ((dress, ""), (",", "."), ("[dD]", "e")):
+    for old, new in (("%", "e-2"), (dress, ""), (",", "."), ("[dD]", "e")):
         digits = pc.replace_substring_regex(digits, old, new)
     values = np.array(digits.cast("double"))
     values[matches(texts, r"^[^\d.,]*[-−(]|-$")] *= -1
-    values[matches(texts, "%")] /= 100
     return values
 
 
@@ -57,8 +57,10 @@ def flags(texts: Any) -> np.ndarray:
 
 def without(values: np.ndarray, codes: list[float]) -> np.ndarray:
     """With NaN for each of the codes, even if it was stored in single precision."""
-    with np.errstate(over="ignore"):
-        both = [*codes, *np.array(codes, np.float32)]
+    both = [
+        *codes,
+        *(np.float32(code) for code in codes if abs(code) < 1e6 or 1e19 < abs(code) < 3e38),
+    ]
     return np.where(np.isin(values, both), np.nan, values) if codes else values
 
 

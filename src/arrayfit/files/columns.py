@@ -19,7 +19,14 @@ Kind = Literal["number", "flag", "date", "text"]
 Tallies = defaultdict[str, Counter[str]]
 
 _LEAST_SHARE = 0.2  # of numbers, in a column of numbers whose other cells are faults
-_WORDS = {"None", "none", "Na", "Nan", "Nat"}  # missing among numbers, but levels among words
+_WORDS = {
+    "None",
+    "none",
+    "NONE",
+    "Na",
+    "Nan",
+    "Nat",
+}  # missing among numbers, but levels among words
 
 
 @dataclass
@@ -64,7 +71,7 @@ def tally(each: Field, reading: Reading) -> Tallies:
     for piece in each.raw if each.kind != "text" else ():
         counts = found[piece.source.label]
         if piece.moments:
-            counts.update(dict.fromkeys(["present", "number", "plain"], piece.moments[0]))
+            counts.update(dict.fromkeys(["present", "number"], piece.moments[0]))
             continue
         texts, index = _distinct(piece, reading)
         point, comma = (cells.matches(texts, cells.NUMBER[mark]) for mark in ".,")
@@ -72,7 +79,7 @@ def tally(each: Field, reading: Reading) -> Tallies:
         date = cells.matches(texts, dates.DATE) & ~number
         date |= "%" in pattern and ~np.isnan(dates.by_pattern(texts, pattern))
         masks = {"present": present, "number": number, "date": date, ".": point & ~comma}
-        masks |= {",": comma & ~point, "whole": number & ~cells.matches(texts, "[.,]")}
+        masks |= {",": comma & ~point, "whole": cells.matches(texts, r"^-?[1-9]\d*$")}
         masks["flag"] = cells.matches(texts, cells.FLAG)
         weights = np.bincount(index, minlength=len(texts))
         counts.update({key: int(weights[mask].sum()) for key, mask in masks.items()})
@@ -88,7 +95,7 @@ def kind_of(counts: Counter[str], wanted: Kind | None) -> Kind:
         return (
             "flag" if wanted or counts["flag"] + counts["number"] == counts["present"] else "text"
         )
-    if wanted or (counts["date"] >= counts["number"] and counts["date"] > least):
+    if wanted or (counts["date"] >= 0.8 * counts["number"] and counts["date"] > least):
         return wanted or "date"
     has_many = counts["distinct_numbers"] > max(counts["distinct_words"], 2)
     return "number" if has_many or counts["number"] >= least else "text"
@@ -98,14 +105,18 @@ def as_floats(
     each: Field, tallies: Tallies, proofs: dict[str, set[str]], reading: Reading
 ) -> Iterator[Piece]:
     """`proofs` has the decimal marks that hold for each file, by its other columns."""
-    column = (_distinct(piece, reading)[0] for piece in each.raw)
+
+    def column() -> Iterator[Any]:
+        return (_distinct(piece, reading)[0] for piece in each.raw)
+
     days = dates.reader(column, reading.dates) if each.kind == "date" else None
     currencies: set[str] = set()
     for piece in each.raw:
         if piece.moments:
             yield piece
             continue
-        (texts, index), (label, _, _, layout) = _distinct(piece, reading), piece.source
+        (texts, index), source = _distinct(piece, reading), piece.source
+        label, layout = source.label, source.layout
         if each.kind == "number":
             mark = reading.decimal or _mark(texts, tallies[label], proofs[label], layout.delimiter)
             values = cells.numbers(texts, mark)
@@ -121,26 +132,34 @@ def as_floats(
             cure = "--dates" if days else "--decimal" if cells.marks_of(text) else "--categorical"
             raise ValueError(
                 f"holds {each.kind}s, but data row {row} has {text!r}. If that marks a missing "
-                f"value, name it in --na. For units or a note, pass --drop-rows {row}. Or else see "
-                f"{cure}."
+                f"value, name it in --na. For units or a note, pass --drop-rows "
+                f"{source.prefix}{row}. Or else see {cure}."
             )
-        yield piece.holding(cells.without(values, reading.codes)[index])
+        codes = reading.codes + [float(f"{code:f}e-2") for code in reading.codes if is_share.any()]
+        yield piece.holding(cells.without(values, codes)[index])
 
 
 def _mark(texts: Any, own: Counter[str], proofs: set[str], delimiter: str | None) -> str:
-    """The decimal mark, by the column's own cells or else by the `proofs` in other columns."""
-    if (own["."] or own[","]) and not (own["plain"] and len(proofs) == 1):
-        return "," if own[","] > own["."] else "."
-    if len(proofs) == 1:
-        return min(proofs)
+    """The decimal mark. `proofs` are those of the whole file, and `own` is the column's tally."""
+    in_doubt = texts.filter(cells.matches(texts, r"^\D*[1-9]\d?\d?[.,]\d{3}\D*$"))
+    mark = min(proofs) if len(proofs) == 1 else "," if own[","] > own["."] else "."
+    for text in in_doubt.filter(cells.matches(in_doubt, "," if mark == "." else r"\."))[:1]:
+        # To make this a thousand times larger takes more than one cell, or a comma between quotes.
+        is_weak = own[mark] == 1 < len(in_doubt) - 1 or (mark == delimiter == ",")
+        if len(proofs) != 1 or is_weak:
+            raise _doubt(text)
     # Among semicolons, or where 950 stands beside 1.250, a point may well separate thousands.
     is_usual = delimiter in (",", " ", None) or (delimiter != ";" and not own["whole"])
-    for text in texts.filter(cells.matches(texts, r"\d,\d" if is_usual else r"\d[.,]\d"))[:1]:
-        raise ValueError(
-            f"holds {text.as_py()!r}, which may have a decimal mark or a thousands separator. Say "
-            "which mark is the decimal one, with --decimal . or --decimal ,"
-        )
-    return "."
+    if len(in_doubt) and not (len(proofs) == 1 or own[mark] or is_usual):
+        raise _doubt(in_doubt[0])
+    return mark
+
+
+def _doubt(text: Any) -> ValueError:
+    return ValueError(
+        f"holds {text.as_py()!r}, which may have a decimal mark or a thousands separator. Say "
+        "which mark is the decimal one, with --decimal . or --decimal ,"
+    )
 
 
 def as_levels(each: Field, reading: Reading) -> Iterator[Piece]:

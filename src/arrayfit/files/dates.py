@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ _ORDERS = {
     "mdy": "%m-%d-%Y %m-%d-%y %d-%b-%y",
     "ymd": "%y-%m-%d %y-%b-%d",
 }
+#: What spreadsheets and databases write for no date.
+_NULL_DAYS = {date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1), date.min, date.max}
 _POSIX_CENTURY = 1969
 _YEARS_AHEAD = 10  # how far into the future a year of two digits may plausibly lie
 
@@ -36,7 +39,9 @@ Days = Callable[[Any], np.ndarray]  # of Arrow texts, with NaN for those that it
 def setting(dates: str | None) -> tuple[str, int | None]:
     """The order or pattern, and the first year of the century, in text like "dmy from 1930"."""
     spelling, year = re.fullmatch(r"(.*?) ?(?:from (\d{4}))?", dates or "", re.S).groups()  # type: ignore[union-attr]
-    if spelling not in ("", *_ORDERS) and not re.search("%[yYG]", spelling):
+    fields = re.findall("%[^%]", spelling)
+    is_pattern = re.search("%[yYG]", spelling) and len(fields) == len(set(fields))
+    if spelling not in ("", *_ORDERS) and not is_pattern:
         raise ValueError(
             f"--dates takes dmy, mdy, ymd or a pattern with a year, like %y-%m-%d, not {dates!r}."
         )
@@ -46,40 +51,39 @@ def setting(dates: str | None) -> tuple[str, int | None]:
 def by_pattern(texts: Any, pattern: str, century: int = _POSIX_CENTURY) -> np.ndarray:
     import pandas as pd
 
+    width = len(date(2000, 1, 1).strftime(pattern))
+    if is_numeric(pattern) and pattern.startswith(("%d", "%m")):  # a spreadsheet drops the zero
+        texts = pc.if_else(
+            matches(texts, f"^.{{{width - 1}}}$"), pc.utf8_lpad(texts, width, "0"), texts
+        )
     stamps = pd.to_datetime(texts.to_pandas(), format=pattern, errors="coerce", utc=True)
     stamps = stamps.dt.tz_localize(None)
     for years in (-200, -100, 100) if "%y" in pattern else ():
         moved = stamps + pd.DateOffset(years=years)
         stamps = stamps.mask(moved.dt.year.between(century, century + 99), moved)
-    # Without this, %Y%m%d would take a measurement such as 123456 for a date.
-    width = len(date(2000, 1, 1).strftime(pattern))
-    is_number = matches(texts, r"^\d+$") & ~matches(texts, rf"^\d{{{width}}}$")
     days = (stamps.to_numpy() - np.datetime64(0, "D")) / np.timedelta64(1, "D")
-    return np.where(is_number, np.nan, days)
+    # Without this, %Y%m%d would take measurements such as 123456 for dates.
+    is_likely = matches(texts, f"^.{{{width}}}$") & stamps.dt.year.between(1800, 2100).to_numpy()
+    return np.where(matches(texts, r"^[\d.]+$") & ~is_likely & is_numeric(pattern), np.nan, days)
 
 
-def may_be_day(number: float, dates: str | None) -> bool:
-    """Whether the pattern is one of digits alone, as %Y%m%d is, and fits the number."""
+def is_numeric(dates: str | None) -> bool:
+    """Whether the pattern's dates look like numbers, as those of %Y%m%d do."""
     pattern = setting(dates)[0]
-    with suppress(ValueError):
-        width = len(date(2000, 1, 1).strftime(pattern))
-        return (
-            "%" in pattern
-            and float(number).is_integer()
-            and bool(datetime.strptime(f"{number:0{width}.0f}", pattern))
-        )
-    return False
+    return "%" in pattern and bool(re.fullmatch(r"\d+\.?\d*", date(2000, 1, 1).strftime(pattern)))
 
 
-def reader(column: Iterable[Any], dates: str | None) -> Days:
-    """`column` gives all of its texts."""
+def reader(column: Callable[[], Iterable[Any]], dates: str | None) -> Days:
+    """`column` gives all of its texts. A pattern that reads none of them is for another column."""
     pattern, century = setting(dates)
     if "%" not in pattern:
-        return _order_reader(column, pattern, century)
-    if century is None and "%y" in pattern:
-        days = np.concat([np.unique(by_pattern(texts, pattern) // 1) for texts in column])
-        century = _century({each.year for each in days.astype("M8[D]").tolist() if each}, pattern)
-    return lambda texts: by_pattern(texts, pattern, century or _POSIX_CENTURY)
+        return _order_reader(column(), pattern, century)
+    days = np.concat([np.unique(by_pattern(texts, pattern) // 1) for texts in column()])
+    years = {each.year for each in days.astype("M8[D]").tolist() if each}
+    if not years:
+        return _order_reader(column(), "", century)
+    century = century or (_century(years, pattern) if "%y" in pattern else _POSIX_CENTURY)
+    return partial(by_pattern, pattern=pattern, century=century)
 
 
 def _order_reader(column: Iterable[Any], order: str, century: int | None) -> Days:
@@ -91,6 +95,8 @@ def _order_reader(column: Iterable[Any], order: str, century: int | None) -> Day
     readings = {each: _read_days(written, each) for each in ([order] if order else _ORDERS)}
     order = order or _only_order(readings)
     calendar = readings[order]
+    if not any(date(1900, 1, 1) < day < date(1930, 1, 1) for day in calendar.values()):
+        calendar = {text: day for text, day in calendar.items() if day not in _NULL_DAYS}
     short = [text for text in calendar if not re.search(r"\d{4}", text)]
     century = century or _century({calendar[text].year for text in short}, order)
     for text in short:
@@ -108,7 +114,7 @@ def _order_reader(column: Iterable[Any], order: str, century: int | None) -> Day
 
 def _read_days(written: list[str], order: str) -> dict[str, date]:
     calendar, patterns = {}, f"{_ORDERS[order]} {_CLEAR}".split()
-    for text in (text for text in written if not re.search("9999|0001", text)):  # codes for missing
+    for text in written:
         bare = "-".join(re.findall(rf"\d+|{_MONTH}", text.lower()))
         for pattern in patterns:
             with suppress(ValueError):
@@ -122,18 +128,17 @@ def _only_order(readings: dict[str, dict[str, date]]) -> str:
     """The order that reads the most cells, unless another reads as many, and differently."""
     most = max(map(len, readings.values()))
     best, *rivals = (order for order, calendar in readings.items() if len(calendar) == most)
-    calendar = readings[best]
-    for rival in rivals:
-        other = readings[rival]
-        for text in (text for text in calendar if calendar[text] != other.get(text)):
-            # With dots the month is never first. A short year seldom is, except among dashes.
-            is_unusual = "." in text if rival == "mdy" else not re.fullmatch(r"[\d-]+", text)
-            if not is_unusual or (rival == "ymd" and _span(other) < _span(calendar)):
+    calendar, today = readings[best], date.today()
+    for rival, other in ((rival, readings[rival]) for rival in rivals):
+        for text in [text for text in calendar if calendar[text] != other.get(text)][:1]:
+            # With dots the month is never first. Nor is a short year, beside a month's name or
+            # where only that would make dates to come; among dashes it often is.
+            is_future = max(other.values()) > today >= max(calendar.values()) and "-" not in text
+            if not ("." in text if rival == "mdy" else is_future or re.search("[a-zA-Z]", text)):
                 raise ValueError(
                     f"holds {text!r}, whose parts may come in either order. Say which, with "
                     f"--dates {best} or --dates {rival}."
                 )
-            break
     pairs = {text: found[0] for text in calendar if len(found := re.findall(r"\d+", text)) == 1}
     if pairs and all(1 <= int(number) <= 31 for number in pairs.values()):
         raise ValueError(
@@ -143,15 +148,11 @@ def _only_order(readings: dict[str, dict[str, date]]) -> str:
     return best
 
 
-def _span(calendar: dict[str, date]) -> int:
-    return (max(calendar.values()) - min(calendar.values())).days
-
-
 def _century(years: set[int], spelling: str) -> int:
     """The first of the hundred years that hold these, which were read as 1969 to 2068."""
-    recent = date.today().year + _YEARS_AHEAD - 99
+    recent = date.today().year + 1 - 99
     past = [recent + (year - recent) % 100 for year in years]
-    if set(past) == years:
+    if set(past) == years or (min(years) >= 2000 and max(years) <= recent + 99 + _YEARS_AHEAD):
         return _POSIX_CENTURY
     if max(past) - min(past) < 0.8 * (max(years) - min(years)):  # 1969 would tear them apart
         return recent

@@ -14,11 +14,11 @@ import numpy as np
 
 from arrayfit.files import cells
 from arrayfit.files.dates import DATE
-from arrayfit.files.options import MARKS, Reading, folded
+from arrayfit.files.options import Reading, folded
 
 MOST_COLUMNS = 100_000
 _SAMPLE_LINES, _SAMPLE_BYTES = 2000, 2**21
-_COMMENT = re.compile(r"""\s*(#+(?![\d#]|N/A)|%+|!+|//+|"#|$)\s*""")
+_COMMENT = re.compile(r"""\s*(#+(?![\d#]|N/A|[A-Z]{1,3}\d+[,;\t])|%+|!+|//+|"#|$)\s*""")
 
 Rows = list[list[str]]
 
@@ -42,21 +42,30 @@ def find_layout(path: Path, reading: Reading, hints: Sequence[str]) -> Layout:
         while (line := file.readline()) and _COMMENT.match(line):
             comments.append(line)
         lines = [line, *file.readlines(_SAMPLE_BYTES)[:_SAMPLE_LINES]]
-    if not line:
+    if not "".join(lines).strip('"\t;|, \r\n'):
         raise ValueError("it is empty, but for comments." if comments else "it is empty.")
     if "\0" in line:
         raise UnicodeError
     if max(len(line.split()) - 1, *map(line.count, "\t;|,")) >= MOST_COLUMNS:
         raise ValueError(f"it has too many columns: a file may have {MOST_COLUMNS:,}.")
     known = set(map(folded, hints))
-    is_one_column = known == {folded(line)} and (reading.decimal == "," or " " in lines[-1])
+    is_one_column = known == {folded(line)} and " " in lines[-1]
+    is_one_column |= reading.decimal == "," and all(
+        cells.marks_of(each.strip('"\r\n') or "0") for each in lines[1:]
+    )
     delimiter = reading.delimiter or ("\t" if is_one_column else _delimiter(lines[:200]))
     rows, ends = _parse(lines, delimiter)
     width = _regularity(rows)[1]
     first = 0 if reading.skip is not None else _first_row(rows, width, known)
     top, *below = (row for row in rows[first:] if _filled(row))
-    has_header = _is_header(top, below[:100], known) if reading.header is None else reading.header
+    has_header = (
+        _is_header(top, below[:100], known, reading.marks)
+        if reading.header is None
+        else reading.header
+    )
     names = top if has_header else [""] * max(width, len(top))
+    if has_header and delimiter == " " and len(top) > width:  # as in "Time (s)   Volt (V)"
+        names = re.split(r"\s\s+|\t", lines[ends[first] - 1].strip())
     if reading.header is not False and not known & set(map(folded, top)):
         commented = _commented_header(comments, delimiter, len(top), known)
         if commented and (any(map(is_value, top)) or known & set(map(folded, commented))):
@@ -74,7 +83,12 @@ def find_layout(path: Path, reading: Reading, hints: Sequence[str]) -> Layout:
             "if that is mistaken, or else --skip the header and pass --no-header."
         )
     names = [name.strip() or f"column{j}" for j, name in enumerate(names, 1)]
-    above += [*comments, *lines[: [0, *ends][rows.index(top, first) + has_header]]]
+    first = rows.index(top, first) + has_header
+    is_ruler = has_header and re.fullmatch(
+        r"[-=_:+][-=_:+ ]{5,}", "".join(below[0] if below else "")
+    )
+    first, below = (rows.index(below[0], first) + 1, below[1:]) if is_ruler else (first, below)
+    above += [*comments, *lines[: [0, *ends][first]]]
     start = mark + len("".join(above).encode())
     return Layout(delimiter, start, names, below if has_header else [top, *below])
 
@@ -125,22 +139,23 @@ def _first_row(rows: Rows, width: int, known: set[str]) -> int:
             return i
     used = np.median([len(_filled(rows[i])) for i in full[:100]])
     for i in full:
-        filled, is_whole = _filled(rows[i]), len(rows[i]) == width
+        is_whole = len(rows[i]) == width
+        filled = _filled(rows[i]) + ["index"] * (is_whole and not rows[i][0])
         is_title = not is_whole and i + 1 in full and not any(map(is_value, rows[i + 1]))
         if not is_title and (len(filled) > used / 2 or (is_whole and any(map(is_value, filled)))):
             return i
     return 0
 
 
-def _is_header(top: list[str], below: Rows, known: set[str]) -> bool:
+def _is_header(top: list[str], below: Rows, known: set[str], marks: set[str]) -> bool:
     values = {j: cell.strip() for j, cell in enumerate(top) if is_value(cell)}
     if not values or known & set(map(folded, top)):
         return True
 
     def under(j: int) -> list[str]:
-        return [row[j].strip() for row in below if len(row) > j and row[j].strip() not in MARKS]
+        return [row[j].strip() for row in below if len(row) > j and row[j].strip() not in marks]
 
-    words = (j for j, cell in enumerate(top) if j not in values and cell.strip() not in MARKS)
+    words = (j for j, cell in enumerate(top) if j not in values and cell.strip() not in marks)
     if any(2 * sum(map(is_value, under(j))) > len(under(j)) for j in words):
         return True
 
@@ -150,20 +165,37 @@ def _is_header(top: list[str], below: Rows, known: set[str]) -> bool:
             alike
         )
 
-    are_times = stand_out(r"(18|19|20|21)\d\d$") or stand_out(DATE)
+    if not top[0].strip() and under(0)[:2] in (["0", "1"], ["1", "2"]):  # above row numbers
+        return True
+    year = r"(18|19|20|21)\d\d$"
+    are_times = stand_out(year) or stand_out(DATE)
     if are_times and len(set(values.values())) == len(values) > 1:
         return True
-    steps = set(np.diff(list(map(float, values.values())))) if stand_out(r"\d+$") else set()
-    if are_times or (len(steps) == 1 and min(steps) > 0):  # wavelengths, or pandas' 0, 1, 2
+    # Doses, wavelengths, or pandas' 0, 1, 2 rise along the row, and data below them seldom does.
+    grid = np.array(
+        [[_float(row[j]) for j in values] for row in (top, *below) if len(row) >= len(top)]
+    )
+    rise, (own, others) = np.all(np.diff(grid) > 0, axis=1), np.split(grid, [1])
+    is_apart = len(others) > 2 and np.mean(np.all(others > own, 0) | np.all(others < own, 0)) > 0.5
+    is_odd = stand_out(r"\d+$") or (rise.mean() < 0.5 and (is_apart or len(values) > 7))
+    are_years = all(re.match(year, cell) for cell in values.values()) and 0 not in values
+    if are_times or (rise[0] and (are_years or is_odd) and (len(values) > 2 or top == ["0", "1"])):
         raise ValueError("its first row may be names or data. Pass --header or --no-header.")
     return False
+
+
+def _float(text: str) -> float:
+    return float(text) if re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", text) else np.nan
 
 
 def _commented_header(
     comments: list[str], delimiter: str, width: int, known: set[str]
 ) -> list[str]:
     """The names in a comment, as `np.savetxt` writes them: the last, unless another is known."""
-    sign = "#+|%+|!+|//+" if len(comments) > 1 or delimiter == " " else "#+"  # or else "% yield"
+    is_block = delimiter == " " or len({line[0] for line in comments if line.strip()}) < len(
+        comments
+    )
+    sign = "#+|%+|!+|//+" if is_block else "#+"  # a name such as "% yield" keeps its sign
     bare = [re.sub(rf"^\s*({sign})(?! of |[,;|])\s*", "", line) for line in comments[::-1]]
     rows = [_parse([line], delimiter)[0][0] for line in bare if re.search(r"\w", line)]
     if known:

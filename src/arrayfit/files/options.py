@@ -7,7 +7,7 @@ _MARKS = (
     r"NA N/A #N/A #NA <NA> NaN NaT NULL None ? . - -- – — \N #DIV/0! #VALUE! #REF! #NUM! #NAME?"
 )
 MARKS = {"", "-nan"} | {
-    case(mark) for mark in _MARKS.split() for case in (str, str.lower, str.title)
+    case(mark) for mark in _MARKS.split() for case in (str, str.lower, str.upper, str.title)
 }
 
 

@@ -10,11 +10,12 @@ from typing import IO
 
 from arrayfit.design.tables import suggest
 from arrayfit.files import columns, dates
+from arrayfit.files.codes import require_no_codes
 from arrayfit.files.columns import Field, Tallies
 from arrayfit.files.options import MARKS, Reading, folded
-from arrayfit.files.scanning import scan, suggest_plain
+from arrayfit.files.scanning import LABEL_COLUMNS, scan, suggest_plain
 from arrayfit.files.sources import Source, find_files, naming, open_source
-from arrayfit.files.suspects import require_no_codes, require_no_summaries
+from arrayfit.files.summaries import require_no_summaries
 
 
 class Files:
@@ -51,8 +52,10 @@ class Files:
             misread = {
                 each.name
                 for each, kind in zip(fields, kinds, strict=True)
-                for *_, greatest in [piece.moments for piece in each.raw if piece.moments][:1]
-                if kind != "number" or is_opposed or dates.may_be_day(greatest, self._reading.dates)
+                for _, _, _, least, _ in [piece.moments for piece in each.raw if piece.moments][:1]
+                if kind != "number"
+                or is_opposed
+                or (least >= 1800 and dates.is_numeric(self._reading.dates))
             }
             if not misread:
                 break
@@ -73,6 +76,8 @@ class Files:
         """An error for what is wrong in those fields, or is no measurement."""
         for fault in filter(None, (each.fault for each in fields)):
             raise ValueError(fault)
+        if dates.is_numeric(self._reading.dates) and all(each.kind != "date" for each in fields):
+            raise ValueError(f"none of the columns in use fits --dates {self._reading.dates}.")
         numeric = [each for each in fields if each.kind == "number"]
         require_no_codes(numeric, self._reading)
         if to_fit and numeric:
@@ -82,12 +87,13 @@ class Files:
         self, fields: list[Field], as_text: set[str], keep_blank: bool
     ) -> tuple[list[str], dict[str, set[str]]]:
         """The files whose decimal mark was taken to be a point, and the marks that each proves."""
-        self._read = [*fields, Field(self.names[0])]  # the first column labels a row of totals
+        self._read = [*fields, *map(Field, self.names[:LABEL_COLUMNS])]
         assumed, proofs = [], {}
         for each in fields:
             each.raw = []
         for source in self._sources:
-            positions = [*_positions([each.name for each in fields], source), 0]
+            positions = _positions([each.name for each in fields], source)
+            positions += [j % len(source.names) for j in range(len(self._read) - len(fields))]
             texts = {j for j, each in zip(positions, fields, strict=False) if each.name in as_text}
             plain, decimal, proofs[source.label] = suggest_plain(source, self._reading)
             assumed += [source.label] * (decimal == "." and not self._reading.decimal)
@@ -110,10 +116,10 @@ class Files:
     def _add_proofs(self, proofs: dict[str, set[str]], numeric: list[Tallies]) -> None:
         """A file that proves no decimal mark follows those with the same delimiter."""
         shared = defaultdict[str | None, set[str]](set)
-        for label, _, _, layout in self._sources:
+        for label, _, _, layout, _ in self._sources:
             proofs[label] |= {mark for own in numeric for mark in ".," if own[label][mark]}
             shared[layout.delimiter] |= proofs[label]
-        for label, _, _, layout in self._sources:
+        for label, _, _, layout, _ in self._sources:
             proofs[label] = proofs[label] or shared[layout.delimiter]
 
 
@@ -128,6 +134,8 @@ def open_files(patterns: Sequence[str], reading: Reading, hints: Sequence[str]) 
         sources = [
             open_source(each, reading, hints, Path(scratch)) for each in find_files(patterns)
         ]
+        if len(sources) > 1:
+            sources = [each._replace(prefix=f"{each.label}:") for each in sources]
         yield Files(sources, reading, spool)
 
 
@@ -151,7 +159,9 @@ def _positions(names: Sequence[str], source: Source) -> list[int]:
             if places:
                 fault = f"{len(places)} columns named {name!r}"
                 cure = "Choose others, or --skip the header and pass --no-header."
-            elif not _has_header(source):
+            elif _has_header(source):
+                cure += " If the header is further down, --skip the lines above it."
+            else:
                 cure = f"It has no header, so its columns are column1 to column{len(source.names)}."
             raise ValueError(f"{source.label}: it has {fault}. {cure}")
         found[name] = places[0]

@@ -28,7 +28,8 @@ from arrayfit.files.sources import Source
 from arrayfit.files.spool import Piece
 
 NO_MARK = "\x01"  # as the decimal mark, it lets only whole numbers pass
-DATA, BLANK, NOTE, SHORT, LONG = range(5)  # what a row may be
+LABEL_COLUMNS = 3  # how many of the first columns are searched for a row's label
+DATA, BLANK, SHORT, LONG = range(4)  # what a row may be. A footnote counts as blank.
 _FAULTS = {
     SHORT: "fewer cells than the header. The file may be cut off.",
     LONG: "more cells than the header. A cell that holds the delimiter needs quotes.",
@@ -79,14 +80,16 @@ def scan(
     with closing(blocks), progress_bar("reading") as show:
         for arrays, kinds, share in blocks:
             rows: Any = range(done + 1, (done := done + len(kinds)) + 1)
-            kept = (kinds != NOTE) & ((kinds != BLANK) | keep_blank)
-            for row in reading.drop_rows:  # by its number, or by its first cell
-                is_named = matches(arrays[0].cast("string"), rf"^\s*\Q{row}\E\s*$")
-                kept &= np.array(rows) != int(row) if row.isdigit() else ~is_named
+            kept = (kinds != BLANK) | keep_blank
+            for row in (each.removeprefix(source.prefix) for each in reading.drop_rows):
+                if row.isdigit():
+                    kept &= np.array(rows) != int(row)
+                for labels in () if row.isdigit() else arrays[:LABEL_COLUMNS]:
+                    kept &= ~matches(labels.cast("string"), rf"^\s*\Q{row}\E\s*$")
             for i in np.flatnonzero(kept & (kinds >= SHORT))[:1]:
                 raise ValueError(
                     f"data row {rows[i]} has {_FAULTS[kinds[i]]} To leave the row out, pass "
-                    f"--drop-rows {rows[i]}."
+                    f"--drop-rows {source.prefix}{rows[i]}."
                 )
             if not kept.all():
                 rows, arrays = np.array(rows)[kept], [each.filter(kept) for each in arrays]
@@ -175,6 +178,7 @@ def _parse(
         rows = len(found[0])
         # A quote that is never closed swallows lines, and Arrow takes one after a space for text.
         is_odd = b'"' in text and (text.count(b"\n") > rows or f'{delimiter} "'.encode() in text)
+        is_odd |= b"#" in text and b"\n# " in text
         if not is_odd and (width == 1 or not _has_strays(found, holds_values)):
             return found, np.full(rows, DATA)
     text, kinds = _tidy(text, width, delimiter, holds_values)
@@ -202,17 +206,21 @@ def _tidy(text: bytes, width: int, delimiter: str, holds_values: bool) -> tuple[
     rows = list(read())
     rows = list(read(strict=True)) if len(rows) < len(lines) else rows
     rows = [row or [""] for row in rows if row or width == 1]
-    kinds = np.full(len(rows), DATA)
-    for i, row in enumerate(rows):
-        if len(row) == width and (width == 1 or row[-1].strip()):
-            continue
-        first, is_short, is_alone = row[0].strip(), len(row) < width, not "".join(row[1:]).strip()
-        if is_alone and not first:
+    kinds, is_foot = np.full(len(rows), DATA), True
+    for i, row in reversed(list(enumerate(rows))):
+        first, is_short = row[0].strip(), len(row) < width
+        is_alone = width > 1 and not "".join(row[1:]).strip()
+        # Above more data, a remark may head another table. One word at the very end may be cut off.
+        is_cut = i == len(rows) - 1 and " " not in first and not text.endswith((b"\n", b"\r"))
+        is_remark = (
+            is_alone and (holds_values or is_short) and re.search(r"(?i)[a-z]{4}|^```", first)
+        )
+        is_comment = re.match(r"#( |$)", first) or (is_short and first.startswith("#"))
+        if (is_alone and not first) or (is_remark and is_foot and not is_cut) or is_comment:
             kinds[i] = BLANK
-        elif is_alone and (holds_values or is_short) and re.search(r"(?i)[a-z]{4}|^```", first):
-            kinds[i] = NOTE
         elif is_short or "".join(row[width : width + 1]).strip():  # a note may follow a gap
-            kinds[i] = NOTE if first.startswith("#") else SHORT if is_short else LONG
+            kinds[i] = SHORT if is_short else LONG
+        is_foot &= kinds[i] != DATA
         rows[i] = row[:width] if kinds[i] == DATA else [""] * width
     tidy = io.StringIO()
     csv.writer(tidy, delimiter=delimiter).writerows(rows)

@@ -29,6 +29,7 @@ class Source(NamedTuple):
     path: Path
     partition: dict[str, str]  # the columns that folders such as year=2020 stand for
     layout: Layout
+    prefix: str = ""  # before a row's number, to tell it from that row of the other files
 
     @property
     def names(self) -> list[str]:
@@ -39,10 +40,14 @@ def find_files(patterns: Iterable[str]) -> list[str]:
     """Each file once, however often and by whatever name it is given."""
     found: dict[Any, str] = {}
     for pattern in patterns:
-        if Path(pattern).is_dir():
-            pattern = os.path.join(glob.escape(pattern), "**", "*.parquet")
         files = [pattern]
-        if pattern != "-" and not Path(pattern).exists():
+        if Path(pattern).is_dir():  # Spark and Arrow skip what begins with an underscore
+            below = sorted(glob.glob("**", root_dir=pattern, recursive=True))
+            is_part = re.compile(r"(?i)([^_/][^/]*/)*[^_/][^/]*\.(parquet|pq)").fullmatch
+            files = [
+                f for each in filter(is_part, below) if os.path.isfile(f := f"{pattern}/{each}")
+            ]
+        elif pattern != "-" and not Path(pattern).exists():
             files = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
         if not files:
             raise ValueError(f"there is no file {pattern!r}.")
@@ -77,7 +82,7 @@ def open_source(file: str, reading: Reading, hints: Sequence[str], scratch: Path
             schema = pq.read_schema(path)
             return Source(label, path, partition, Layout(None, 0, schema.names, []))
         if path.suffix.lower() in _WORKBOOKS:
-            path = _copy(_sheet_lines(file, reading.sheet, reading.decimal or "."), scratch)
+            path = _copy(_sheet_lines(file, reading), scratch)
             reading = reading._replace(delimiter="\t")
         elif path.suffix.lower() == ".gz" or reading.encoding or not path.is_file():
             path = _copy(_decoded(file, reading.encoding), scratch)
@@ -99,7 +104,8 @@ def _decoded(file: str, encoding: str | None) -> Iterator[str]:
         yield from iter(lambda: text.read(2**20), "")
 
 
-def _sheet_lines(file: str, sheet: str | None, decimal: str) -> Iterator[str]:
+def _sheet_lines(file: str, reading: Reading) -> Iterator[str]:
+    sheet, decimal = reading.sheet, reading.decimal or "."
     try:
         from python_calamine import CalamineError, CalamineWorkbook
     except ImportError as error:
@@ -116,7 +122,8 @@ def _sheet_lines(file: str, sheet: str | None, decimal: str) -> Iterator[str]:
         if sheet not in (None, *book.sheet_names):
             raise ValueError(f"it has no sheet {sheet!r}, only {book.sheet_names}.")
         names = book.sheet_names if sheet is None else [sheet]
-        tables = {n: book.get_sheet_by_name(n, load_merged_cells=False).to_python() for n in names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+        tables = {name: sheets[name].to_python(reading.skip is None) for name in names}
     except CalamineError as error:
         raise ValueError(f"it is cut off, damaged, or no workbook: {error}") from error
     if len(filled := [name for name in names if tables[name]]) > 1:
