@@ -270,7 +270,16 @@ def test_a_fit_that_stopped_short_has_a_nan_derivative(mode):
     assert np.isnan(host(MODES[mode](make)["coef"])[:2]).all()
 
 
+def columns_of(a):
+    return {"x": a.X[:, 0], "y": a.y}
+
+
 KEEP_SUMS = {
+    "Running": lambda a: af.metrics.Running().update(a.y, a.X[:, 0]).result().mse,
+    "fit_cv": lambda a: af.fit_cv(a.X, a.y, "ridge", alphas=[1, 2]).fit.coef,
+    "leave one out": lambda a: af.fit_cv(a.X, a.y, "ridge", alphas=[1, 2], folds="loo").fit.coef,
+    "path": lambda a: af.fit_cv(a.X, a.y, "ridge", alphas=[1, 2]).path,
+    "stepwise": lambda a: af.stepwise(a.X, a.y).fit.coef,
     "Accumulator": lambda a: af.Accumulator().update(a.X, a.y).fit().coef,
     "Accumulator, weights": lambda a: (
         af.Accumulator().update(a.X * 0 + 1, a.y, a.weights).fit(intercept=False).coef
@@ -278,10 +287,19 @@ KEEP_SUMS = {
     "merged": lambda a: af.Accumulator().merge(af.Accumulator().update(a.X, a.y)).fit().intercept,
 }
 GIVE_NUMPY = {
+    "fit_formula": lambda a: af.fit_formula("y ~ x", columns_of(a)).coef,
+    "compare": lambda a: af.compare(a.X, a.y, solvers=["auto"], backends=["numpy"]).reference.coef,
     "summary": lambda a: af.fit(a.X, a.y).summary().stderr,
     "anova": lambda a: af.anova(af.fit(a.X[:, 0], a.y), af.fit(a.X, a.y)).f[1:],
 }
 NEED_CONSTANTS = {
+    "knots": lambda a: af.fit(a.X[:, 0], a.y, basis=af.Spline(a.captured[None])).coef,
+    "alphas": lambda a: af.fit_cv(np.eye(6), np.arange(6), "ridge", alphas=a.alpha[None]).mse,
+    "new rows in a dict": lambda a: af.fit(a.X[:, 0], a.y, names=["x"]).predict(columns_of(a)),
+    "targets in a dict": lambda a: af.fit(a.X, columns_of(a)).coef,
+    "NumPy rows, basis": lambda a: (
+        af.fit(np.arange(4.0), np.arange(4), basis=[lambda x: a.convert(x) * a.captured]).coef
+    ),
     "list": lambda a: af.fit(a.X, a.y, penalty=af.Ridge([a.alpha])).coef,
     "NumPy rows": lambda a: af.fit(np.eye(4, 2), np.arange(4), penalty=af.Ridge(a.alpha)).coef,
 }
@@ -311,6 +329,16 @@ def test_tensors_that_merely_require_grad_give_the_values(kind):
     torch = pytest.importorskip("torch")
     got = REFUSED[kind](moved(torch.zeros(6, requires_grad=True), torch.tensor))
     np.testing.assert_allclose(host(got), REFUSED[kind](moved(np.zeros(6), np.asarray)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("mode", ["jax-reverse", "jax-jit"])
+def test_a_loss_that_captures_a_moving_value_is_refused(mode):
+    def make(convert):
+        a = moved(None, convert, only=())
+        return lambda t: af.fit(a.X, a.y, loss=lambda f, y: (f - y - t[0]) ** 2).intercept
+
+    with pytest.raises(TypeError, match="differentiate"):
+        MODES[mode](make)
 
 
 def test_a_detached_fit_has_a_summary_inside_grad():

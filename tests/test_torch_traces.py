@@ -29,7 +29,8 @@ CALLS = {
     "metric": lambda X, y: af.metrics.mae(X[:, 0], y),
     "Running": lambda X, y: af.metrics.Running().update(X[:, 0], y).result().mse,
     "Accumulator": lambda X, y: af.Accumulator().update(X, y).fit().coef,
-    "fit_cv": lambda X, y: af.fit_cv(X, y, "ridge", alphas=[1, 2]).fit.coef,
+    "fit_cv": lambda X, y: af.fit_cv(X, y, "ridge", alphas=[1, 2]).path,
+    "split": lambda X, y: af.split(X, y)[0],
     "curve": lambda X, y: CURVE.predict(y),
 }
 

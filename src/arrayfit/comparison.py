@@ -19,6 +19,7 @@ from arrayfit.backends import (
     default_backend,
     installed_libraries,
 )
+from arrayfit.core.home import without_graph
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.solution import Solver
 from arrayfit.design.encoding import Design
@@ -114,7 +115,7 @@ def compare(
     given = {"X": numeric_array(X, "X"), "y": numeric_array(y, "y")}
     if (weights := options.pop("weights", None)) is not None:
         given["weights"] = numeric_array(weights, "weights")
-    host = {name: backend_of(array).to_host(array) for name, array in given.items()}
+    host = {name: backend_of(array).to_host(without_graph(array)) for name, array in given.items()}
     if host["X"].ndim > 2:
         raise ValueError("compare takes one problem, but X has batch axes. Pass one member.")
     judge = _Judge(host, design, options)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from arrayfit.backends import backend_of, tree_map
 from arrayfit.core.home import in_float64
 from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates, had_weights
@@ -80,6 +81,7 @@ def summary_of(
 def equation_of(
     found: CurveEstimates, model: Model, names: tuple[str, ...], curve: Curve | str
 ) -> str:
+    found = tree_map(backend_of(found.params).detach, found)  # text has no derivative
     found, lines = in_float64(found, "equation()"), []
     target, x = (model.targets or ("y",))[0], model.given_names[0] if model.given_names else "x"
     for member in np.ndindex(found.params.shape[:-2]):

@@ -11,7 +11,7 @@ from arrayfit.backends import NUMPY, Array, Backend, DType, backend_of
 from arrayfit.backends.eager import eagerly
 from arrayfit.core.bad_values import require_finite
 from arrayfit.core.blocks import block_rows
-from arrayfit.core.inputs import numeric_array
+from arrayfit.core.inputs import numeric_array, require_constant
 from arrayfit.core.precision import precision_of
 from arrayfit.design.basis import Basis
 from arrayfit.design.row_wise import is_row_wise
@@ -96,6 +96,8 @@ class Functions(Basis):
         with np.errstate(all="ignore"):
             values = function((x[..., 0] if self.takes_vector else x) * 1)
         values = backend.adopt(numeric_array(values, f"the value of {label}"))
+        if backend_of(values).name != backend.name:
+            require_constant(values, f"the value of {label}")
         if tuple(values.shape[: x.ndim - 1]) != tuple(x.shape[:-1]) or values.ndim > x.ndim:
             raise ValueError(
                 f"the basis function {label} gave shape {tuple(values.shape)} for "

@@ -10,6 +10,7 @@ import numpy as np
 from arrayfit.backends import Array, Backend, DType, as_array, backend_of
 from arrayfit.core.arithmetic import nonzero
 from arrayfit.core.blocks import block_rows
+from arrayfit.core.inputs import require_constant
 from arrayfit.core.weights import heaviest_row
 from arrayfit.design.basis import RangedBasis, extent, require_count
 from arrayfit.design.limits import MOST_KNOTS
@@ -29,6 +30,7 @@ class Spline(RangedBasis):
         if isinstance(self.knots, Number):
             require_count(self.knots, "the number of knots", MOST_KNOTS, least=0)
             return
+        require_constant(self.knots, "knots")
         array = as_array(self.knots, "knots")
         positions = backend_of(array).to_host(array)
         usable = positions.ndim == 1 and positions.dtype.kind in "fiu"

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from arrayfit.backends import backend_of, is_foreign
+from arrayfit.core.home import without_graph
 from arrayfit.core.row_labels import require_same_order as require_same_order
 
 Kind = Literal["number", "date", "text", "category"]
@@ -229,7 +230,7 @@ def _from_sequence(data: Any, name: str) -> Column:
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan, data.data.astype(object))
     if is_foreign(data):
-        data = backend_of(data).to_host(data)
+        data = backend_of(data).to_host(without_graph(data))
     return _from_numpy(np.atleast_1d(np.asarray(data, getattr(data, "dtype", object))), name)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayfit.backends import Array, backend_of, is_foreign
 from arrayfit.core.bad_values import require_usable_weights
-from arrayfit.core.inputs import numeric_array, row_shape, shared_backend
+from arrayfit.core.inputs import numeric_array, require_constant, row_shape, shared_backend
 from arrayfit.design.encoding import Design, Reader, learn_design
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.tables import (
@@ -118,6 +118,7 @@ def read_numbers(
     if table is not None and (names := column_names(value)):
         source, is_vector = table, isinstance(value, str)
     elif is_table(value) or is_series(value):
+        require_constant(value, argument)
         source, is_vector = Table(value), is_series(value)
         names = source.names
     else:
@@ -171,6 +172,7 @@ def read_inputs(
         if len(inputs) > 1:
             raise TypeError(f"a formula's fit reads a table or a dict with the columns {inputs}.")
         X = {inputs[0]: X[:, 0] if getattr(X, "shape", ())[1:] == (1,) else X}
+    require_constant(X, "a table's column")
     table = Table(X)
     if isinstance(reader, GroupReader):
         return reader.read(_renamed(X, table, reader), ignored, members=members)

@@ -6,7 +6,7 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, graph_break
 from arrayfit.core.error_summary import ErrorSummary, as_sums, merge_errors, summarise_errors
-from arrayfit.core.home import Home, detached, home_of, on_host
+from arrayfit.core.home import Home, Origins, detached, home_of, on_host
 from arrayfit.core.pooling import MergeTree
 from arrayfit.metrics.measuring import (
     Request,
@@ -23,6 +23,7 @@ class _Stream(NamedTuple):
     home: Home
     kept_shape: tuple[int, ...]  # the values' shape without the rows
     tree: MergeTree[ErrorSummary] = MergeTree()
+    origins: Origins = Origins()
 
     def with_summary(self, summary: ErrorSummary | None) -> "_Stream":
         return (
@@ -68,6 +69,7 @@ class Running:
             raise TypeError(f"a Running merges with another, not with {other!r}.")
         if (theirs := other._stream) is not None:
             stream = self._ready_for(*theirs.home, theirs.kept_shape, "the other one")
+            stream = stream._replace(origins=stream.origins.merged(theirs.origins))
             self._stream = stream.with_summary(theirs.total())
         return self
 
@@ -79,7 +81,7 @@ class Running:
             raise ValueError("there are no rows to measure: none with a weight above zero.")
         home, shape = stream.home, (1, *stream.kept_shape)
         request = Request(Scores._fields, shape, (), 0, self._axis is None, home.precision)
-        return Scores(*home.answer(home.call(_finish, summary, request)))
+        return Scores(*stream.origins.guarded(home.answer(home.call(_finish, summary, request))))
 
     def __getstate__(self) -> dict[str, Any]:
         stream = self._stream
@@ -101,6 +103,7 @@ class Running:
         summary, valid, counts = stream.home.call(_summarise, values, request)
         if not on_host(valid):
             raise_for_bad_values(arrays, request, first_row)
+        stream = stream._replace(origins=stream.origins.joined(tuple(arrays.values())))
         self._stream = stream.with_summary(summary if on_host(counts) else None)
         return self
 

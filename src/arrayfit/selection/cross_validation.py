@@ -11,7 +11,7 @@ import numpy as np
 
 from arrayfit.backends import Array, backend_of, graph_break, is_chunked
 from arrayfit.core.home import on_host
-from arrayfit.core.inputs import numeric_array
+from arrayfit.core.inputs import numeric_array, require_constant
 from arrayfit.design.tables import Table, is_table
 from arrayfit.linear.accumulator import Accumulator
 from arrayfit.linear.buckets import encode
@@ -220,6 +220,7 @@ def _penalty_maker(name: Any, l1_ratio: float, standardize: bool) -> Callable[[A
 
 
 def _read_alphas(alphas: Any) -> np.ndarray:
+    require_constant(alphas, "alphas")
     array = numeric_array(alphas, "alphas")
     values = backend_of(array).to_host(array).astype(float)
     if values.ndim != 1 or not len(values):
@@ -246,11 +247,12 @@ def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarra
     return np.geomspace(top, bottom, 50) * (weight if ratio is None else 1)
 
 
+@graph_break
 def _path(stream: Stream, alphas: np.ndarray, setting: paths.Setting) -> Array:
     order, home = np.argsort(-alphas), stream.home
     slabs = [paths.coefficients(home, slab, alphas[order], setting) for slab in slabs_of(stream)]
     path = np.concat(slabs, axis=-1)[np.argsort(order)].astype(home.precision.name)
-    return home.answer(path if stream.targets else path[..., 0])
+    return stream.origins.guarded(home.answer(path if stream.targets else path[..., 0]))
 
 
 def _warn_of_edges(best: np.ndarray, alphas: np.ndarray) -> None:

@@ -145,6 +145,7 @@ def _summarise_folds(
     arrays = detached(problem.arrays, "model selection")
     shape = X.shape[1] if X.ndim > 1 else 1, tuple(y.shape[1:])
     empty = Stream(home_of(X, settings.precision), *shape, stored, settings.plan)
+    empty = empty._replace(origins=empty.origins.joined(problem.arrays))
 
     streams, settings = [empty] * count, settings._replace(precision=stored)
     try:

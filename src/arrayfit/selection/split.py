@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import Array, as_array, backend_of
+from arrayfit.backends import Array, as_array, backend_of, graph_break
 from arrayfit.design.tables import Table, is_frame, is_table, require_same_order, take_rows
 
 
+@graph_break
 def split(X: Any, y: Any = None, *, test_size: float = 0.2, seed: int = 0) -> tuple[Array, ...]:
     """`X_train, X_test, y_train, y_test`: the rows that scikit-learn's `train_test_split` picks.
 
@@ -33,7 +34,7 @@ def split(X: Any, y: Any = None, *, test_size: float = 0.2, seed: int = 0) -> tu
             f"X has shape {tuple(X.shape)} but y has shape {tuple(y.shape)}. "
             "They need the same rows."
         )
-    n = X.shape[axis]
+    n = int(X.shape[axis])
     if not isinstance(test_size, Real) or not math.isfinite(test_size):
         raise TypeError(f"test_size must be a share of the rows or a count, not {test_size!r}.")
     held_out = int(test_size) if isinstance(test_size, Integral) else math.ceil(test_size * n)

@@ -48,8 +48,8 @@ def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) 
         ) from error
     if not all(map(JAX.is_concrete, program.consts)):
         raise TypeError(
-            "loss closes over a traced value. Make that a constant, or pass it through X, y, "
-            "weights or alpha."
+            "loss closes over a traced value, in which a fit cannot be differentiated. Make that a "
+            "constant, or pass it through X, y, weights or alpha."
         )
     shapes = [output.shape for output in program.out_avals]
     if shapes not in ([()], [targets]):
