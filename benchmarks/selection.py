@@ -4,10 +4,13 @@ import warnings
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.model_selection import KFold
 
 import arrayfit as af
 from benchmarks.data import regression, with_ones
 from benchmarks.harness import correct_digits, heading, race, show
+
+FOLDS = KFold(5, shuffle=True, random_state=0)  # those of fit_cv
 
 
 def sparse_truth(n, p, informative, correlation):
@@ -59,11 +62,17 @@ def penalties():
         X, y = sparse_truth(100_000, 200, informative, correlation)
         data = f"100,000 × 200 correlated {correlation}, {informative} real slopes"
         lasso(f"lasso, {data}", X, y, share=0.01)
-        tight = linear_model.LassoCV(tol=1e-9, max_iter=5000).fit(X, y).mse_path_.mean(axis=1)
+        tight = (
+            linear_model.LassoCV(cv=FOLDS, tol=1e-9, max_iter=5000).fit(X, y).mse_path_.mean(axis=1)
+        )
         against_fastest(
             "the same, 5 folds and 100 alphas",
             lambda X=X, y=y: af.fit_cv(X, y, "lasso").mse,
-            {"`LassoCV`": lambda X=X, y=y: linear_model.LassoCV().fit(X, y).mse_path_.mean(axis=1)},
+            {
+                "`LassoCV`": lambda X=X, y=y: (
+                    linear_model.LassoCV(cv=FOLDS).fit(X, y).mse_path_.mean(axis=1)
+                )
+            },
             lambda mse, tight=tight: correct_digits(mse, tight),
             least_digits=5,
         )

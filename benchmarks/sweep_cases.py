@@ -11,11 +11,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.model_selection import KFold
 
 import arrayfit as af
 import arrayfit.sklearn
 from benchmarks.command_line import PEER
 from benchmarks.data import regression
+
+FOLDS = KFold(5, shuffle=True, random_state=0)  # those of fit_cv
 
 
 def least_squares(X, y, weights=None):
@@ -165,7 +168,7 @@ def features():
         yield (
             "`fit_cv`, lasso",
             lambda: af.fit_cv(X, y, "lasso").mse,
-            {"`LassoCV`": lambda: linear_model.LassoCV().fit(X, y).mse_path_.mean(1)},
+            {"`LassoCV`": lambda: linear_model.LassoCV(cv=FOLDS).fit(X, y).mse_path_.mean(1)},
         )
         yield (
             "Huber",

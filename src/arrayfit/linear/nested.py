@@ -7,7 +7,7 @@ import numpy as np
 from arrayfit.backends import NUMPY, graph_break
 from arrayfit.inference.anova import Anova, compare_nested
 from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.intervals import require_least_squares
+from arrayfit.linear.intervals import had_weights, require_least_squares
 from arrayfit.linear.result import Fit
 from arrayfit.linear.spans import why_not_nested
 from arrayfit.linear.statistics import read_on_host
@@ -37,7 +37,8 @@ def anova(*fits: Fit) -> Anova:
     rss = np.stack([(e.evidence.residual * e.evidence.root_weight) ** 2 for e in hosts])
     freedom = np.stack([e.n_obs - e.rank for e in hosts])[..., None, None] + np.zeros_like(rss)
     largest = hosts[-1].noise(NUMPY, epsilons[-1]) * hosts[-1].evidence.root_weight
-    return compare_nested(shaped(freedom), shaped(rss), shaped(largest**2 / freedom[-1]))
+    variance, weighted = largest**2 / freedom[-1], had_weights(hosts[-1])
+    return compare_nested(shaped(freedom), shaped(rss), shaped(variance), weighted)
 
 
 def _about_zero(estimates: Estimates) -> Estimates:

@@ -16,10 +16,11 @@ from arrayfit.inference.covariance import Covariance
 from arrayfit.inference.equation import digits_for, linear_equation
 from arrayfit.inference.summary import FitSummary, Labels, Numbers, log_likelihood
 from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.intervals import require_inference
+from arrayfit.linear.intervals import had_weights, require_inference
 from arrayfit.linear.model import Model
 
 _INTERCEPT = "Intercept"
+_WEIGHTED = "The figures are weighted. A residual error is that of a row of weight 1."
 
 
 def read_on_host(estimates: Estimates, wanted: str) -> tuple[Estimates, float]:
@@ -78,16 +79,27 @@ def summarise(estimates: Estimates, model: Model, members: tuple[str, ...] | Non
             ("residual_norm", "r2", "adjusted_r2", "f", "log_likelihood"), r2 * np.nan
         )
         numbers = numbers._replace(sigma=estimates.scale[..., None, None] + unknown, **absent)
+    method, weighted = model.penalty or model.robust_loss, had_weights(estimates)
     labels = Labels(
-        model.penalty or model.robust_loss or "Least-squares",
+        f"Weighted {method or 'least-squares'}" if weighted else method or "Least-squares",
         (_INTERCEPT,) * lead + model.names,
         None if estimates.one_target else target_names(estimates, model),
         target_names(estimates, model)[0],
         members,
         model.has_intercept,
-        (*_notes(estimates, model, numbers), *model.notes),
+        (*[_WEIGHTED] * weighted, *_notes(estimates, model, numbers), *model.notes),
+        is_linear=not _bends_one_predictor(model),
     )
     return FitSummary(numbers, labels, partial(_inflation, estimates, model, root))
+
+
+def _bends_one_predictor(model: Model) -> bool:
+    """Whether a basis or a formula makes other columns of a single numeric predictor."""
+    if model.reader is not None and not model.reader.dummies:
+        inputs = tuple(variable.name for variable in model.reader.inputs)
+    else:
+        inputs = model.inputs
+    return len(inputs) == 1 and model.names != inputs
 
 
 def target_names(estimates: Estimates, model: Model) -> tuple[str, ...]:
