@@ -57,10 +57,8 @@ def flags(texts: Any) -> np.ndarray:
 
 def without(values: np.ndarray, codes: list[float]) -> np.ndarray:
     """With NaN for each of the codes, even if it was stored in single precision."""
-    both = [
-        *codes,
-        *(np.float32(code) for code in codes if abs(code) < 1e6 or 1e19 < abs(code) < 3e38),
-    ]
+    # A long whole number would round to another, which may well be data.
+    both = codes + [float(np.float32(c)) for c in codes if abs(c) < 1e6 or 1e19 < abs(c) < 3e38]
     return np.where(np.isin(values, both), np.nan, values) if codes else values
 
 

@@ -10,15 +10,8 @@ from arrayfit.files.options import Reading
 from arrayfit.files.spool import Piece
 
 _NINES = [float("9" * k + "." + "9" * m) for k in range(1, 11) for m in range(7)]
-_SURVEYS = [
-    *(int(digit * k) for digit in "678" for k in range(2, 10)),
-    97,
-    98,
-    997,
-    998,
-    9997,
-    9998,
-]
+_SURVEYS = [int(digit * k) for digit in "78" for k in range(2, 10)]
+_SURVEYS += [97, 98, 997, 998, 9997, 9998, 666666666]
 _INSTRUMENTS = [999.25, 6999, 7999, 32767, 32768, 65535, 2**31 - 1, 2**31]
 _SIZES = np.array([*_NINES, *_SURVEYS, *_INSTRUMENTS])
 _CODES = np.array([-1, -7, -8, -0.99, -0.999, -0.9999, *-_SIZES, *_SIZES[_SIZES > 10]])
@@ -64,7 +57,7 @@ def _far_codes(pieces: list[Piece]) -> Counter[float]:
     low, middle, high = np.quantile(bulk, [0.05, 0.5, 0.95], method="nearest")
     found, are_prices = Counter[float](), np.mean(np.isclose(bulk % 1, 0.99)) > 0.3
     # A few values, such as doses, have no spread to judge by.
-    least = 5 * np.abs(bulk).max() if len(np.unique(bulk)) < _FEW_VALUES else 0
+    least = 5 * max(np.abs(bulk).max(), 0.4) if len(np.unique(bulk)) < _FEW_VALUES else 0
     for code in codes:
         is_negative = code < 0 <= low and (code not in (-1, -7, -8) or low > -10 * code)
         reach = -code / 2 if is_negative else max(high - low, 0.15 * abs(code - middle), least)

@@ -110,8 +110,8 @@ def _unlabelled(
             sums = _is_sum(row, rest, 1e-4) & (row**2 > 1.2 * rest[2]) & (rest[0] > 4)
             is_central = ~(np.abs(row - rest[1] / rest[0]) > np.sqrt(rest[2] / rest[0]))
             is_total = place == run[0] and np.all(sums | is_central)
-            is_total = is_total and np.prod(_unit(row[sums]) / np.abs(row[sums])) < 0.015
-            if is_total or _chance(row, rest) < (1e-3 if run == places[-1:] else 1e-4):
+            is_total = is_total and np.prod(_unit(row[sums]) / np.abs(row[sums])) < 0.005
+            if is_total or _chance(row, rest) < 1e-4:
                 yield place
 
 
