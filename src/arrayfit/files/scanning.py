@@ -141,8 +141,11 @@ def _text_blocks(
 
 def _whole_rows(file: IO[bytes], size: int) -> bytes:
     """About that many bytes, up to a line end outside quotes."""
-    parts = [file.read(size), file.readline()]
-    quotes = sum(part.count(b'"') for part in parts if b'"' in part)
+    start = file.tell()
+    size = file.seek(start + size) + len(file.readline()) - start
+    file.seek(start)
+    parts = [file.read(size)]
+    quotes = parts[0].count(b'"') if b'"' in parts[0] else 0
     while quotes % 2 and parts[-1] and len(parts) < _FEWEST_ROWS:  # or else it is a sign for inches
         parts.append(file.readline())
         quotes += parts[-1].count(b'"')
@@ -159,10 +162,11 @@ def _parse(
 
     def columns(text: bytes, floats: set[int]) -> list[Any]:
         types = {str(j): pa.float64() if j in floats else pa.string() for j in positions}
-        names = list(map(str, range(width)))
+        # Arrow converts column by column, which is quick only if the text stays in the cache.
+        names, cached = list(map(str, range(width))), max(2**18, len(text) // 32)
         table = read_csv(
             pa.py_buffer(text),
-            ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            ReadOptions(use_threads=False, block_size=cached, column_names=names),
             ParseOptions(
                 delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
             ),
