@@ -115,8 +115,8 @@ def test_a_formula_is_checked_again_on_loading(tmp_path, term):
 
 
 def test_damage_and_newer_versions(tmp_path):
-    with pytest.raises(ValueError, match="version 2.*Upgrade"):  # noqa: RUF043
-        af.load(edited(tmp_path, lambda header: header.update(version=2)))
+    with pytest.raises(ValueError, match="version 3.*Upgrade"):  # noqa: RUF043
+        af.load(edited(tmp_path, lambda header: header.update(version=3)))
     whole, want = (tmp_path / "m").read_bytes(), af.load(tmp_path / "m").interval(XY)
     for position in range(0, len(whole), 37):
         flipped = whole[:position] + bytes([whole[position] ^ 16]) + whole[position + 1 :]
@@ -128,3 +128,21 @@ def test_damage_and_newer_versions(tmp_path):
                 assert "damaged" in str(error)  # noqa: PT017
             else:  # the byte was one that a zip file does not use
                 np.testing.assert_array_equal(fit.interval(XY), want)
+
+
+def test_a_formula_of_version_1_keeps_its_arithmetic(tmp_path):
+    """There a sum of booleans was their logical or, and a comparison with NaN was false."""
+    X = np.c_[np.ones(60), (TABLE.flag | (TABLE.k > 0)) + TABLE.x, TABLE.k == 2]
+    want = X @ np.linalg.lstsq(X, TABLE.y)[0]
+    old = af.load(Path(__file__).parent / "models" / "arithmetic.v1")
+    af.save(old, tmp_path / "m")
+    for each in (old, af.load(tmp_path / "m")):
+        np.testing.assert_allclose(each.predict(TABLE), want)
+
+
+def test_groups_with_their_own_transforms_open_from_version_2():
+    fit = af.load(Path(__file__).parent / "models" / "groups.v2")
+    for label, rows in TABLE.groupby("g"):
+        slope, constant = np.polyfit(rows.x, rows.y, 1)
+        np.testing.assert_allclose(fit.predict(rows), constant + slope * rows.x)
+        assert fit.coef[list(fit.groups).index(label), 0] == pytest.approx(slope * rows.x.std())

@@ -7,7 +7,7 @@ zero is zero, and each row's value must be its own.
 import ast
 import builtins
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from numbers import Integral, Number
 from typing import Any
 
@@ -147,8 +147,8 @@ def _number(value: Any) -> Any:
     return value.astype(float) if kind == "b" else value
 
 
-def _arithmetic(kind: str, *operands: Any) -> Any:
-    first, *others = map(_number, operands)
+def _arithmetic(number: Callable[[Any], Any], kind: str, *operands: Any) -> Any:
+    first, *others = map(number, operands)
     if kind == "Pow" and isinstance(first, int) and isinstance(others[0], int):
         float(first) ** others[0]  # overflows at once where Python's integers would run for hours
     return ARITHMETIC[getattr(ast, kind)](first, *others)
@@ -172,6 +172,7 @@ class _Evaluation:
         self.summaries: list[Call] = []
         code, declared = code_of(factor.text), declared_name(factor)
         self.quoted, self.is_trusted = code.quoted, is_trusted
+        self.has_rules = factor.method != "numpy"
         self.values = {
             name: _series(columns[name], name == declared, not is_trusted)
             if name in columns
@@ -182,7 +183,7 @@ class _Evaluation:
     def run(self) -> Any:
         names = self.values | {alias: self.values[name] for alias, name in self.quoted.items()}
         hooks = {
-            "__arithmetic__": _arithmetic,
+            "__arithmetic__": partial(_arithmetic, _number if self.has_rules else lambda x: x),
             "__function__": self.function,
             "__call__": self.call,
             "__compared__": self.compared,
@@ -203,10 +204,11 @@ class _Evaluation:
             self.learners.add(number)
             state = self.state.setdefault(call.key, {})
             return function(_number(args[0]), *args[1:], _state=state, **keywords)
-        if isinstance(function, np.ufunc) and not function.__name__.startswith(_LOGICAL):
+        is_ufunc = self.has_rules and isinstance(function, np.ufunc)
+        if is_ufunc and not function.__name__.startswith(_LOGICAL):
             args = tuple(map(_number, args))
         value = function(*args, **keywords)
-        if isinstance(function, np.ufunc) and function in (np.sin, np.cos, np.tan):
+        if is_ufunc and function in (np.sin, np.cos, np.tan):
             return without_noise(value, args[0], call.node.args[0], self.stored)
         shape = getattr(value, "shape", ())
         is_summary = isinstance(value, Number | np.ndarray) and self.rows not in shape
@@ -221,6 +223,7 @@ class _Evaluation:
         value = COMPARISONS[getattr(ast, kind)](left, right)
         if (
             self.is_trusted
+            and self.has_rules
             and np.ndim(value) == 1
             and np.any(lacking := pd.isna(left) | pd.isna(right))
         ):

@@ -11,6 +11,7 @@ import numpy as np
 from arrayfit.design.encoding import require_distinct
 from arrayfit.design.formula_factors import as_codes, as_matrix, is_categorical
 from arrayfit.design.formula_text import (
+    CODE,
     Factor,
     Term,
     declared_name,
@@ -36,7 +37,7 @@ class Side(NamedTuple):
     def labels(self) -> dict[Factor, str]:
         """A column called 1 or log(x) is in backticks, if that is the text of another factor."""
         factors = factors_of(self.terms)
-        taken = {"1", *(text for method, text in factors if method == "python")}
+        taken = {"1", *(text for method, text in factors if method in CODE)}
         return {
             each: f"`{each.text}`" if each.method == "lookup" and each.text in taken else each.text
             for each in factors

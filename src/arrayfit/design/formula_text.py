@@ -46,8 +46,13 @@ TOO_DEEP = (
 )
 
 
+CODE = ("python", "numpy")  # the methods whose text is run
+
+
 class Factor(NamedTuple):
-    method: str  # "lookup" for a column's bare name, "python", or in a saved fit "literal"
+    # "lookup" for a column's bare name, or "python". A saved fit may also have "literal", and
+    # "numpy" for Python without the rules of `formula_factors`.
+    method: str
     text: str
 
 
@@ -151,19 +156,17 @@ def values_in(factors: Iterable[Factor]) -> set[str]:
     return {
         name
         for method, text in factors
-        for name in (code_of(text).values if method == "python" else [text])
+        for name in (code_of(text).values if method in CODE else [text])
     }
 
 
 def functions_in(factors: Iterable[Factor]) -> set[str]:
-    return {
-        name for method, text in factors if method == "python" for name in code_of(text).functions
-    }
+    return {name for method, text in factors if method in CODE for name in code_of(text).functions}
 
 
 def declared_name(factor: Factor) -> str | None:
     """The column in `C(column, ...)`."""
-    found = factor.method == "python" and re.match(r"C\((?:`([^`]*)`|(\w+))[,)]", factor.text)
+    found = factor.method in CODE and re.match(r"C\((?:`([^`]*)`|(\w+))[,)]", factor.text)
     return found[1] or found[2] if found else None
 
 

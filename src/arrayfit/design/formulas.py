@@ -81,7 +81,7 @@ class FormulaReader:
 
     @property
     def transforms_target(self) -> bool:
-        return any(factor.method == "python" for factor in factors_of(self.left.terms))
+        return any(factor.method != "lookup" for factor in factors_of(self.left.terms))
 
     def response(self, table: Table) -> np.ndarray:
         values, left_out = self._values(self.left, table, None, True)

@@ -14,10 +14,11 @@ from arrayfit.backends import default_backend, tree_map
 from arrayfit.curves.result import CurveFit
 from arrayfit.linear.result import Fit
 from arrayfit.storage.atomic import replacing
+from arrayfit.storage.migrations import migrated
 from arrayfit.storage.records import from_record, to_record
 
 FORMAT = "arrayfit model"
-VERSION = 1
+VERSION = 2
 _HEADER = "model.json"
 
 
@@ -42,7 +43,7 @@ def load(path: str | PathLike[str], backend: str = "numpy", device: str | None =
                 header = json.loads(archive.read(_HEADER))
                 is_newer = header["format"] == FORMAT and header["version"] > VERSION
                 if not is_newer:
-                    fit: Any = from_record(header, _arrays(archive))
+                    fit: Any = from_record(migrated(header), _arrays(archive))
         except (
             *damage,
             OSError,

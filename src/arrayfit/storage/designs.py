@@ -160,7 +160,9 @@ def _as_identifier(quoted: re.Match[str]) -> str:
 def _require_listed(terms: tuple[Term, ...], variables: tuple[Variable, ...]) -> None:
     """Predicting evaluates the terms, so they must not be able to run anything else."""
     factors = factors_of(terms)
-    others = [f.text for f in factors if f.method not in ("lookup", "python") or not is_listed(f)]
+    others = [
+        f.text for f in factors if f.method not in ("lookup", "python", "numpy") or not is_listed(f)
+    ]
     literals = (text for term in terms for method, text in term if method == "literal")
     others += [text for text in literals if not text.isdigit()]
     known = {*(each.name for each in variables), *TRANSFORMS, *LISTED, "np"}
