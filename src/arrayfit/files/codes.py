@@ -19,14 +19,17 @@ _HUGE = 0.99e20  # formats fill with 1e20, 9.96921e36 or the largest float
 _FEW_VALUES = 8
 
 
-def require_no_codes(fields: list[Field], reading: Reading) -> None:
-    """One far value may be an outlier. Twice the same code is no accident, even in two columns."""
-    for each in fields:
-        for piece in (p for p in each.pieces if p.moments[3] == -np.inf or p.moments[4] == np.inf):
+def require_finite(each: Field) -> None:
+    for piece in each.pieces:
+        if piece.moments.least == -np.inf or piece.moments.greatest == np.inf:
             raise ValueError(
                 f"{piece.source.label}: column {each.name!r} is infinite in data row "
                 f"{piece.rows[np.isinf(piece.load()).argmax()]}. To drop it, pass --na inf,-inf."
             )
+
+
+def require_no_codes(fields: list[Field], reading: Reading) -> None:
+    """One far value may be an outlier. Twice the same code is no accident, even in two columns."""
     found = {each.name: _far_codes(each.pieces) for each in fields if "" not in reading.na}
     total = Counter(code for codes in found.values() for code in codes)
     for name, codes in found.items():
@@ -41,7 +44,10 @@ def require_no_codes(fields: list[Field], reading: Reading) -> None:
 @np.errstate(over="ignore")
 def _far_codes(pieces: list[Piece]) -> Counter[float]:
     """The codes that lie far from the bulk of a column and from every other value; how often."""
-    ends = min(piece.moments[3] for piece in pieces), max(piece.moments[4] for piece in pieces)
+    ends = (
+        min(piece.moments.least for piece in pieces),
+        max(piece.moments.greatest for piece in pieces),
+    )
     slack = 1e-7 * np.abs(_CODES)  # they may be stored in single precision
     codes = _CODES[(ends[0] <= _CODES + slack) & (_CODES - slack <= ends[1])].tolist()
     codes += [end for end in ends if _HUGE < abs(end) < np.inf]

@@ -71,7 +71,7 @@ def tally(each: Field, reading: Reading) -> Tallies:
     for piece in each.raw if each.kind != "text" else ():
         counts = found[piece.source.label]
         if piece.moments:
-            counts.update(dict.fromkeys(["present", "number"], piece.moments[0]))
+            counts.update(dict.fromkeys(["present", "number"], piece.moments.n))
             continue
         texts, index = _distinct(piece, reading)
         point, comma = (cells.matches(texts, cells.NUMBER[mark]) for mark in ".,")

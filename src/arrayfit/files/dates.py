@@ -95,7 +95,7 @@ def _order_reader(column: Iterable[Any], order: str, century: int | None) -> Day
     readings = {each: _read_days(written, each) for each in ([order] if order else _ORDERS)}
     order = order or _only_order(readings)
     calendar = readings[order]
-    if not any(date(1900, 1, 1) < day < date(1930, 1, 1) for day in calendar.values()):
+    if all(day.year >= 1930 for day in {*calendar.values()} - _NULL_DAYS):
         calendar = {text: day for text, day in calendar.items() if day not in _NULL_DAYS}
     short = [text for text in calendar if not re.search(r"\d{4}", text)]
     century = century or _century({calendar[text].year for text in short}, order)

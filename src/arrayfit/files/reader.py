@@ -10,7 +10,7 @@ from typing import IO
 
 from arrayfit.design.tables import suggest
 from arrayfit.files import columns, dates
-from arrayfit.files.codes import require_no_codes
+from arrayfit.files.codes import require_finite, require_no_codes
 from arrayfit.files.columns import Field, Tallies
 from arrayfit.files.options import MARKS, Reading, folded
 from arrayfit.files.scanning import LABEL_COLUMNS, scan, suggest_plain
@@ -52,7 +52,7 @@ class Files:
             misread = {
                 each.name
                 for each, kind in zip(fields, kinds, strict=True)
-                for _, _, _, least, _ in [piece.moments for piece in each.raw if piece.moments][:1]
+                for least in [piece.moments.least for piece in each.raw if piece.moments][:1]
                 if kind != "number"
                 or is_opposed
                 or (least >= 1800 and dates.is_numeric(self._reading.dates))
@@ -79,6 +79,8 @@ class Files:
         if dates.is_numeric(self._reading.dates) and all(each.kind != "date" for each in fields):
             raise ValueError(f"none of the columns in use fits --dates {self._reading.dates}.")
         numeric = [each for each in fields if each.kind == "number"]
+        for each in numeric:
+            require_finite(each)
         require_no_codes(numeric, self._reading)
         if to_fit and numeric:
             require_no_summaries(numeric, self._read, self._reading)

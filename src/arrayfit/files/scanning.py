@@ -22,7 +22,8 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from arrayfit.backends import progress_bar
 from arrayfit.files.cells import matches, without
-from arrayfit.files.layout import Layout, is_value
+from arrayfit.files.header import is_value
+from arrayfit.files.layout import Layout
 from arrayfit.files.options import Reading
 from arrayfit.files.sources import Source
 from arrayfit.files.spool import Piece

@@ -8,6 +8,16 @@ import numpy as np
 from arrayfit.files.sources import Source
 
 
+class Moments(NamedTuple):
+    """Of the floats that are not NaN."""
+
+    n: int
+    total: float
+    squares: float
+    least: float
+    greatest: float
+
+
 class Piece(NamedTuple):
     """Some rows of one column: floats, positions among levels, or Arrow text with a dictionary."""
 
@@ -15,7 +25,7 @@ class Piece(NamedTuple):
     rows: Any  # their numbers among the source's data rows, from 1
     file: IO[bytes]
     offset: int = 0
-    moments: tuple[float, ...] = ()  # of floats alone: count, sum, squares, least and greatest
+    moments: Any = None  # `Moments`, if it holds floats
 
     def load(self) -> Any:
         self.file.seek(self.offset)
@@ -25,12 +35,14 @@ class Piece(NamedTuple):
         offset = self.file.seek(0, 2)
         pickle.dump(values, self.file, protocol=5)
         is_float = isinstance(values, np.ndarray) and values.dtype == float
-        return self._replace(offset=offset, moments=_moments(values) if is_float else ())
+        return self._replace(offset=offset, moments=_moments(values) if is_float else None)
 
 
 @np.errstate(all="ignore")
-def _moments(values: np.ndarray) -> tuple[float, ...]:
+def _moments(values: np.ndarray) -> Moments:
     if np.isnan(total := values.sum()):
         total = (values := values[~np.isnan(values)]).sum()
     squares = np.einsum("i,i", values, values)  # a dot product would wake BLAS's threads
-    return len(values), total, squares, values.min(initial=np.inf), values.max(initial=-np.inf)
+    return Moments(
+        len(values), total, squares, values.min(initial=np.inf), values.max(initial=-np.inf)
+    )

@@ -62,7 +62,7 @@ def _summaries(
     ends: list[Place],
     labels: dict[Place, tuple[str, str]],
 ) -> Iterator[Place]:
-    """`moments` is (5, columns, blocks), as `Piece` has them."""
+    """`moments` is (5, columns, blocks), in the order of `Moments`."""
     rows = {(b, i): block(b)[i].copy() for b, i in sorted({*ends, *labels})}
     others = moments[:3].sum(axis=-1) - sum(_moments(rows[place]) for place in labels)
     named = {"min": moments[3].min(axis=-1), "max": moments[4].max(axis=-1)}
