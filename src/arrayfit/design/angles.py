@@ -19,6 +19,28 @@ def without_noise(wave: Any, angle: Any, node: ast.expr, lookup: Callable[[str],
     return wave * ~(abs(np.asarray(wave)) <= error) + 0.0
 
 
+def zero_at_roots(
+    function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, values: np.ndarray, eps: float
+) -> np.ndarray:
+    """The same for a function that cannot be read: zero where it crosses zero within x's rounding.
+
+    `values` is `function(x)`, as rows by columns. Only its rows with a tiny entry are probed.
+    """
+    if values.dtype.kind != "f" or not (is_tiny := abs(values) < eps**0.5).any():
+        return values
+    is_tiny &= values != 0
+    if not len(rows := np.flatnonzero(is_tiny.any(axis=1))):
+        return values
+    try:
+        below, above = (function(x[np.r_[rows, rows[0]]] * (1 + s * eps))[:-1] for s in (-8, 8))
+    except (ValueError, LookupError):  # it is defined only within the data, as an interpolant is
+        return values
+    own, values = values[rows], values.copy()
+    is_root = (np.sign(below) == -np.sign(above)) & (abs(own) < np.fmin(abs(below), abs(above)))
+    values[rows] = np.where(is_root & is_tiny[rows], 0, own)
+    return values
+
+
 def _with_error(node: ast.expr, lookup: Callable[[str], Any]) -> tuple[Any, Any]:
     """The value, and the error that it inherits from the stored numbers; or NaN for both.
 

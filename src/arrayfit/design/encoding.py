@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from arrayfit.design.limits import MOST_DUMMIES
+from arrayfit.design.limits import MOST_DUMMIES, require_room
 from arrayfit.design.tables import FLAGS, Column, Table, read_column
 
 _FEW_LEVELS = 20
@@ -109,7 +109,9 @@ class Encoding:
         for variable, column in zip(self.inputs, columns, strict=True):
             require_kind(variable, column)
         dtype = self._dtype(columns)
-        X = np.zeros((rows, len(self.names) or 1), dtype, order="F")
+        width = len(self.names) or 1
+        require_room(rows, width, np.dtype(dtype).itemsize)
+        X = np.zeros((rows, width), dtype, order="F")
         gaps = []
         for variable, column, own in zip(self.inputs, columns, self.terms.values(), strict=True):
             if variable.levels is None:

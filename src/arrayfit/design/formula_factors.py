@@ -24,7 +24,7 @@ from arrayfit.design.formula_text import (
     is_listed,
     plain,
 )
-from arrayfit.design.limits import MOST_DEGREE, MOST_KNOTS, require_at_most
+from arrayfit.design.limits import MOST_DEGREE, MOST_FORMULA_COLUMNS, MOST_KNOTS, require_at_most
 from arrayfit.design.row_wise import is_row_wise
 from arrayfit.design.tables import Column
 
@@ -37,6 +37,10 @@ class OtherRowsError(ValueError):
             f"{text} depends on other rows, as a lag or x - x.mean() does, so the fit could not "
             "predict new ones. Use center() or scale(), or add it to the table as a column."
         )
+
+
+class FewValuesError(ValueError):
+    """A transform cannot be learned from these rows."""
 
 
 @cache
@@ -63,7 +67,7 @@ def evaluate(
 
     try:
         value = of_rows(slice(None))
-    except OtherRowsError:
+    except (OtherRowsError, FewValuesError):
         raise
     except Exception as error:
         raise ValueError(f"{factor.text} cannot be evaluated: {plain(error)}") from error
@@ -199,11 +203,15 @@ class _Evaluation:
 
     def call(self, number: int, function: Any, /, *args: Any, **keywords: Any) -> Any:
         call = self.calls[number]
+        _require_small_settings(function, args, keywords)
         if getattr(function, "__is_stateful_transform__", False):
-            _require_small_settings(function, args, keywords)
             self.learners.add(number)
             state = self.state.setdefault(call.key, {})
-            return function(_number(args[0]), *args[1:], _state=state, **keywords)
+            is_new = not state
+            value = function(_number(args[0]), *args[1:], _state=state, **keywords)
+            if is_new and state and function is provided_names()["poly"]:
+                _require_enough_values(call.key, args[0], as_matrix(value).shape[1])
+            return value
         is_ufunc = self.has_rules and isinstance(function, np.ufunc)
         if is_ufunc and not function.__name__.startswith(_LOGICAL):
             args = tuple(map(_number, args))
@@ -235,17 +243,29 @@ class _Evaluation:
         return self.columns[name].values if name in self.columns else self.values.get(name)
 
 
+def _require_enough_values(text: str, x: Any, degree: int) -> None:
+    """An orthogonal polynomial of a higher degree is rounding, scaled to look like a signal."""
+    x = np.asarray(x)
+    if len(np.unique(x[: 4 * MOST_DEGREE])) <= degree and (count := len(np.unique(x))) <= degree:
+        raise FewValuesError(
+            f"{text} needs more distinct values than its degree, and has {count}. Lower the degree."
+        )
+
+
 def _require_small_settings(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     """Before a transform makes its columns."""
     provided = provided_names()
     if function is provided["poly"]:
         order = ["degree"]
+    elif function is provided.get("hashed"):
+        order = ["levels"]
     elif any(function is provided[name] for name in ("bs", "cr", "cc")):
         order = ["df", "knots", "degree"][: 3 if function is provided["bs"] else 2]
     else:
         return
     settings = dict(zip(order, args[1:], strict=False)) | keywords
-    for name, limit in (("degree", MOST_DEGREE), ("df", MOST_KNOTS), ("knots", MOST_KNOTS)):
+    limits = dict(degree=MOST_DEGREE, df=MOST_KNOTS, knots=MOST_KNOTS, levels=MOST_FORMULA_COLUMNS)
+    for name, limit in limits.items():
         value: Any = settings.get(name)
         if isinstance(value, Integral) or np.ndim(value):
             count = np.size(value) if np.ndim(value) else int(value)

@@ -20,7 +20,7 @@ from arrayfit.design.formula_text import (
     plain,
     values_in,
 )
-from arrayfit.design.limits import MOST_CROSSED, MOST_FORMULA_COLUMNS, require_at_most
+from arrayfit.design.limits import MOST_CROSSED, MOST_FORMULA_COLUMNS, require_at_most, require_room
 
 
 class Side(NamedTuple):
@@ -82,7 +82,8 @@ def design_matrix(
 
     library, labels = formulaic(), side.labels
     types = library.parser.types
-    _require_few_columns(side, values)
+    # formulaic holds each column, and then their stack.
+    require_room(len(lacking), _count_columns(side, values), 2 * 8)
     factors = {f: types.Factor(label, eval_method="lookup") for f, label in labels.items()}
     terms = [
         types.Term(factors.get(f) or types.Factor(f.text, eval_method="literal") for f in term)
@@ -125,7 +126,7 @@ def _marked(value: Any) -> Any:
     return pd.Series(value, copy=False).astype("category")
 
 
-def _require_few_columns(side: Side, values: dict[Factor, Any]) -> None:
+def _count_columns(side: Side, values: dict[Factor, Any]) -> int:
     """A term spans, for each subset of its categorical factors, the product of their contrasts."""
     counts, widths = {}, {}
     for factor, label in side.labels.items():
@@ -152,6 +153,7 @@ def _require_few_columns(side: Side, values: dict[Factor, Any]) -> None:
             f"the number of columns that the formula makes, up to {name},",
             "Leave out a factor with many levels, or pass it as groups=.",
         )
+    return columns
 
 
 def target_names(side: Side, values: dict[Factor, Any]) -> tuple[str, ...]:

@@ -132,6 +132,8 @@ class _Algebra:
                 if not is_top:
                     raise
                 self.refuse(*([operand] if _symbol(operand) else [last, operand]))
+            if symbol == "-" and not is_top and _is_one(operand) and frozenset() not in terms:
+                self.refuse(node, cure=" To leave out the intercept, write - 1 outside brackets.")
             if symbol == "-":
                 self.remove(terms, own, last, operand)
             else:
@@ -175,10 +177,13 @@ class _Algebra:
         if any(_is_one(operand) for _, operand in chain):
             raise _ConstantError
         terms = self.operand(first)
+        lone: set[Factor] = set(*terms) if len(terms) == 1 else set()  # factors that stood alone
         for symbol, operand in links:
             other = self.operand(operand)
-            if len(terms) == len(other) == 1 and next(iter(terms)) & next(iter(other)):
-                self.refuse(node)
+            if len(other) == 1:
+                if not lone.isdisjoint(*other):
+                    self.refuse(node)
+                lone.update(*other)
             if symbol == "in":
                 terms, other = other, terms
             if symbol in ("/", "in"):
@@ -202,6 +207,9 @@ class _Algebra:
             newest = {key: term for key, term in crossed.items() if key not in terms}
             terms |= newest
             _require_few(len(terms))
+        is_product = _symbol(node.args[0]) in ("*", "/")
+        if is_product and len(terms) == len(base) and not _is_one(exponent):
+            self.refuse(node)
         return terms
 
     def crossed(self, first: Iterable[Term], second: Iterable[Term]) -> Terms:
@@ -231,13 +239,13 @@ class _Algebra:
             name = ":".join(factor.text for factor in term)
             raise ValueError(f"the formula removes {name!r}, which is not among its terms. {cure}")
 
-    def refuse(self, *nodes: Any, sign: str = "") -> NoReturn:
+    def refuse(self, *nodes: Any, sign: str = "", cure: str = "") -> NoReturn:
         # formulaic puts a token without a place in the text for the intercept, and for a zero.
         is_placed = all(token.source is not None for node in nodes for token in _tokens(node))
         spelling = self.spelling(*nodes, sign=sign) if is_placed else self.spelling()
         raise ValueError(
             f"in a formula, {spelling} is not arithmetic, since its operators combine terms. "
-            f"Write I({spelling.replace(':', '*')})."
+            f"Write I({spelling.replace(':', '*')}).{cure}"
         ) from None
 
     def spelling(self, *nodes: Any, sign: str = "") -> str:

@@ -17,8 +17,10 @@ from arrayfit.design.encoding import (
     used_levels,
 )
 from arrayfit.design.formula_factors import (
+    FewValuesError,
     OtherRowsError,
     as_codes,
+    as_matrix,
     evaluate,
     is_categorical,
     provided_names,
@@ -38,6 +40,7 @@ from arrayfit.design.formula_text import (
     functions_in,
     values_in,
 )
+from arrayfit.design.limits import MOST_FORMULA_COLUMNS, require_at_most
 from arrayfit.design.tables import FLAGS, Column, Table, suggest
 
 
@@ -93,9 +96,12 @@ class FormulaReader:
         return [as_codes(value)[0] for value in values.values() if is_categorical(value)]
 
     def relearned(self, table: Table, ignored: np.ndarray) -> tuple[Design, np.ndarray] | None:
-        """The same formula with the levels and the state of these rows, if any of them count."""
+        """The same formula with the levels and the state of these rows, if enough of them count."""
         columns = {each.name: _as_category(table[each.name]) for each in self.variables}
-        return _learn(self.left.terms, self.right.terms, columns, self.context, ignored)
+        try:
+            return _learn(self.left.terms, self.right.terms, columns, self.context, ignored)
+        except FewValuesError:
+            return None
 
     def _values(
         self, side: Side, table: Table, ignored: np.ndarray | None, refuses_unseen: bool
@@ -246,10 +252,14 @@ def _as_known(
 def _evaluate(
     side: Side, columns: dict[str, Column], context: Mapping[str, Any]
 ) -> dict[Factor, Any]:
-    values = {}
+    values, width = {}, 0
     with np.errstate(all="ignore"):
         for factor, label in side.labels.items():
             value = evaluate(factor, columns, context, side.state)
+            if not is_categorical(value) and np.ndim(value) != 1:  # before the next is made
+                width += as_matrix(value).shape[1]
+                what = f"the number of columns that the formula makes, up to {factor.text},"
+                require_at_most(width, MOST_FORMULA_COLUMNS, what, "Ask for fewer columns.")
             # A saved fit may hold p + q with the levels false and true, as a logical or.
             is_flag = label in side.levels and not is_categorical(value)
             values[factor] = value != 0 if is_flag else value

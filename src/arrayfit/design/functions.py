@@ -13,6 +13,7 @@ from arrayfit.core.bad_values import require_finite
 from arrayfit.core.blocks import block_rows
 from arrayfit.core.inputs import numeric_array, require_constant
 from arrayfit.core.precision import precision_of
+from arrayfit.design.angles import zero_at_roots
 from arrayfit.design.basis import Basis
 from arrayfit.design.row_wise import is_row_wise
 
@@ -44,6 +45,12 @@ class Functions(Basis):
 
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         parts = self._values(backend, x)
+        if backend.name == NUMPY.name and x.ndim == 2:
+            eps = precision_of(backend, x).eps
+            parts = [
+                zero_at_roots(partial(self._value, backend, label, function), x, part, eps)
+                for label, function, part in zip(self.labels, self.functions, parts, strict=True)
+            ]
         return backend.xp.concat([backend.cast(part, dtype).mT for part in parts], axis=-2).mT
 
     def require_finite(self, x: Array, weights: Array | None) -> None:
@@ -111,6 +118,12 @@ def _treats_rows_alone(backend: Backend, function: Callable[[Array], Array], x: 
     if not backend.is_concrete(x) or not backend.is_concrete(whole := function(x)):
         return True
     inputs = backend.to_host(x)
+    if inputs.shape[-2] == 1:  # as a stream may bring, so it needs company
+        company = np.concat([inputs, inputs / 2 + 1, inputs * 2], axis=-2)
+        try:
+            return _treats_rows_alone(backend, function, backend.from_host(company))
+        except (ValueError, LookupError):  # those rows are outside its domain
+            return True
 
     def by_rows(array: np.ndarray) -> np.ndarray:
         return array if array.ndim == 2 else np.moveaxis(array, -2, 0).reshape(array.shape[-2], -1)

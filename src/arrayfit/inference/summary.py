@@ -143,7 +143,11 @@ class FitSummary(Printable):
         root = np.sqrt(
             np.where(known & labels.has_intercept & labels.is_linear, numbers.r2, np.nan)
         )
-        return self._scalar(np.copysign(root, slopes) if slopes.shape[-2] == 1 else root)
+        if slopes.shape[-2] == 1:
+            return self._scalar(np.copysign(root, slopes))
+        # Beside constants or copies there is one predictor, and a bare root would hide its sign.
+        falls = (numbers.df_model == 1) & (slopes < 0).any(axis=-2, keepdims=True)
+        return self._scalar(np.where(falls, np.nan, root))
 
     @property
     def f_p(self) -> Any:

@@ -1,6 +1,6 @@
 """From tables and series to the arrays of a fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,8 +91,26 @@ def _repeated_targets(y: Any, table: Table, named: list[str]) -> list[str]:
     if not (is_table(y) or is_series(y)):
         return []
     own = Table(y)
-    found = [n for n in own.names if n in table.keys and _same(own[n].values, table[n].values)]
-    return found if set(table.names) - {*found, *named} else []
+    shared = [n for n in own.names if n in table.keys and n not in named]
+    if not set(table.names) - {*shared, *named}:
+        return []
+    found = [n for n in shared if _same(own[n].values, table[n].values)]
+    for name in shared:
+        if name not in found and _is_transform(own[name].values, table[name].values):
+            raise ValueError(
+                f"y is a transform of the column {name!r}, which would be among its own "
+                "predictors. Drop that column from X, or use af.fit_formula."
+            )
+    return found
+
+
+@np.errstate(all="ignore")
+def _is_transform(y: np.ndarray, raw: np.ndarray) -> bool:
+    """Whether y is the logarithm or the root of raw. Either keeps a series' name."""
+    return any(
+        _same(y[:8], function(raw[:8])) and _same(y, function(raw))
+        for function in (np.log, np.log1p, np.log2, np.log10, np.sqrt)
+    )
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -203,14 +221,23 @@ def read_row_weights(weights: Any, X: Array) -> Array | None:
 
 
 def read_scored(
-    model: Model, X: Any, y: Any, weights: Any, members: np.ndarray | None = None
+    model: Model,
+    X: Any,
+    y: Any,
+    weights: Any,
+    members: np.ndarray | None = None,
+    predict: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, Any, Any]:
-    """Rows with their targets. A table may hold those itself, under the names that they had."""
+    """Rows with their targets. A table may hold those itself, under the names that they had.
+
+    With `predict`, values that stand for a formula's left side are checked to be on its scale.
+    """
     table, formula = Table(X) if is_table(X) else None, formula_of(model)
     require_same_order(X=X, y=y, weights=weights)
     if y is None and (table is None or model.targets is None):
         raise TypeError("y is missing. Pass it, or a table that holds the fit's named target.")
-    if formula and (source := _source_of_response(formula, model, table, y)):
+    source = formula and _source_of_response(formula, model, table, y)
+    if formula and source:
         reader = model.reader
         if isinstance(reader, GroupReader):
             y = reader.response(source, members)
@@ -222,7 +249,36 @@ def read_scored(
         y = read_numbers(Names(model.targets), "y", Table(y))[0]
     y, weights = read_numbers(y, "y", table)[0], read_numbers(weights, "weights", table)[0]
     ignored = None if table is None else uncounted_rows(y, weights)
-    return read_inputs(model, X, ignored, members), y, weights
+    inputs = read_inputs(model, X, ignored, members)
+    if predict and formula and formula.transforms_target and not (source or isinstance(X, Design)):
+        _require_left_scale(formula, model, y, predict(inputs))
+    return inputs, y, weights
+
+
+@np.errstate(all="ignore")
+def _require_left_scale(formula: FormulaReader, model: Model, y: Any, fitted: Array) -> None:
+    """Bare values have no name to go by. They are raw if many lie outside all that the left side
+    was in the fit, and if the left side of most is far closer to the predictions."""
+    raw, y = formula.variables_of(formula.left), numeric_array(y, "y")
+    if len(raw) != 1 or raw[0].levels or raw[0].is_date or raw[0].name not in formula.ranges:
+        return
+    if is_foreign(y) or is_foreign(fitted) or fitted.shape != (y.size,):
+        return
+    name, y = raw[0].name, y.ravel()
+    try:
+        seen = formula.response(Table({name: np.linspace(*formula.ranges[name], 99)}))
+        transformed = formula.response(Table({name: y}))
+    except ValueError:  # these values are outside its domain, so they are not raw
+        return
+    is_outside = (y < np.fmin.reduce(seen)) | (y > np.fmax.reduce(seen))
+    is_closer = 2 * abs(transformed - fitted) < abs(y - fitted)
+    count = np.isfinite(y - fitted).sum()
+    if count > 2 and is_outside.sum() > count / 4 and is_closer.sum() > count * 3 / 4:
+        left = ", ".join(model.targets or ())
+        raise ValueError(
+            f"the fit predicts {left}, but y seems to hold {name!r} itself. Leave y out and pass a "
+            f"table that holds {name!r}, or pass the values of {left}."
+        )
 
 
 def _source_of_response(

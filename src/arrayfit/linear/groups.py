@@ -84,7 +84,14 @@ class GroupedFit(Fit):
         if (positions := self._members(X, groups)) is None:
             raise TypeError("score needs groups=, the label of each row.")
         require_same_order(X=X, y=y, weights=weights, groups=groups)
-        X, y, weights = read_scored(self._model, X, y, weights, positions)
+        X, y, weights = read_scored(
+            self._model,
+            X,
+            y,
+            weights,
+            positions,
+            lambda rows: predict(self._estimates, self._model, rows, positions),
+        )
         X, y, weights = self._scored_rows(Design(X, None), y, weights)
         fitted = predict(self._estimates, self._model, X, positions)
         backend, (_, y, weights, *_) = pose(X, y, weights=weights)[:2]

@@ -1,6 +1,7 @@
 """The result of a linear fit."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -176,7 +177,8 @@ class Fit:
         return None
 
     def _scored_rows(self, X: Any, y: Any, weights: Any) -> tuple[Array, Any, Any]:
-        X, y, weights = read_scored(self._model, X, y, weights)
+        fitted = partial(predict, self._estimates, self._model)
+        X, y, weights = read_scored(self._model, X, y, weights, predict=fitted)
         if self._estimates.n_dropped is None or is_chunked(X):
             return X, y, weights
         problem = pose(X, y, weights=weights, missing="drop")
