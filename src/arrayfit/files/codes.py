@@ -51,13 +51,16 @@ def _far_codes(pieces: list[Piece]) -> Counter[float]:
     slack = 1e-7 * np.abs(_CODES)  # they may be stored in single precision
     codes = _CODES[(ends[0] <= _CODES + slack) & (_CODES - slack <= ends[1])].tolist()
     codes += [end for end in ends if _HUGE < abs(end) < np.inf]
+    # Among other negative values, -1 is just one more.
+    if not (codes := [code for code in codes if abs(code) >= 9 or code < ends[0] + 1e-6]):
+        return Counter()
     large = [code for code in codes if abs(code) > 9 or code < 0]
 
     def others(values: np.ndarray, code: float) -> np.ndarray:
         return values[~np.isnan(without(values, [code, *large]))]
 
-    some = [piece.load() for piece in pieces[:: len(pieces) // 3 + 1] if codes]
-    bulk = others(np.concat([[], *(each[:: len(each) // 5000 + 1] for each in some)]), np.nan)
+    some = [piece.load() for piece in pieces[:: len(pieces) // 3 + 1]]
+    bulk = others(np.concat([each[:: len(each) // 5000 + 1] for each in some]), np.nan)
     if not len(bulk):
         return Counter()
     low, middle, high = np.quantile(bulk, [0.05, 0.5, 0.95], method="nearest")

@@ -7,7 +7,7 @@ a block as text if one cell objects.
 import csv
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import timedelta
@@ -161,10 +161,10 @@ def _parse(
     if delimiter == " ":
         text = b"\n".join([b" ".join(line.split()) for line in text.splitlines()]) + b"\n"
 
-    def columns(text: bytes, floats: set[int]) -> list[Any]:
+    def columns(text: bytes, floats: set[int], positions: Iterable[int] = positions) -> list[Any]:
         types = {str(j): pa.float64() if j in floats else pa.string() for j in positions}
         # Arrow converts column by column, which is quick only if the text stays in the cache.
-        names, cached = list(map(str, range(width))), max(2**18, len(text) // 32)
+        names, cached = list(map(str, range(width))), max(2**18, 200 * width, len(text) // 32)
         table = read_csv(
             pa.py_buffer(text),
             ReadOptions(use_threads=False, block_size=cached, column_names=names),
@@ -184,24 +184,28 @@ def _parse(
         # A quote that is never closed swallows lines, and Arrow takes one after a space for text.
         is_odd = b'"' in text and (text.count(b"\n") > rows or f'{delimiter} "'.encode() in text)
         is_odd |= b"#" in text and b"\n# " in text
-        if not is_odd and (width == 1 or not _has_strays(found, holds_values)):
-            return found, np.full(rows, DATA)
+        lone = _lone_cells(found) if width > 1 else set()
+        if not is_odd and not (holds_values and not all(map(is_value, lone - {""}))):
+            # Among floats, an empty cell and NA are alike. Only a row of the first is blank.
+            cells = columns(text, set(), range(width)) if "" in lone else None
+            is_blank = np.all([~matches(each, r"\S") for each in cells], 0) if cells else False
+            return found, np.where(is_blank, BLANK, np.full(rows, DATA))
     text, kinds = _tidy(text, width, delimiter, holds_values)
     with suppress(pa.ArrowInvalid):
         return columns(text, floats), kinds
     return columns(text, set()), kinds
 
 
-def _has_strays(columns: list[Any], holds_values: bool) -> bool:
-    """Whether some row has nothing after its first cell, and may be blank or a footnote."""
+def _lone_cells(columns: list[Any]) -> set[str]:
+    """The first cells of the rows that have no other, which may be blank or footnotes."""
     first, *others = columns
-    for column in others[::-1]:
-        if column.type == "double" and not column.null_count:
-            return False
+    if any(each.type == "double" and not each.null_count for each in others):
+        return set()
     empty = [np.array(c.is_null()) if c.type == "double" else ~matches(c, r"\S") for c in others]
-    cells = first.filter(np.all([np.ones(len(first), bool), *empty], axis=0)).unique().to_pylist()
-    texts = (str("" if cell is None else cell).strip() for cell in cells)
-    return any(not text or (holds_values and not is_value(text)) for text in texts)
+    cells = first.filter(np.all([np.ones(len(first), bool), *empty], axis=0))
+    if cells.type == "double":
+        return {""} if cells.null_count else set()
+    return set(map(str.strip, cells.unique().to_pylist()))
 
 
 def _tidy(text: bytes, width: int, delimiter: str, holds_values: bool) -> tuple[bytes, np.ndarray]:
@@ -213,6 +217,9 @@ def _tidy(text: bytes, width: int, delimiter: str, holds_values: bool) -> tuple[
     rows = [row or [""] for row in rows if row or width == 1]
     kinds, is_foot = np.full(len(rows), DATA), True
     for i, row in reversed(list(enumerate(rows))):
+        if len(row) == width and row[-1].strip() and not row[0].startswith("#"):
+            is_foot = False
+            continue
         first, is_short = row[0].strip(), len(row) < width
         is_alone = width > 1 and not "".join(row[1:]).strip()
         # Above more data, a remark may head another table. One word at the very end may be cut off.

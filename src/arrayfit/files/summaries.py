@@ -126,7 +126,8 @@ def _is_sum(row: np.ndarray, moments: np.ndarray, tolerance: float) -> np.ndarra
 
 def _unit(row: np.ndarray) -> np.ndarray:
     """Of each value's last decimal."""
-    return 10.0 ** -np.argmax([np.round(row, d) == row for d in (*range(15), 200)], axis=0)
+    scales = 10.0 ** np.r_[:15, 200][:, None]
+    return 1 / scales[np.argmax(np.round(row * scales) / scales == row, axis=0), 0]
 
 
 def _chance(row: np.ndarray, moments: np.ndarray) -> float:
