@@ -134,3 +134,17 @@ for call in (lambda: af.fit(table, "y"), lambda: af.fit_formula("y ~ g", table))
         call()
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("key", ["price", ["price"]])
+def test_a_transformed_column_is_scored_under_its_old_name(data, key):
+    fit = af.fit_formula("log(price) ~ a", data)
+    want = np.corrcoef(data.a, np.log(data.price))[0, 1] ** 2
+    assert_allclose(fit.score(data[["a"]], np.log(data[key])).r2, want)
+    assert_allclose(fit.score(data[["a"]], data[["price"]]).r2, want)
+    with pytest.raises(ValueError, match="'price' itself"):
+        fit.score(data[["a"]], data.price)
+
+
+def test_lstsq_keeps_every_column(data):
+    assert_allclose(af.lstsq(data[["a", "b"]], data.b), [0, 1], atol=1e-14)

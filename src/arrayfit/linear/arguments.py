@@ -18,6 +18,7 @@ from arrayfit.design.tables import (
     require_same_order,
 )
 from arrayfit.linear.group_reader import GroupReader
+from arrayfit.linear.left_scale import scale_of
 from arrayfit.linear.model import Model
 
 
@@ -92,9 +93,9 @@ def _repeated_targets(y: Any, table: Table, named: list[str]) -> list[str]:
         return []
     own = Table(y)
     shared = [n for n in own.names if n in table.keys and n not in named]
-    if not set(table.names) - {*shared, *named}:
-        return []
     found = [n for n in shared if _same(own[n].values, table[n].values)]
+    if not set(table.names) - {*shared, *named}:
+        return found if len(found) < len(shared) else []
     for name in shared:
         if name not in found and _is_transform(own[name].values, table[name].values):
             raise ValueError(
@@ -236,7 +237,7 @@ def read_scored(
     require_same_order(X=X, y=y, weights=weights)
     if y is None and (table is None or model.targets is None):
         raise TypeError("y is missing. Pass it, or a table that holds the fit's named target.")
-    source = formula and _source_of_response(formula, model, table, y)
+    given, source = y, formula and _source_of_response(formula, model, table, y)
     if formula and source:
         reader = model.reader
         if isinstance(reader, GroupReader):
@@ -250,34 +251,28 @@ def read_scored(
     y, weights = read_numbers(y, "y", table)[0], read_numbers(weights, "weights", table)[0]
     ignored = None if table is None else uncounted_rows(y, weights)
     inputs = read_inputs(model, X, ignored, members)
-    if predict and formula and formula.transforms_target and not (source or isinstance(X, Design)):
-        _require_left_scale(formula, model, y, predict(inputs))
+    if formula and formula.transforms_target and given is not None and not isinstance(given, str):
+        if source is None:
+            _require_left_scale(formula, model, table, given, predict(inputs) if predict else None)
+        elif predict and is_table(given) and len(Table(given).names) == 1:
+            values = read_numbers(given, "y", None)[0][:, 0]  # np.log(table) keeps its names
+            y = values if scale_of(formula, values, predict(inputs)) == "left" else y
     return inputs, y, weights
 
 
-@np.errstate(all="ignore")
-def _require_left_scale(formula: FormulaReader, model: Model, y: Any, fitted: Array) -> None:
-    """Bare values have no name to go by. They are raw if many lie outside all that the left side
-    was in the fit, and if the left side of most is far closer to the predictions."""
-    raw, y = formula.variables_of(formula.left), numeric_array(y, "y")
-    if len(raw) != 1 or raw[0].levels or raw[0].is_date or raw[0].name not in formula.ranges:
-        return
-    if is_foreign(y) or is_foreign(fitted) or fitted.shape != (y.size,):
-        return
-    name, y = raw[0].name, y.ravel()
-    try:
-        seen = formula.response(Table({name: np.linspace(*formula.ranges[name], 99)}))
-        transformed = formula.response(Table({name: y}))
-    except ValueError:  # these values are outside its domain, so they are not raw
-        return
-    is_outside = (y < np.fmin.reduce(seen)) | (y > np.fmax.reduce(seen))
-    is_closer = 2 * abs(transformed - fitted) < abs(y - fitted)
-    count = np.isfinite(y - fitted).sum()
-    if count > 2 and is_outside.sum() > count / 4 and is_closer.sum() > count * 3 / 4:
-        left = ", ".join(model.targets or ())
+def _require_left_scale(
+    formula: FormulaReader, model: Model, table: Table | None, y: Any, fitted: Array | None
+) -> None:
+    """A series with the raw column's name may have been transformed, since that keeps its name."""
+    raw = [each.name for each in formula.variables_of(formula.left)]
+    has_raw = table is not None and set(raw) <= table.keys.keys()
+    is_called_raw = is_series(y) and getattr(y, "name", None) in raw and not has_raw
+    scale = scale_of(formula, numeric_array(read_numbers(y, "y", None)[0], "y"), fitted)
+    if scale == "raw" or (is_called_raw and scale != "left"):
+        left, name = ", ".join(model.targets or ()), y.name if is_called_raw else raw[0]
         raise ValueError(
             f"the fit predicts {left}, but y seems to hold {name!r} itself. Leave y out and pass a "
-            f"table that holds {name!r}, or pass the values of {left}."
+            f"table that holds {name!r}, or pass the values of {left} as an array."
         )
 
 
@@ -303,11 +298,4 @@ def _source_of_response(
         is_readable = not backend.chunked and backend.is_concrete(values)
         is_raw = is_readable and any(_same(table[name].values, values) for name in raw)
         return table if is_raw else None
-    if is_series(y) and (name := getattr(y, "name", None)) in raw:
-        # Such a series may have been transformed, since that keeps its name.
-        left = ", ".join(model.targets or ())
-        raise ValueError(
-            f"the fit predicts {left}, but y is called {name!r}. Leave y out and pass a table "
-            f"that holds {name!r}, or pass the values of {left} as an array."
-        )
     return None

@@ -8,8 +8,9 @@ from typing import Any
 from arrayfit.backends import Array, backend_of, graph_break, is_chunked
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.rows import Arrays
-from arrayfit.design.tables import require_same_order
+from arrayfit.design.tables import is_series, is_table, require_same_order
 from arrayfit.linear.accumulator import Accumulator
+from arrayfit.linear.arguments import read_numbers
 from arrayfit.linear.differentiation import Anchor, attach, estimate_and_anchor
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.limits import require_few_enough_columns
@@ -90,6 +91,9 @@ def lstsq(A: Any, b: Any) -> Array:
     if is_chunked(A):
         with warnings.catch_warnings(action="ignore", category=RankWarning):
             return fit(A, b, intercept=False).coef
+    if is_table(b) or is_series(b):  # without its name, so that it takes no column out of A
+        require_same_order(A=A, b=b)
+        b = read_numbers(b, "b", None)[0]
     problem = pose(A, b, intercept=False, labels=("A", "b"))
     problem = problem._replace(options=problem.options._replace(coef_only=True))
 
