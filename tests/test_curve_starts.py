@@ -62,6 +62,21 @@ def test_periods_from_nyquists_to_the_whole_span(period):
     assert period_of(fit) == pytest.approx(period, rel=1e-2 if period > 100 else 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("times", "period"),
+    [
+        (lambda rng: rng.uniform(0, 700, 35), 0.23),
+        (lambda rng: rng.choice(60_000, 70, replace=False) * 1.0, 5.3),
+        (lambda rng: np.arange(200) + rng.uniform(-0.015, 0.015, 200), 0.83),
+    ],
+    ids=["few", "sparse days", "slight jitter"],
+)
+def test_a_clean_wave_far_above_nyquists_frequency(times, period):
+    t = times(np.random.default_rng(8))
+    fit = af.fit_curve("fourier", t, 2 + np.cos(2 * np.pi * t / period) + noise(len(t), 0.01))
+    assert period_of(fit) == pytest.approx(period, rel=1e-4)
+
+
 def test_a_wave_too_faint_for_a_sample():
     t = np.arange(150_000.0)
     fit = af.fit_curve("fourier", t, 0.04 * np.sin(2 * np.pi * t / 11.3) + noise(len(t), 1))

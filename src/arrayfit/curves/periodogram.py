@@ -25,13 +25,14 @@ class Reach(NamedTuple):
 
     typical: Array  # Nyquist's, for the median gap between neighbouring times
     highest: Array  # that the times can show
+    farthest: Array  # to which the search goes on, if no wave stands out below that
 
 
 def reach_of(backend: Backend, series: Series, harmonics: int) -> Reach:
     """Times on a lattice show nothing new above its Nyquist frequency.
 
     Other times have no such bound. Their search covers the Nyquist frequency of their closest
-    pairs, which among n random times is about n².
+    pairs, which among n random times is about n², and a clean wave shows even beyond that.
     """
     xp, n = backend.xp, series.u.shape[-1]
     gaps = xp.sort((series.u[..., 1:] - series.u[..., :-1]) / 2, axis=-1, stable=False)
@@ -43,14 +44,19 @@ def reach_of(backend: Backend, series: Series, harmonics: int) -> Reach:
     )
 
     def is_lattice(gap: Array) -> Array:
-        misfit = xp.sum(1 - xp.cos(2 * math.pi * gaps / gap), axis=-1, keepdims=True)
-        return misfit < 0.01 * backend.cast(count, gaps.dtype)
+        """But for a jitter of 0.2%, or for one odd gap in 200."""
+        misfits = xp.clip(1 - xp.cos(2 * math.pi * gaps / gap), max=0.02)
+        return xp.sum(misfits, axis=-1, keepdims=True) < 1e-4 * backend.cast(count, gaps.dtype)
 
     nyquist = 0.5 / median
     beyond = xp.clip(xp.maximum(8 * nyquist, 1 / close), max=2**19) / harmonics
     beyond = xp.clip(beyond, min=min(n * n, _ALWAYS_SEARCHED))
-    highest = xp.where(is_lattice(median), nyquist, xp.maximum(nyquist, beyond))
-    return Reach(nyquist, xp.where(is_lattice(least), 0.5 / least, highest))
+    fine, coarse = is_lattice(least), is_lattice(median)
+    ends = (
+        xp.where(fine, 0.5 / least, xp.where(coarse, nyquist, xp.maximum(nyquist, end)))
+        for end in (beyond, xp.clip(beyond, min=min(n**3, _ALWAYS_SEARCHED)))
+    )
+    return Reach(nyquist, *ends)
 
 
 def most_cycles(rows: int, harmonics: int) -> float:
@@ -58,18 +64,17 @@ def most_cycles(rows: int, harmonics: int) -> float:
     return max(_MOST_CYCLES / harmonics**2, 8 * rows / harmonics, 2 * _ALWAYS_SEARCHED)
 
 
-def strongest(
-    backend: Backend, series: Series, low: Array, high: Array, nyquist: Array, harmonics: int
-) -> Array:
-    """(..., 1, candidates): the peaks between two frequencies that rival the highest, best first.
+def strongest(backend: Backend, series: Series, low: Array, reach: Reach, harmonics: int) -> Array:
+    """(..., 1, candidates): the peaks from `low` up that rival the highest, best first.
 
     Lest its many aliases crowd a wave out, there is a list for each of three ranges. They meet at
     the Nyquist frequencies of the mean gap and of the median gap.
     """
     xp, mean = backend.xp, backend.xp.zeros_like(low) + series.u.shape[-1] / 2
+    nyquist, enough, high = reach
     inner = xp.minimum(mean, nyquist), xp.maximum(mean, nyquist)
     ends = xp.concat([*(xp.where(end < high - 1, end, high) for end in inner), high], axis=-2)
-    lists = _peaks(backend, series, low, ends, harmonics)
+    lists = _peaks(backend, series, low, ends, enough, harmonics)
     cycles, power = _best_of(backend, *(xp.reshape(each, (*low.shape[:-1], -1)) for each in lists))
     count = count_above(backend, power, 0.4 * power[..., :1])
     # On a lattice's Nyquist frequency a descent has no slope to follow.
@@ -82,7 +87,7 @@ def _best_of(backend: Backend, cycles: Array, power: Array) -> tuple[Array, Arra
 
 
 def _peaks(
-    backend: Backend, series: Series, low: Array, ends: Array, harmonics: int
+    backend: Backend, series: Series, low: Array, ends: Array, enough: Array, harmonics: int
 ) -> tuple[Array, Array]:
     """The frequencies and powers of the highest peaks, (..., ranges, peaks), up to each end.
 
@@ -92,8 +97,10 @@ def _peaks(
     """
     xp, (*lead, n), dtype = backend.xp, series.u.shape, series.u.dtype
     per_cycle, high = max(4, 2 * harmonics), ends[..., -1:, :]
-    most = max(2 * n, _CELLS_AT_ONCE // math.prod(lead))
-    needed = backend.cast(xp.clip(2 * per_cycle * (high - low + 1), 0, most), backend.integer)
+    # Under a trace each band has the largest size, however narrow the range.
+    at_once = _CELLS_AT_ONCE if backend.is_concrete(low) else _CELLS_AT_ONCE // 16
+    most = max(2 * n, at_once // math.prod(lead))
+    needed = backend.cast(xp.clip(2 * per_cycle * (enough - low + 1), 0, most), backend.integer)
     size = max(2 ** (backend.at_most(needed, most) - 1).bit_length(), 2 * _GROUPS)
     width = size / 2 / per_cycle
     bins = np.arange(-size // 4 - 1, size // 4 + 1)
@@ -136,10 +143,17 @@ def _peaks(
         )
         return xp.minimum(first + width, end), (merged[0][..., :_KEPT], merged[1][..., :_KEPT])
 
+    # Noise has a mean power of Σ values², and its highest of m peaks has about log m times that.
+    chance = xp.sum(values * values, axis=-1, keepdims=True) * (xp.log1p(enough) + 4 * harmonics)
+
+    def goes_on(state: tuple[Array, tuple[Array, Array]]) -> Array:
+        first, (cycles, power) = state
+        stands_out = xp.any((cycles <= enough) & (power > chance), axis=(-2, -1), keepdims=True)
+        # A float may be too coarse to count bands so far out.
+        return (first < xp.where(stands_out, enough, high)) & (first + width > first)
+
     zeros = backend.full((*ends.shape[:-1], _KEPT), 0, dtype)
-    state = low, ((low + high) / 2 + zeros, zeros)
-    # A float may be too coarse to count bands so far out.
-    return backend.loop(lambda s: (s[0] < high) & (s[0] + width > s[0]), next_band, state)[1]
+    return backend.loop(goes_on, next_band, (low, ((low + enough) / 2 + zeros, zeros)))[1]
 
 
 def _cell_edges(backend: Backend, t: Array, last: int, scale: float) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend
 from arrayfit.core.arithmetic import column_norms, nonzero
-from arrayfit.curves.periodogram import most_cycles, reach_of, strongest
+from arrayfit.curves.periodogram import Reach, most_cycles, reach_of, strongest
 from arrayfit.curves.sampling import Series, count_above, mean_of, running_sums
 
 Window = tuple[Array, Array]  # each (..., 1, 1)
@@ -47,8 +47,12 @@ def waves(backend: Backend, series: Series, window: Window, harmonics: int | Non
     xp, count = backend.xp, harmonics or 1
     reach, limit = reach_of(backend, series, count), most_cycles(series.u.shape[-1], count)
     low = xp.clip(window[0] / math.pi, min=0.25)
-    high = xp.minimum(window[1] / math.pi, xp.where(window[0] > 0, low, 0.0) + reach.highest)
-    cycles = strongest(backend, series, low, xp.minimum(high, low + limit), reach.typical, count)
+    high, farthest = (
+        xp.minimum(window[1] / math.pi, xp.where(window[0] > 0, low, 0.0) + end)
+        for end in (reach.highest, reach.farthest)
+    )
+    ends = (xp.minimum(end, low + limit) for end in (high, farthest))
+    cycles = strongest(backend, series, low, Reach(reach.typical, *ends), count)
 
     def doubt(trials: Trials) -> Array:
         at = 2 if harmonics else trials.params.shape[-1] - 2
