@@ -154,3 +154,10 @@ def test_a_summary_is_refused_unless_the_fit_is_detached(way):
             slope(lambda t: value(t, False))
     if slope is by_autograd or xp is not torch:
         assert float(slope(lambda t: value(t, True))) == pytest.approx(sigma)
+
+
+def test_a_start_that_requires_grad_is_a_constant():
+    start = torch.tensor([3.0, -1, 0], dtype=torch.float64, requires_grad=True)
+    fit = af.fit_curve("exponential", torch.tensor(x), torch.tensor(y), start=start)
+    assert not fit.params.requires_grad
+    np.testing.assert_allclose(fit.params, af.fit_curve("exponential", x, y).params, rtol=1e-6)

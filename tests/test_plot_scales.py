@@ -84,3 +84,14 @@ def test_the_prediction_band_of_a_weighted_fit_takes_a_weight():
     band = af.plot.fit(fit, x, y, band="prediction", weights=400).collections[1].get_paths()[0]
     want = af.fit_curve("michaelis_menten", x, y).interval([5.0], "prediction")[1]
     assert band.vertices[:, 1].max() == pytest.approx(want[0])
+
+
+def test_a_surface_over_several_decades(monkeypatch):
+    X = 10 ** rng.uniform([-4, 0], [2, 0.5], (60, 2))
+    fit = af.fit(X, np.log(X[:, 0]), basis=[np.log])
+    ax, meshes = pyplot.figure().add_subplot(projection="3d"), []
+    monkeypatch.setattr(ax, "plot_surface", lambda *mesh, **_: meshes.append(mesh))
+    af.plot.surface(fit, X, np.log(X[:, 0]), ax=ax)
+    first, _, heights = meshes[0]
+    assert np.diff(np.log10(first[0])).max() < 0.2
+    np.testing.assert_allclose(heights, np.log(first), atol=1e-6)

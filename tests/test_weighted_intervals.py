@@ -111,3 +111,18 @@ FIT, GROUPED = af.fit(TABLE, TARGET), af.fit_groups(TABLE, TARGET, LABELS)
 def test_weights_and_others_with_other_row_labels_are_refused(call, change):
     with pytest.raises(ValueError, match="row labels"):
         call(change)
+
+
+def test_a_curve_of_several_predictors_takes_a_weight_for_each_point():
+    weights, new = WEIGHTS["with a mean of 1"], np.array([0.5, 2, 7])
+    fit = af.fit_curve(lambda x, a, b, c: a * x[0] + b * x[1] + c, tuple(X.T), Y, weights=weights)
+    want = af.fit(X, Y, weights=weights).interval(X[:3], "prediction", weights=new)
+    np.testing.assert_allclose(fit.interval(tuple(X[:3].T), "prediction", weights=new), want, 1e-6)
+
+
+def test_a_batch_of_curves_takes_weights_for_each_member():
+    x, weights, new = X[:, 0], WEIGHTS["with a mean of 1"], np.array([[0.5, 2, 7], [1, 3, 9]])
+    fit = af.fit_curve(lambda x, a, b: a * x + b, x, np.stack([Y, 2 * Y]), weights=weights)
+    want = af.fit(x, 2 * Y, weights=weights).interval(x[:3], "prediction", weights=new[1])
+    got = np.array(fit.interval(x[:3], "prediction", weights=new))
+    np.testing.assert_allclose(got[:, 1], want, 1e-6)

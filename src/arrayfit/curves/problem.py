@@ -63,7 +63,9 @@ def pose(
     bounds = None if bounds is None else _read_bounds(bounds, names, y)
     if start is None and curve is None:  # as SciPy starts
         start = np.ones(len(names)) if bounds is None else _inside(*bounds)
-    start = None if start is None else _per_parameter(start, "start", names, y)
+    if start is not None:  # a minimum does not move with it, so it passes on no derivative
+        start = _per_parameter(start, "start", names, y)
+        start = backend_of(start).detach(start)
     others = {"weights": weights, "start": start, "bounds": bounds and bounds[0]}
     backend = shared_backend({"x": x, "y": y, **others}, numpy_may_lead=True)
     if start is not None and bounds is not None:

@@ -92,10 +92,10 @@ class CurveFit:
         if kind == "prediction" and weights is None:
             self._require_no_weights()
         weights = read_numbers(weights, "weights", Table(x) if is_table(x) else None)[0]
+        if weights is not None:  # only the model knows which of x's axes holds the points
+            weights = read_row_weights(weights, self.predict(x)[..., None])
         backend, x = self._read(x)
-        options = self._options_at(x)
-        rows = x[..., None] if options.task.x_axes == 1 else x
-        arrays = x, self._estimates, read_row_weights(weights, rows)
+        options, arrays = self._options_at(x), (x, self._estimates, weights)
         ends = backend.call_detached(_interval, arrays, (options, kind, float(level)))
         ends = backend.nan_derivative(ends, arrays)
         return with_captured(backend, options.task, x, self._estimates, ends)

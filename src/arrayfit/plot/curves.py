@@ -86,7 +86,7 @@ def surface(fit: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """A fit to two predictors, in three dimensions, with a sample of the data."""
     variables, columns = data.predictors(fit._model, X, 2)
     first, second, values = complete(*columns, data.target(fit._model, X, y)[0])
-    grid = np.meshgrid(*(np.linspace(c.min(), c.max(), _SURFACE_POINTS) for c in (first, second)))
+    grid = np.meshgrid(*(_mesh_lines(c.min(), c.max()) for c in (first, second)))
     heights = data.one_column(
         fit.predict(data.as_rows(fit._model, *(axis.ravel() for axis in grid)))
     )
@@ -94,10 +94,19 @@ def surface(fit: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     ax = axes_or_new(ax, projection="3d")
     if ax.name != "3d":
         raise ValueError("a surface needs axes made with projection='3d'.")
-    ax.plot_surface(*grid, heights.reshape(grid[0].shape), cmap="viridis", alpha=0.65, linewidth=0)
+    look = {"cmap": "viridis", "alpha": 0.65, "linewidth": 0}
+    ax.plot_surface(*grid, heights.reshape(grid[0].shape), rstride=1, cstride=1, **look)
     shown = np.random.default_rng(0).choice(len(values), min(len(values), MOST_POINTS // 4), False)
     ax.scatter(first[shown], second[shown], values[shown], s=6, color=DATA_COLOUR)
     label(ax, *(each.name for each in variables))
     ax.set_zlabel(literal(data.target_name(fit._model)))
     ax.set_box_aspect(None, zoom=0.88)
     return ax
+
+
+def _mesh_lines(low: float, high: float) -> np.ndarray:
+    """Dense on a logarithmic axis too, if the range is wide enough for that to differ."""
+    even = np.linspace(low, high, _SURFACE_POINTS)
+    if 0 < 10 * low < high:
+        return np.union1d(even, np.geomspace(low, high, _SURFACE_POINTS))
+    return even
