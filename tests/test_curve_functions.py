@@ -103,3 +103,17 @@ def test_a_model_that_turns_complex_has_left_its_domain():
     want = curve_fit(lambda x, a, b: a * np.sqrt(x - b), x, y, [2, 0.9])[0]
     np.testing.assert_allclose(fit.params, want, rtol=1e-6)
     assert np.isnan(fit.predict([0.0, 2.0])).tolist() == [True, False]
+
+
+def test_an_array_that_only_a_jitted_helper_captures_is_read_anew():
+    class Settings:
+        rates = None
+
+    def model(x, a, b):
+        return jax.jit(lambda x, a: a * jax.numpy.exp(-Settings.rates * x))(x, a) + b
+
+    x = jax.numpy.linspace(0, 2, 30)
+    for rate in (0.5, 3.0):
+        Settings.rates = np.full(30, rate)
+        fit = af.fit_curve(model, x, 4 * jax.numpy.exp(-rate * x) - 1)
+        np.testing.assert_allclose(fit.params, [4, -1], rtol=1e-4)

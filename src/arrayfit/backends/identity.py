@@ -1,5 +1,6 @@
 """Recognising a function that was built again, so that it does not compile again."""
 
+from collections.abc import Iterator
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -18,10 +19,10 @@ class ByValue:
     user's function may read a global or an attribute that has changed since it was compiled.
     """
 
-    def __init__(self, value: Any, fingerprint: Any = None) -> None:
+    def __init__(self, value: Any, traced: Any = None) -> None:
         self.value = value
         self._kept: list[Any] = []  # whatever the key holds only the id of
-        self._key = self._describe((value, fingerprint), ())
+        self._key = self._describe((value, traced), ())
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -38,6 +39,20 @@ class ByValue:
             return type(value), tuple(self._describe(part, (*path, id(value))) for part in parts)
         self._kept.append(value)
         return id(value)
+
+
+def fingerprint(program: Any) -> tuple[str, list[np.ndarray]]:
+    """A JAX program's text, and the arrays that it holds, which the text leaves out."""
+    return str(program), [np.asarray(constant) for constant in _constants(program)]
+
+
+def _constants(program: Any) -> Iterator[Any]:
+    """Also those of the programs within it, as a jitted helper keeps its own."""
+    yield from getattr(program, "consts", ())
+    for equation in getattr(program, "eqns", ()):
+        for value in equation.params.values():
+            for inner in value if isinstance(value, tuple) else (value,):
+                yield from _constants(inner)
 
 
 def _parts(value: Any) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from arrayfit.backends.autodiff import COMPLEX_MODEL, over_members
-from arrayfit.backends.identity import ByValue
+from arrayfit.backends.identity import ByValue, fingerprint
 from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.backends.trees import Array, DType
 
@@ -85,5 +85,5 @@ def trace(
         raise ValueError(COMPLEX_MODEL)
     # Copies, since the caller may write to a NumPy array that the function captures.
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
-    fingerprint = str(program), [np.asarray(constant) for constant in constants]
-    return JaxAutodiff(ByValue(function, fingerprint), len(x_shape), program.jaxpr, constants)
+    key = ByValue(function, fingerprint(program))
+    return JaxAutodiff(key, len(x_shape), program.jaxpr, constants)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from arrayfit.backends import Array
-from arrayfit.backends.identity import ByValue
+from arrayfit.backends.identity import ByValue, fingerprint
 from arrayfit.backends.jax import JAX
 from arrayfit.core.precision import DOUBLE, Precision
 from arrayfit.solvers.gradient import RowLoss
@@ -57,9 +57,9 @@ def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) 
             f"loss gave shape {', '.join(map(str, shapes))} for one row's prediction and target "
             f"of shape {targets}. It must give one number, or one for each target."
         )
-    fingerprint = str(program), [np.asarray(constant) for constant in program.consts]
+    key = ByValue(function, fingerprint(program))
     separable = shapes == [targets] or targets == (1,)
-    return RowLoss(ByValue(function, fingerprint), one_target=not targets, separable=separable)
+    return RowLoss(key, one_target=not targets, separable=separable)
 
 
 def values(loss: RowLoss, predictions: Array, Y: Array) -> Array:
