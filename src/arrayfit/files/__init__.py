@@ -25,8 +25,16 @@ def read_table(
             categorical: columns to take as categories, whatever they hold.
             delimiter, decimal, header, encoding, sheet: as in pandas. " " is any run of blanks.
 
+    Returns:
+        A `pandas.DataFrame` of floats, booleans, times in UTC and categories.
+
     Example:
-        >>> read_table("co2.txt", ["year", "mean"], na=[-99.99])  # doctest: +SKIP
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     path = Path(folder, "co2.txt")
+        ...     _ = path.write_text("# year  ppm\\n2020  414.2\\n2021  -99.99\\n")
+        ...     read_table(path, na=[-99.99]).ppm.tolist()
+        [414.2, nan]
     """
     import pandas as pd
 
