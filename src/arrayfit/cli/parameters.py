@@ -45,7 +45,7 @@ _READING = {
     ],
     "skip": Annotated[int | None, option("The number of lines above the header.", "File", min=0)],
     "drop_rows": Annotated[
-        list[str] | None, option("Rows to leave out, by number or by first cell.", "File")
+        list[str] | None, option("Rows to leave out, by number or by label.", "File")
     ],
     "keep_rows": Annotated[
         list[str] | None, option("Rows that are data, though they look like totals.", "File")

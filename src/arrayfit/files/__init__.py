@@ -19,7 +19,7 @@ def read_table(
             na: more texts or numbers that mean missing. With "" among them, or empty, they are the
                 only ones, and no value is suspected of being a code.
             skip: the number of lines above the header.
-            drop_rows, keep_rows: data rows, by their number from 1 or by their first cell, that
+            drop_rows, keep_rows: data rows, by their number from 1 or by their label, that
                 are to be left out, or that are data though they look like totals.
             dates: "dmy", "mdy", "ymd" or a `strptime` pattern. Add "from 1930" for short years.
             categorical: columns to take as categories, whatever they hold.
