@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 import arrayfit as af
 from arrayfit.cli import predictors
 from arrayfit.design.formulas import columns_used
+from arrayfit.design.limits import MOST_DUMMIES
 from arrayfit.design.tables import Column
 from arrayfit.files.columns import Field
 from arrayfit.files.options import Reading
@@ -45,7 +47,7 @@ class Dataset:
             dict.fromkeys([*self.features, *filter(None, [self.target]), *self.roles.values()])
         )
 
-    @property
+    @cached_property
     def sizes(self) -> list[int]:
         return [len(piece.rows) for piece in self.fields[0].pieces]
 
@@ -96,7 +98,7 @@ def rows_of(table: Table) -> int:
 
 
 def take(table: Table, rows: np.ndarray | slice) -> Table:
-    return {name: column._replace(values=column.values[rows]) for name, column in table.items()}
+    return {name: column.take(rows) for name, column in table.items()}
 
 
 def joined(tables: list[Table]) -> Table:
@@ -139,7 +141,7 @@ def open_dataset(patterns: list[str], selection: Selection, reading: Reading) ->
             )
         fields = {name: files.field(name) for name in (*asked, *rest, *taken)}
         for name in fields.keys() - files.categorical:
-            fields[name].most_levels = predictors.MOST_LEVELS
+            fields[name].most_levels = MOST_DUMMIES
         files.read(list(fields.values()))
         rows = fields[target].count if target else max(each.count for each in fields.values())
         reasons = {

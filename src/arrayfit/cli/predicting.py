@@ -112,8 +112,8 @@ def _predict(fit: Any, table: Table, interval: str | None, level: float, weights
     targets = coef.shape[-1] if coef is not None and not fit._estimates.one_target else 0
     values = np.full((len(names), len(complete), targets or 1), np.nan)
     if complete.any():
-        options = {} if weights is None else {"weights": weights[complete]}
-        limits = fit.interval(own, interval, level, **options) if interval else ()
+        weights = None if weights is None else weights[complete]
+        limits = fit.interval(own, interval, level, weights) if interval else ()
         found = [fit.predict(own), *limits]
         values[:, complete] = np.reshape(found, (len(names), -1, targets or 1))
     suffixes = [f"_{name}" for name in fit._model.targets or range(targets)] if targets else [""]

@@ -5,10 +5,10 @@ import unicodedata
 
 import numpy as np
 
+from arrayfit.design.limits import MOST_DUMMIES
 from arrayfit.files.columns import Field
 
 FREE_TEXT = "free text or an ID"
-MOST_LEVELS = 20_000
 
 _ID = re.compile(r"(?i:(.*[ _.-])?id|unnamed: \d+|__index_level_\d+__)|.*[a-z](Id|ID)")
 _ID_IF_DISTINCT = re.compile(r"(?i:(.*[ _.-])?(key|no|nr|number|code)|index|row ?\w{0,6}|#)")
@@ -16,7 +16,9 @@ _ID_IF_DISTINCT = re.compile(r"(?i:(.*[ _.-])?(key|no|nr|number|code)|index|row 
 
 def is_free_text(each: Field) -> bool:
     """Never, if the user asked for its levels."""
-    return each.most_levels < np.inf and len(each.levels) > min(max(each.count / 2, 2), MOST_LEVELS)
+    return each.most_levels < np.inf and len(each.levels) > min(
+        max(each.count / 2, 2), MOST_DUMMIES
+    )
 
 
 def reason_to_leave_out(each: Field, rows: int, has_header: bool) -> str | None:

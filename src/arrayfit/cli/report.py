@@ -25,7 +25,7 @@ img { max-width: 100% } pre { background: #f5f5f5; padding: 1rem; overflow-x: au
 
 
 def drawn_rows(data: Dataset) -> Table:
-    width = sum(max(len(each.levels), 1) for each in data.fields if each.name in data.columns)
+    width = sum(max(len(each.levels), 1) for each in data.fields)
     return data.sample(max(_MOST_DRAWN_CELLS // width, 1000))
 
 

@@ -28,7 +28,7 @@ from arrayfit.curves.placing import to_u
 from arrayfit.curves.text import equation_of, summary_of
 from arrayfit.design.tables import Table, is_table, require_same_order
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
-from arrayfit.inference.limits import limits
+from arrayfit.inference.limits import NEEDS_WEIGHTS, limits
 from arrayfit.inference.summary import FitSummary
 from arrayfit.linear.arguments import read_inputs, read_numbers, read_row_weights, read_scored
 from arrayfit.linear.model import Model
@@ -154,11 +154,7 @@ class CurveFit:
         backend = backend_of(found.params)
         weighted = had_weights(backend.xp, found)
         if backend.is_concrete(weighted) and backend.possibly(weighted):
-            raise ValueError(
-                "the fit was weighted, so a new value's variance is sigma² / weight, and a "
-                "prediction interval needs the new rows' weights. Pass weights=, on the scale of "
-                "the fit's: one for each row, or one number for all."
-            )
+            raise ValueError(NEEDS_WEIGHTS)
 
     def _read(self, x: Any) -> tuple[Backend, Array]:
         x, axes = read_inputs(self._model, x), self._options.task.x_axes

@@ -19,14 +19,8 @@ Kind = Literal["number", "flag", "date", "text"]
 Tallies = defaultdict[str, Counter[str]]
 
 _LEAST_SHARE = 0.2  # of numbers, in a column of numbers whose other cells are faults
-_WORDS = {
-    "None",
-    "none",
-    "NONE",
-    "Na",
-    "Nan",
-    "Nat",
-}  # missing among numbers, but levels among words
+# Missing among numbers, but levels among words.
+_WORDS = {"None", "none", "NONE", "Na", "Nan", "Nat"}
 
 
 @dataclass

@@ -67,9 +67,10 @@ def scan(
 ) -> Iterator[list[Piece]]:  # fmt: skip
     """For each block, a piece of each column at those positions: as floats if possible."""
     own, done = sorted({j for j in positions if j < len(source.layout.names)}), 0
-    blocks = _parquet_blocks(source, own, floats)
     if source.layout.delimiter:
         blocks = _text_blocks(source, own, floats, decimal, reading.marks)
+    else:
+        blocks = _parquet_blocks(source, own, floats)
     codes = reading.codes
 
     def stored(values: Any) -> Any:
@@ -85,7 +86,8 @@ def scan(
             for row in (each.removeprefix(source.prefix) for each in reading.drop_rows):
                 if row.isdigit():
                     kept &= np.array(rows) != int(row)
-                for labels in () if row.isdigit() else arrays[:LABEL_COLUMNS]:
+                    continue
+                for labels in arrays[:LABEL_COLUMNS]:
                     kept &= ~matches(labels.cast("string"), rf"^\s*\Q{row}\E\s*$")
             for i in np.flatnonzero(kept & (kinds >= SHORT))[:1]:
                 raise ValueError(

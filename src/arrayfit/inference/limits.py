@@ -2,6 +2,12 @@
 
 from arrayfit.backends import Array, Backend
 
+NEEDS_WEIGHTS = (
+    "the fit was weighted, so a new value's variance is sigma² / weight, and a prediction "
+    "interval needs the new rows' weights. Pass weights=, on the scale of the fit's: one "
+    "for each row, or one number for all."
+)
+
 
 def limits(
     backend: Backend,

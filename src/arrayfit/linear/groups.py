@@ -15,7 +15,6 @@ from arrayfit.design.tables import Table, is_table, read_labels, require_same_or
 from arrayfit.linear.arguments import (
     formula_of,
     read_inputs,
-    read_numbers,
     read_scored,
     read_together,
     uncounted_rows,
@@ -57,24 +56,6 @@ class GroupedFit(Fit):
         members = self._members(X, groups)
         X = read_inputs(self._model, X, members=members)
         return predict(self._estimates, self._model, X, members)
-
-    @graph_break
-    def interval(
-        self,
-        X: Any,
-        kind: str = "confidence",
-        level: float = 0.95,
-        weights: Any = None,
-        *,
-        groups: Any = None,
-    ) -> tuple[Array, Array]:
-        """As `Fit.interval`, with each row under its own group, as in `predict`."""
-        require_same_order(X=X, weights=weights, groups=groups)
-        if groups is not None and isinstance(self._model.reader, GroupReader):
-            table = Table(X) if is_table(X) else None
-            weights, groups = read_numbers(weights, "weights", table)[0], read_labels(groups, table)
-            X = Design(read_inputs(self._model, X, members=self._members(X, groups)), None)
-        return super().interval(X, kind, level, weights, groups=groups)
 
     @graph_break
     def score(

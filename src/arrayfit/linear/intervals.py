@@ -7,7 +7,7 @@ from arrayfit.backends import NUMPY, Array, Backend, backend_of, is_chunked, tre
 from arrayfit.core.inputs import numeric_array
 from arrayfit.core.precision import precision_of
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
-from arrayfit.inference.limits import limits
+from arrayfit.inference.limits import NEEDS_WEIGHTS, limits
 from arrayfit.linear.arguments import read_row_weights
 from arrayfit.linear.estimates import Estimates
 from arrayfit.linear.model import Model
@@ -81,11 +81,7 @@ def interval(
     check_interval(kind, level)
     require_inference(estimates, model, "an interval")
     if kind == "prediction" and weights is None and had_weights(estimates):
-        raise ValueError(
-            "the fit was weighted, so a new value's variance is sigma² / weight, and a prediction "
-            "interval needs the new rows' weights. Pass weights=, on the scale of the fit's: one "
-            "for each row, or one number for all."
-        )
+        raise ValueError(NEEDS_WEIGHTS)
     if is_chunked(X):
         require_single_fit(estimates, X, model)
         weights = None if weights is None else numeric_array(weights, "weights")

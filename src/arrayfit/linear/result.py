@@ -132,7 +132,8 @@ class Fit:
         """
         require_same_order(X=X, weights=weights, groups=groups)
         members, table = self._members(X, groups), Table(X) if is_table(X) else None
-        X, weights = read_inputs(self._model, X), read_numbers(weights, "weights", table)[0]
+        weights = read_numbers(weights, "weights", table)[0]
+        X = read_inputs(self._model, X, members=members)
         return interval(self._estimates, self._model, X, members, kind, level, weights)
 
     @graph_break
