@@ -9,7 +9,7 @@ import arrayfit as af
 from arrayfit import backends
 from arrayfit.curves import catalogue
 from arrayfit.curves.curve import Curve
-from arrayfit.solvers import closed_form, lstsq
+from arrayfit.linalg import ladder, orthogonal
 
 
 def test_a_backend(monkeypatch, tmp_path):
@@ -26,7 +26,7 @@ def test_a_backend(monkeypatch, tmp_path):
     monkeypatch.setitem(backends._LIBRARIES, "strict", lambda a: "strict" in type(a).__module__)
     X, y = ordinary()
     fit = af.fit(array_api_strict.asarray(X), array_api_strict.asarray(y), intercept=False)
-    assert backends.backend_of(fit.coef).block_entries == 64
+    assert backends.backend_of(fit.coef).blocks.block_entries == 64
     np.testing.assert_allclose(host(fit.coef), np.linalg.lstsq(X, y)[0], rtol=1e-10)
 
 
@@ -35,9 +35,9 @@ def test_a_solver(monkeypatch):
 
     def solve(rows, moments, for_inference):
         calls.append(rows.n)
-        return lstsq.solve(rows, moments)
+        return orthogonal.solve(rows, moments)
 
-    monkeypatch.setitem(closed_form.SOLVERS, "mine", closed_form.ClosedForm(solve, False))
+    monkeypatch.setitem(ladder.SOLVERS, "mine", ladder.ClosedForm(solve, False))
     X, y = ordinary()
     fit = af.fit(X, y, solver="mine", intercept=False)
     assert calls == [len(X)]

@@ -2,30 +2,30 @@
 
 from arrayfit import metrics, plot
 from arrayfit.comparison import Comparison, compare
-from arrayfit.core.solution import Solver, Status
 from arrayfit.curves.fitting import fit_curve
 from arrayfit.curves.result import CurveFit
 from arrayfit.design.fourier import Fourier
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
+from arrayfit.estimators.descent.solver import GradientDescent
+from arrayfit.estimators.penalties import ElasticNet, Lasso, Ridge
+from arrayfit.estimators.robust import Bisquare, Huber
 from arrayfit.files import read_table
 from arrayfit.inference.anova import Anova
 from arrayfit.inference.summary import FitSummary
-from arrayfit.linear.accumulator import Accumulator
-from arrayfit.linear.diagnostics import Diagnostics, diagnostics
+from arrayfit.linalg.solution import Solver, Status
 from arrayfit.linear.fitting import fit, lstsq
 from arrayfit.linear.formula import fit_formula
 from arrayfit.linear.groups import GroupedFit, fit_groups
-from arrayfit.linear.nested import anova
-from arrayfit.linear.penalties import ElasticNet, Lasso, Ridge
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
-from arrayfit.linear.result import Fit
+from arrayfit.linear.streams.accumulator import Accumulator
 from arrayfit.metrics import Scores
+from arrayfit.results.diagnostics import Diagnostics, diagnostics
+from arrayfit.results.fit import Fit
+from arrayfit.results.nested import anova
 from arrayfit.selection.cross_validation import CrossValidation, GridWarning, fit_cv
 from arrayfit.selection.split import split
 from arrayfit.selection.stepwise import Stepwise, stepwise
-from arrayfit.solvers.gradient import GradientDescent
-from arrayfit.solvers.robust import Bisquare, Huber
 from arrayfit.storage import load, save
 
 __all__ = [

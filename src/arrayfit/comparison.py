@@ -19,19 +19,19 @@ from arrayfit.backends import (
     default_backend,
     installed_libraries,
 )
-from arrayfit.core.home import without_graph
-from arrayfit.core.inputs import numeric_array
-from arrayfit.core.solution import Solver
 from arrayfit.design.encoding import Design
+from arrayfit.design.reading import read_together
 from arrayfit.design.tables import require_same_order
-from arrayfit.linear.arguments import read_together
+from arrayfit.estimators.descent.solver import GradientDescent
+from arrayfit.estimators.penalties import Ridge
+from arrayfit.inputs.arrays import numeric_array
+from arrayfit.inputs.limits import require_in_memory
+from arrayfit.inputs.values import without_graph
+from arrayfit.linalg.solution import Solver
 from arrayfit.linear.fitting import fit
-from arrayfit.linear.limits import require_in_memory
 from arrayfit.linear.options import check_solver, solver_names
-from arrayfit.linear.penalties import Ridge
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
-from arrayfit.linear.result import Fit
-from arrayfit.solvers.gradient import GradientDescent
+from arrayfit.results.fit import Fit
 
 SolverChoice = str | GradientDescent
 

@@ -15,7 +15,7 @@ import arrayfit as af
 from arrayfit.backends import NUMPY, SPARSE, Array, as_array, backend_of, is_foreign
 from arrayfit.design.encoding import Design
 from arrayfit.design.tables import names_of, require_same_order
-from arrayfit.linear.resuming import resumed
+from arrayfit.linear.streams.resuming import resumed
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin

@@ -21,8 +21,8 @@ class Algebra:
     # Dtypes
 
     @property
-    def wide(self) -> DType:
-        """The widest float of the device."""
+    def highest(self) -> DType:
+        """The dtype of the device's highest precision."""
         floats = self.xp.__array_namespace_info__().dtypes(device=self.device)
         return floats.get("float64", self.xp.float32)
 
@@ -44,7 +44,7 @@ class Algebra:
     def float_for(self, dtype: DType) -> DType:
         """The float in which values of `dtype` are computed."""
         narrow = self.kind(dtype) == "float" and self.bits(dtype) <= 32
-        return self.xp.float32 if narrow else self.wide
+        return self.xp.float32 if narrow else self.highest
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array if array.dtype == dtype else self.xp.astype(array, dtype)
@@ -66,11 +66,11 @@ class Algebra:
         return a @ b
 
     def column_dots(self, a: Array, b: Array) -> Array:
-        """The dot product of each column of `a` with that of `b`, as a row in the widest float."""
-        return self.cast(self.xp.sum(a * b, axis=-2, keepdims=True), self.wide)
+        """The dot product of each column of `a` with that of `b`, as a row in high precision."""
+        return self.cast(self.xp.sum(a * b, axis=-2, keepdims=True), self.highest)
 
     def cross(self, a: Array, b: Array) -> Array:
-        """`aᵀb`, summed over rows in short runs that are added in the widest float."""
+        """`aᵀb`, summed over rows in short runs that are added in the highest precision."""
         run = max(_LONGEST_SUM, min(a.shape[-1], b.shape[-1]) * 2)
         return self.sum_in_runs(lambda a, b: self.matmul(a.mT, b), (a, b), run)
 
@@ -80,16 +80,16 @@ class Algebra:
         """The sum of `product` over runs of rows, which it takes as one more batch axis."""
         xp, rows = self.xp, arrays[0].shape[-2]
         if rows < 2 * run:
-            return self.cast(product(*arrays), self.wide)
+            return self.cast(product(*arrays), self.highest)
         whole = rows - rows % run
         runs = (
             xp.reshape(m[..., :whole, :], (*m.shape[:-2], rows // run, run, m.shape[-1]))
             for m in arrays
         )
-        total = xp.sum(product(*runs), axis=-3, dtype=self.wide)
+        total = xp.sum(product(*runs), axis=-3, dtype=self.highest)
         if whole == rows:
             return total
-        return total + self.cast(product(*take_block(arrays, whole, run)), self.wide)
+        return total + self.cast(product(*take_block(arrays, whole, run)), self.highest)
 
     def cholesky(self, gram: Array) -> Array:
         """The upper factor, or NaN for each member that is not positive definite."""

@@ -34,6 +34,10 @@ class Backend(Algebra):
     #: Whether arrays are lazy chunks of another library's, reached only through `*_chunks`.
     chunked = False
 
+    def __init__(self, xp: Any, device: Any = None) -> None:
+        super().__init__(xp, device)
+        self.linalg = self.flow = self.blocks = self.autodiff = self
+
     # Crossing between libraries
 
     def is_concrete(self, array: Array) -> bool:
@@ -47,7 +51,7 @@ class Backend(Algebra):
         array = portable(np.asarray(array))
         dtype = None
         if array.dtype.kind == "f":
-            dtype = self.xp.float32 if array.itemsize <= 4 else self.wide
+            dtype = self.xp.float32 if array.itemsize <= 4 else self.highest
         return self.xp.asarray(array, dtype=dtype, device=self.device)
 
     def adopt(self, array: Array) -> Array:
@@ -119,7 +123,7 @@ class Backend(Algebra):
         """
         return solution
 
-    def autodiff(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
+    def model(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
         """`function(x, *params)` with its Jacobian, if this library can find that."""
         return None
 

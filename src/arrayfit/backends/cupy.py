@@ -17,7 +17,7 @@ from arrayfit.backends.trees import Array
 
 
 class CupyBackend(Backend):
-    wide = np.float64
+    highest = np.float64
     integer = np.int64
 
     def to_host(self, array: Array) -> np.ndarray:

@@ -26,7 +26,7 @@ _TITLE = "reading chunks"
 
 class DaskBackend(Backend):
     chunked = True
-    wide = np.float64
+    highest = np.float64
     integer = np.int64
 
     def __init__(self) -> None:

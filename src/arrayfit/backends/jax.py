@@ -38,17 +38,17 @@ from arrayfit.backends.trees import (
 class JaxBackend(Backend):
     elementwise_entries = 2**62  # XLA fuses such work, and sums in a tree
 
-    def __init__(self, home: Any = None) -> None:
+    def __init__(self, device: Any = None) -> None:
         super().__init__(jnp)  # new arrays name no device: the compiler places them
         self.name = "jax"
-        self._home = home
+        self._device = device
 
     @property
     def block_entries(self) -> int:  # type: ignore[override]
         return 2**20 if jax.default_backend() == "cpu" else Backend.block_entries
 
     @property
-    def wide(self) -> DType:
+    def highest(self) -> DType:
         return jax.dtypes.canonicalize_dtype(np.float64)
 
     @property
@@ -67,7 +67,7 @@ class JaxBackend(Backend):
         return jax.device_get(array)
 
     def from_host(self, array: Any) -> Array:
-        return jax.device_put(tree_map(portable, array), self._home)
+        return jax.device_put(tree_map(portable, array), self._device)
 
     def host_view(self, array: Array) -> Array:
         return np.asarray(array) if self._is_on_host(array) else array
@@ -153,7 +153,7 @@ class JaxBackend(Backend):
         )
         return unravel(root)
 
-    def autodiff(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
+    def model(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
         return trace(function, x.shape, len(params), params.dtype)
 
     def gradient(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -276,7 +276,7 @@ class JaxBackend(Backend):
             # XLA's fast float64 kernel for CPUs does not take a transposed left side.
             transposed = lax.optimization_barrier(a.mT)
             return self.matmul(transposed, transposed.mT)
-        return self.cast(self.matmul(a.mT, b), self.wide)
+        return self.cast(self.matmul(a.mT, b), self.highest)
 
     def cholesky(self, gram: Array) -> Array:
         if gram.shape[-1] <= tiny.LARGEST:

@@ -35,7 +35,7 @@ _TILE = 64
 class NumpyBackend(NumpyAlgebra, Backend):
     block_entries = 2**19
     elementwise_entries = 2**18
-    wide = np.float64
+    highest = np.float64
     integer = np.int64
 
     def kind(self, dtype: DType) -> str:

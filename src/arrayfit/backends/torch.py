@@ -45,7 +45,7 @@ class TorchBackend(Backend):
         return 2**21 if self.device.type == "cpu" else Backend.block_entries
 
     @property
-    def wide(self) -> DType:
+    def highest(self) -> DType:
         return torch.float32 if self.device.type == "mps" else torch.float64
 
     def kind(self, dtype: DType) -> str:
@@ -68,7 +68,7 @@ class TorchBackend(Backend):
         tensor = torch.from_numpy(array if array.flags.carray else array.copy())
         if self.device.type == "cpu":
             return tensor
-        return tensor.to(self.device, self.wide if tensor.dtype == torch.float64 else None)
+        return tensor.to(self.device, self.highest if tensor.dtype == torch.float64 else None)
 
     def host_view(self, array: Array) -> Array:
         if not (torch.is_tensor(array) and self._is_on_host(array)):
@@ -128,7 +128,7 @@ class TorchBackend(Backend):
     def implicit(self, step: Callable[[Tree, Any], Tree], solution: Tree, data: Any) -> Tree:
         return torch_autograd.implicit(step, solution, data)
 
-    def autodiff(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
+    def model(self, function: Callable[..., Array], x: Array, params: Array) -> Autodiff | None:
         return try_autodiff(function, x, params)
 
     def gradient(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -174,7 +174,7 @@ class TorchBackend(Backend):
         narrowed |= self._under_autocast and (a.requires_grad or b.requires_grad)
         if narrowed:
             # float64 is immune, and unlike the setting it is not shared with other threads.
-            return (a.to(self.wide) @ b.to(self.wide)).float()
+            return (a.to(self.highest) @ b.to(self.highest)).float()
         return a @ b
 
     def cholesky(self, gram: Array) -> Array:

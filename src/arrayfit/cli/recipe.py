@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import arrayfit as af
-from arrayfit.linear.penalties import PENALTIES
+from arrayfit.estimators.penalties import PENALTIES
 
 LOSSES: dict[str, Any] = {"huber": af.Huber, "bisquare": af.Bisquare}
 

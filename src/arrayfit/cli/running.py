@@ -11,9 +11,9 @@ import arrayfit as af
 from arrayfit.backends import Backend, progress_bar
 from arrayfit.cli.dataset import Dataset, Table, incomplete_rows, rows_of, take
 from arrayfit.cli.recipe import Recipe
-from arrayfit.core.home import on_host
 from arrayfit.design.encoding import Design
-from arrayfit.linear.arguments import read_scored, read_tables, read_together
+from arrayfit.design.reading import read_scored, read_tables, read_together
+from arrayfit.inputs.values import on_host
 from arrayfit.linear.formula import read_formula
 from arrayfit.selection.folds import fold_labels
 

@@ -5,12 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import nonzero, row_norms, safe_column_norms
-from arrayfit.core.precision import Precision, precision_of, widest
-from arrayfit.core.rank import is_estimable
-from arrayfit.core.rows import Frame, Rows, count_rows, sum_log_weights
-from arrayfit.core.sandwich import kept_directions
-from arrayfit.core.solution import Status
+from arrayfit.backends.precision import Precision, highest_precision, precision_of
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.descent import (
     Minimum,
@@ -20,7 +15,12 @@ from arrayfit.curves.descent import (
 )
 from arrayfit.curves.models import Bounds, Named
 from arrayfit.curves.placing import to_users
-from arrayfit.solvers import closed_form
+from arrayfit.inference.sandwich import kept_directions
+from arrayfit.linalg import ladder
+from arrayfit.linalg.arithmetic import nonzero, row_norms, safe_column_norms
+from arrayfit.linalg.problem import Frame, Problem, count_rows, sum_log_weights
+from arrayfit.linalg.rank import is_estimable
+from arrayfit.linalg.solution import Status
 
 
 class CurveOptions(NamedTuple):
@@ -55,7 +55,7 @@ class CurveEstimates(NamedTuple):
 
 
 def conclude(
-    rows: Rows,
+    problem: Problem,
     points: Points,
     found: Minimum,
     placing: Array | None,
@@ -63,7 +63,7 @@ def conclude(
     bounds: Bounds,
     options: CurveOptions,
 ) -> CurveEstimates:
-    backend, xp, task, count = rows.backend, rows.backend.xp, options.task, found.R.shape[-1]
+    backend, xp, task, count = problem.backend, problem.backend.xp, options.task, found.R.shape[-1]
     # A parameter on its bound was not estimated: it counts as a constant of the model.
     low, high = bounds or (-xp.inf, xp.inf)
     fixed = (found.params <= low) | (found.params >= high)
@@ -75,17 +75,20 @@ def conclude(
         assert isinstance(task.model, Named)
         linear = flags_for(backend, task.model.curve, task.model.curve.linear)
         idle = idle | (~linear & (safe_column_norms(xp, found.R).mT < found.fuzz))
-    n_obs = count_rows(rows)[..., None, None]
-    freedom = backend.cast(n_obs, backend.wide) - backend.cast(rank, backend.wide)
+    n_obs = count_rows(problem)[..., None, None]
+    df = backend.cast(n_obs, backend.highest) - backend.cast(rank, backend.highest)
     real = (
-        found.residual > found.rounding * max(1, precision_of(backend, rows.Y).eps / task.eps / 4)
-    ) & (freedom > 0)
+        found.residual
+        > found.rounding * max(1, precision_of(backend, problem.Y).eps / task.eps / 4)
+    ) & (df > 0)
     noise = xp.where(real, found.residual, xp.nan)
 
-    params, root = backend.cast(found.params, backend.wide), own_root
+    params, root = backend.cast(found.params, backend.highest), own_root
     if placing is not None:
         assert isinstance(task.model, Named)
-        params, slopes = to_users(backend, task.model, params, backend.cast(placing, backend.wide))
+        params, slopes = to_users(
+            backend, task.model, params, backend.cast(placing, backend.highest)
+        )
         root = slopes @ own_root
         # As for an exponential in timestamps, whose factor at x = 0 no float can hold.
         lost = row_norms(xp, slopes) < options.precision.tiny / options.precision.eps
@@ -108,7 +111,9 @@ def conclude(
     noise = xp.where(status <= int(Status.RANK_DEFICIENT), noise, xp.nan)
     one = xp.ones_like(found.residual)
     root_largest = (
-        one if rows.weights is None else xp.sqrt(backend.cast(rows.weights.largest, one.dtype))
+        one
+        if problem.weights is None
+        else xp.sqrt(backend.cast(problem.weights.largest, one.dtype))
     )
 
     def answer(array: Array) -> Array:
@@ -116,7 +121,7 @@ def conclude(
 
     return CurveEstimates(
         params=answer(params),
-        stderr=answer(row_norms(xp, root) * noise / xp.sqrt(freedom)),
+        stderr=answer(row_norms(xp, root) * noise / xp.sqrt(df)),
         root=root,
         own_params=xp.where(valid, found.params, xp.nan),
         own_root=own_root,
@@ -126,7 +131,7 @@ def conclude(
         noise=noise,
         y_spread=_centred_norm(backend, points),
         root_largest=root_largest,
-        log_weights=sum_log_weights(rows),
+        log_weights=sum_log_weights(problem),
         n_obs=n_obs,
         n_dropped=xp.zeros_like(rank) if dropped is None else dropped[..., None, None],
         rank=rank,
@@ -156,18 +161,20 @@ def _inverse(backend: Backend, task: Task, found: Minimum) -> tuple[Array, ...]:
         offset = backend.finite(found.fuzz / found.differences / nonzero(xp, norms)) / (
             16 * task.noise
         )
-    precision = widest(backend)._replace(eps=max(task.noise, widest(backend).eps))
+    precision = highest_precision(backend)._replace(
+        eps=max(task.noise, highest_precision(backend).eps)
+    )
     unit, target = R / nonzero(xp, norms), xp.ones_like(R[..., :1])
-    rows = Rows(
+    problem = Problem(
         backend, precision, False, unit, target, None, Frame(zero, zero[..., :1]), offset=offset
     )
-    _, _, solution = closed_form.solve(rows, "lstsq")
+    _, _, solution = ladder.solve(problem, "lstsq")
     idle = (norms == 0) | (offset * task.noise > 0.01)
     return solution.whitener / nonzero(xp, norms.mT), solution.rank, solution.aliased.mT, idle.mT
 
 
 def _centred_norm(backend: Backend, points: Points) -> Array:
-    xp, y, roots = backend.xp, backend.cast(points.y, backend.wide), points.roots
+    xp, y, roots = backend.xp, backend.cast(points.y, backend.highest), points.roots
     weights = None if roots is None else roots * roots
     total = y.shape[-1] if weights is None else xp.sum(weights, axis=-1, keepdims=True)
     mean = xp.sum(weighted(backend, y, weights), axis=-1, keepdims=True) / total

@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core.arithmetic import add_trees, diagonal, everywhere, nonzero, safe_column_norms
-from arrayfit.core.factor import Factor, merge_factors, triangularise
-from arrayfit.core.precision import widest
+from arrayfit.backends.precision import highest_precision
 from arrayfit.curves.models import Bounds, Differentiated, Function, Model
-from arrayfit.solvers.trust_region import Linearisation, Search, Setting, State
+from arrayfit.estimators.trust_region import Linearisation, Search, Setting, State
+from arrayfit.linalg.arithmetic import add_trees, diagonal, everywhere, nonzero, safe_column_norms
+from arrayfit.linalg.qr import Factor, merge_factors, triangularise
 
 FEWEST_ROWS_IN_BLOCKS = 2**14
 _MOST_CALIBRATIONS = 8
@@ -77,13 +77,13 @@ def descend(
 
 def weighted(backend: Backend, values: Array, roots: Array | None) -> Array:
     """Rows are the last axis. A zero weight removes even a NaN."""
-    return values if roots is None else backend.weigh(values, roots)
+    return values if roots is None else backend.blocks.weigh(values, roots)
 
 
 def residual_norm(backend: Backend, task: Task, points: Points, params: Array) -> Array:
     def squares(x: Array, y: Array, roots: Array | None) -> Array:
         misses = weighted(backend, y - task.model.values(backend, x, params[..., 0]), roots)
-        return backend.column_dots(misses[..., None], misses[..., None])
+        return backend.linalg.column_dots(misses[..., None], misses[..., None])
 
     return backend.xp.sqrt(_reduce_points(backend, squares, add_trees, points))
 
@@ -91,16 +91,16 @@ def residual_norm(backend: Backend, task: Task, points: Points, params: Array) -
 def _reduce_points(backend: Backend, function: Any, merge: Any, points: Points) -> Any:
     """For a model that may be given some rows at a time."""
     x, y, roots = tree_map(lambda array: array[..., None], points)
-    return backend.reduce_rows(
+    return backend.blocks.reduce_rows(
         lambda *block: function(*tree_map(lambda array: array[..., 0], block)),
         merge,
         (backend.xp.broadcast_to(x, y.shape), y, roots),
-        max(FEWEST_ROWS_IN_BLOCKS, backend.block_entries // 32),
+        max(FEWEST_ROWS_IN_BLOCKS, backend.blocks.block_entries // 32),
     )
 
 
 def _search(backend: Backend, task: Task, points: Points, bounds: Bounds) -> Search:
-    y = weighted(backend, backend.cast(points.y, backend.wide), points.roots)
+    y = weighted(backend, backend.cast(points.y, backend.highest), points.roots)
     y_norm = safe_column_norms(backend.xp, y[..., None])
     linearise = partial(_linearise, backend, task, points, y_norm, bounds)
     return Search(
@@ -116,18 +116,18 @@ def _run(backend: Backend, task: Task, points: Points, bounds: Bounds, state: St
     compiles = isinstance(task.model, Differentiated) or not backend.is_concrete(state.radius)
     few = members // (8 if compiles else 2)
     if few < (_FEWEST_SET_ASIDE * 8 if compiles else _FEWEST_SET_ASIDE):
-        return backend.loop(search.active, search.step, state)
+        return backend.flow.loop(search.active, search.step, state)
 
     def active(state: State) -> Array:
         flags = search.active(state)
         return flags & (xp.count_nonzero(flags) > few)
 
-    state = backend.loop(active, search.step, state)
+    state = backend.flow.loop(active, search.step, state)
     flags = search.active(state)
-    if not backend.possibly(flags):
+    if not backend.flow.possibly(flags):
         return state
     slow = xp.argsort(backend.cast(~flags[:, 0, 0], xp.int8), stable=True)
-    slow = slow[: few if compiles else backend.at_most(xp.count_nonzero(flags), few)]
+    slow = slow[: few if compiles else backend.flow.at_most(xp.count_nonzero(flags), few)]
 
     def take(array: Array) -> Array:
         return xp.take(array, slow, axis=0)
@@ -137,7 +137,7 @@ def _run(backend: Backend, task: Task, points: Points, bounds: Bounds, state: St
     place = xp.clip(
         xp.cumulative_sum(backend.cast(flags[:, 0, 0], slow.dtype)) - 1, 0, slow.shape[0] - 1
     )
-    return backend.select(
+    return backend.flow.select(
         flags, tree_map(lambda array: xp.take(array, place, axis=0), finished), state
     )
 
@@ -157,7 +157,7 @@ def _first_linearisation(
         better = xp.where(
             xp.isfinite(norms), xp.where(unfelt, 1e3 * steps, local.carried), steps / 1e3
         )
-        if not backend.possibly((better > 30 * steps) | (better < steps / 30)):
+        if not backend.flow.possibly((better > 30 * steps) | (better < steps / 30)):
             return local
         steps = backend.cast(better, steps.dtype)
     # No step has an effect while an amplitude is zero.
@@ -198,16 +198,18 @@ def _linearise(
             return function(*whole)
         return _reduce_points(backend, lambda *block: function(*evaluate(*block)), merge, points)
 
-    gram, bends = reduce(lambda matrix, bends: (backend.cross(matrix, matrix), bends), add_trees)
+    gram, bends = reduce(
+        lambda matrix, bends: (backend.linalg.cross(matrix, matrix), bends), add_trees
+    )
     norms = xp.sqrt(diagonal(xp, gram))
     unit = gram / (norms.mT * nonzero(xp, norms))
-    R = backend.cholesky(unit[..., :count, :count])
-    projected = R @ backend.solve_cholesky(R, unit[..., :count, count:])
+    R = backend.linalg.cholesky(unit[..., :count, :count])
+    projected = R @ backend.linalg.solve_cholesky(R, unit[..., :count, count:])
     left = xp.sqrt(xp.abs(1 - xp.sum(projected * projected, axis=-2, keepdims=True)))
     factor = Factor(
         R * norms[..., :count], projected * norms[..., count:], left * norms[..., count:]
     )
-    sound = everywhere(xp, diagonal(xp, R) > widest(backend).eps ** 0.2) & everywhere(
+    sound = everywhere(xp, diagonal(xp, R) > highest_precision(backend).eps ** 0.2) & everywhere(
         xp, xp.isfinite(unit[..., :count, :]) & (norms < xp.inf)
     )
 
@@ -217,7 +219,7 @@ def _linearise(
             partial(merge_factors, backend),
         )
 
-    factor = backend.when(~sound & ~xp.isnan(norms[..., count:]), by_qr, factor)
+    factor = backend.flow.when(~sound & ~xp.isnan(norms[..., count:]), by_qr, factor)
     if steps is not None:
         steps = _better_steps(
             backend, task, steps, factor, xp.sqrt(bends), y_norm + norms[..., count:]

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from arrayfit.backends import Array, Backend, Tree, tree_leaves, tree_map
-from arrayfit.core.arithmetic import diagonal, nonzero
-from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.descent import Task
 from arrayfit.curves.estimation import CurveArrays, counted_weights
 from arrayfit.curves.models import Differentiated, Function, Named
 from arrayfit.curves.placing import to_u, to_users
+from arrayfit.linalg.arithmetic import diagonal, nonzero
+from arrayfit.linalg.solution import Status
 
 _ERRORS = ("stderr", "root", "own_root", "residual", "noise")
 
@@ -38,13 +38,15 @@ def attach(
         return backend.xp.where(unsound[(..., *own_axes)], array, backend.xp.zeros_like(array))
 
     sources = tuple(
-        of_unsound_members(a) for a in tree_leaves(arrays) if backend.is_differentiated(a)
+        of_unsound_members(a) for a in tree_leaves(arrays) if backend.autodiff.is_differentiated(a)
     )
-    unknown = backend.nan_derivative(backend.xp.zeros_like(own), sources)
+    unknown = backend.autodiff.nan_derivative(backend.xp.zeros_like(own), sources)
     failed = found.status > int(Status.RANK_DEFICIENT)
     own = backend.xp.where(failed, unknown, own)
     users = backend.xp.where(failed | found.aliased, backend.cast(unknown, users.dtype), users)
-    errors = backend.nan_derivative(tuple(getattr(found, name) for name in _ERRORS), arrays)
+    errors = backend.autodiff.nan_derivative(
+        tuple(getattr(found, name) for name in _ERRORS), arrays
+    )
     found = found._replace(**dict(zip(_ERRORS, errors, strict=True)))
     return found._replace(own_params=found.own_params + own, params=found.params + users)
 
@@ -59,13 +61,13 @@ def with_captured(
     if x.ndim > task.x_axes:
         x = backend.xp.broadcast_to(x, (*params.shape[:-1], *x.shape[-task.x_axes :]))
     source = task.model.autodiff.captured(x, params)
-    if source is None or not backend.is_differentiated(source):
+    if source is None or not backend.autodiff.is_differentiated(source):
         return results
 
     def marked(array: Array) -> Array:
         if backend.kind(array.dtype) != "float":
             return array
-        return array + backend.nan_derivative(backend.xp.zeros_like(array), source)
+        return array + backend.autodiff.nan_derivative(backend.xp.zeros_like(array), source)
 
     return tree_map(marked, results)
 
@@ -93,42 +95,42 @@ def _changes(
         weights = xp.where(failed[..., 0], 0.0, xp.ones_like(y) if weights is None else weights)
         if x.shape == y.shape:  # a row that does not count takes the x of one that does
             heaviest = xp.take_along_axis(x, xp.argmax(weights, axis=-1, keepdims=True), axis=-1)
-            x = xp.where(weights == 0, backend.detach(heaviest), x)
+            x = xp.where(weights == 0, backend.autodiff.detach(heaviest), x)
 
         def loss(params: Array) -> Array:
             misses = xp.where(weights == 0, 0.0, y - model.values(backend, x, params[..., 0]))
             return xp.sum(weights * misses * misses) / 2
 
-        return xp.where(failed, 0.0, backend.gradient(loss)(params))
+        return xp.where(failed, 0.0, backend.autodiff.gradient(loss)(params))
 
     def entry(j: int, params: Array) -> Array:
         return xp.sum(gradient(params, frozen)[..., j, :])
 
     data = arrays, failed, placing
-    frozen = tree_map(backend.detach, data)
-    rows = [backend.gradient(partial(entry, j))(solution) for j in range(count)]
+    frozen = tree_map(backend.autodiff.detach, data)
+    rows = [backend.autodiff.gradient(partial(entry, j))(solution) for j in range(count)]
     hessian = backend.finite(xp.concat(rows, axis=-1))
     held = _held(backend, solution, frozen[0])[0]
     unit = xp.where(held.mT, 0.0, nonzero(xp, xp.abs(diagonal(xp, hessian))) ** -0.5)
-    U, values, Vt = backend.svd(hessian * unit * unit.mT)
+    U, values, Vt = backend.linalg.svd(hessian * unit * unit.mT)
     values = xp.where(values > 16 * options.working.eps, 1 / values, 0.0)[..., None, :]
-    inverse = backend.matmul(Vt.mT * values, U.mT) * unit * unit.mT
+    inverse = backend.linalg.matmul(Vt.mT * values, U.mT) * unit * unit.mT
 
     def step(params: Array, data: tuple[Any, ...]) -> Array:
         live, inverse, solution = data
         held, bound = _held(backend, solution, live[0])
         params = xp.where(held, bound, params)
-        return params - backend.matmul(inverse, gradient(params, live))
+        return params - backend.linalg.matmul(inverse, gradient(params, live))
 
-    (moved,) = backend.implicit(
+    (moved,) = backend.autodiff.implicit(
         lambda s, d: (step(s[0], d),), (solution,), (data, inverse, solution)
     )
     users = moved
     if placing is not None:
         assert isinstance(model, Named)
         users = to_users(backend, model, moved, placing)[0]
-    return backend.derivative_only(moved), backend.cast(
-        backend.derivative_only(users), found.params.dtype
+    return backend.autodiff.derivative_only(moved), backend.cast(
+        backend.autodiff.derivative_only(users), found.params.dtype
     )
 
 

@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, tree_leaves, tree_map
-from arrayfit.core.arithmetic import everywhere
-from arrayfit.core.rows import Frame, Rows
-from arrayfit.core.weights import count_dropped, read_weights, without_missing
 from arrayfit.curves.conclusion import (
     CurveEstimates,
     CurveOptions,
@@ -29,6 +26,9 @@ from arrayfit.curves.placing import placing_of, to_u, to_users
 from arrayfit.curves.projection import best_minimum
 from arrayfit.curves.sampling import condensed, fair_sample, random_sample
 from arrayfit.curves.starts import find_start, many_starts
+from arrayfit.linalg.arithmetic import everywhere
+from arrayfit.linalg.problem import Frame, Problem
+from arrayfit.linalg.weights import count_dropped, read_weights, without_missing
 
 
 class CurveArrays(NamedTuple):
@@ -57,7 +57,7 @@ def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> Cu
     columns = tree_map(lambda array: flat(array)[..., None], arrays[1:])
     if options.task.by_rows and backend.is_concrete(arrays.y):
         own_x = None if shared else x[..., None]
-        found = backend.map_members(
+        found = backend.blocks.map_members(
             lambda own: _of_members(backend, x if shared else own[1][..., 0], own[0], options),
             (columns, own_x),
             cost=3,
@@ -87,10 +87,10 @@ def _of_members(
     y, given_weights, start, bounds = columns
     xp, task, dtype = backend.xp, options.task, options.working.dtype(backend)
     weights = counted_weights(backend, x, y, given_weights, options)
-    rows = Rows(
+    problem = Problem(
         backend, options.working, False, y, y, read_weights(backend, weights), Frame(None, None)
     )
-    roots = None if weights is None else rows.root_weights(rows.arrays[2])[..., 0]
+    roots = None if weights is None else problem.root_weights(problem.arrays[2])[..., 0]
     start, bounds = tree_map(lambda array: backend.cast(array, dtype), (start, bounds))
     points, placing = Points(x, backend.cast(y[..., 0], dtype), roots), None
     is_near = False
@@ -121,7 +121,7 @@ def _of_members(
         found = _without_signs(backend, task.model.curve, found)
 
     dropped = count_dropped(backend, given_weights, weights) if options.drop_missing else None
-    return conclude(rows, points, found, placing, dropped, bounds, options)
+    return conclude(problem, points, found, placing, dropped, bounds, options)
 
 
 def _telling_points(backend: Backend, curve: Curve, points: Points) -> Points:

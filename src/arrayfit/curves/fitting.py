@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, backend_of, graph_break
-from arrayfit.core.bad_values import require_finite, require_usable_weights
-from arrayfit.core.home import on_host
-from arrayfit.core.inputs import place
-from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates
 from arrayfit.curves.differentiation import attach, with_captured
 from arrayfit.curves.estimation import CurveArrays, estimate
@@ -19,6 +15,10 @@ from arrayfit.curves.probing import confirmed
 from arrayfit.curves.problem import CurveProblem, pose
 from arrayfit.curves.result import CurveFit
 from arrayfit.curves.text import lost_meaning
+from arrayfit.inputs.arrays import place
+from arrayfit.inputs.bad_values import require_finite, require_usable_weights
+from arrayfit.inputs.values import on_host
+from arrayfit.linalg.solution import Status
 from arrayfit.linear.reporting import announce
 
 
@@ -59,7 +59,9 @@ def fit_curve(
         announce(found.status[..., 0, 0], partial(_explain, problem._replace(arrays=arrays), found))
         return found
 
-    found = backend.call_with_rule(plain, plain, partial(attach, backend, options), problem.arrays)
+    found = backend.autodiff.call_with_rule(
+        plain, plain, partial(attach, backend, options), problem.arrays
+    )
     found = with_captured(backend, options.task, problem.arrays.x, found, found)
     return CurveFit(found, problem.model, options, problem.names, problem.title)
 
@@ -72,7 +74,7 @@ def _require_domain(problem: CurveProblem) -> None:
     ):
         return
     outside = x <= 0 if domain == "positive" else x < 0
-    if backend_of(x).possibly(outside):
+    if backend_of(x).flow.possibly(outside):
         counted = True if weights is None else on_host(weights) != 0
         for index in np.argwhere(on_host(outside) & counted)[:1]:
             raise ValueError(

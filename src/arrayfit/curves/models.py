@@ -10,10 +10,10 @@ import numpy as np
 
 from arrayfit.backends import Array, Autodiff, Backend, as_array, backend_of
 from arrayfit.backends.autodiff import COMPLEX_MODEL
-from arrayfit.core.arithmetic import nonzero
-from arrayfit.core.inputs import numeric_array
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.dual import ONE, Dual, Maths
+from arrayfit.inputs.arrays import numeric_array
+from arrayfit.linalg.arithmetic import nonzero
 
 Bounds = tuple[Array, Array] | None
 
@@ -107,7 +107,7 @@ class Function(NamedTuple):
         if not self.takes_duals:
             return self._by_differences(backend, x, params, steps, bounds)
         xp, exact = backend.xp, self.by_duals(backend, x, params)
-        if not any(backend.possibly(xp.isnan(column)) for column in exact.columns):
+        if not any(backend.flow.possibly(xp.isnan(column)) for column in exact.columns):
             return exact
         # Where a term has overflowed, as in a logistic's tail, its flat slope is found as 0 · ∞.
         steps = float(xp.finfo(params.dtype).eps) ** (1 / 3) * nonzero(xp, xp.abs(params))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import nonzero
 from arrayfit.curves.sampling import Series, count_above, largest, mean_of, sums_between
+from arrayfit.linalg.arithmetic import nonzero
 
 _MOST_CYCLES = 2**22
 _ALWAYS_SEARCHED = 2**16
@@ -39,7 +39,7 @@ def reach_of(backend: Backend, series: Series, harmonics: int) -> Reach:
     distinct = gaps > 2 * float(xp.finfo(gaps.dtype).eps)
     count = xp.sum(backend.cast(distinct, backend.integer), axis=-1, keepdims=True)
     least, close, median = (
-        nonzero(xp, backend.take_columns(gaps, xp.clip(n - 1 - count + skipped, 0, n - 2)))
+        nonzero(xp, backend.blocks.take_columns(gaps, xp.clip(n - 1 - count + skipped, 0, n - 2)))
         for skipped in (0, count // 10, count // 2)
     )
 
@@ -83,7 +83,7 @@ def strongest(backend: Backend, series: Series, low: Array, reach: Reach, harmon
 
 def _best_of(backend: Backend, cycles: Array, power: Array) -> tuple[Array, Array]:
     order = backend.xp.argsort(-power, axis=-1)
-    return backend.take_columns(cycles, order), backend.take_columns(power, order)
+    return backend.blocks.take_columns(cycles, order), backend.blocks.take_columns(power, order)
 
 
 def _peaks(
@@ -101,7 +101,7 @@ def _peaks(
     at_once = _CELLS_AT_ONCE if backend.is_concrete(low) else _CELLS_AT_ONCE // 16
     most = max(2 * n, at_once // math.prod(lead))
     needed = backend.cast(xp.clip(2 * per_cycle * (enough - low + 1), 0, most), backend.integer)
-    size = max(2 ** (backend.at_most(needed, most) - 1).bit_length(), 2 * _GROUPS)
+    size = max(2 ** (backend.flow.at_most(needed, most) - 1).bit_length(), 2 * _GROUPS)
     width = size / 2 / per_cycle
     bins = np.arange(-size // 4 - 1, size // 4 + 1)
     offsets = backend.cast(backend.from_host(bins[1:-1] / per_cycle), dtype)
@@ -131,7 +131,8 @@ def _peaks(
         heights = xp.where((at >= before) & (at > after) & (cycles <= end + 0.5), at, 0.0)
         chosen = largest(backend, heights, _KEPT, _GROUPS)
         before, at, after, cycles, heights = (
-            backend.take_columns(each, chosen) for each in (before, at, after, cycles, heights)
+            backend.blocks.take_columns(each, chosen)
+            for each in (before, at, after, cycles, heights)
         )
         # The top of the parabola through a peak and its neighbours.
         shift = xp.clip((after - before) / nonzero(xp, 2 * (2 * at - before - after)), -0.5, 0.5)
@@ -153,7 +154,7 @@ def _peaks(
         return (first < xp.where(stands_out, enough, high)) & (first + width > first)
 
     zeros = backend.full((*ends.shape[:-1], _KEPT), 0, dtype)
-    return backend.loop(goes_on, next_band, (low, ((low + enough) / 2 + zeros, zeros)))[1]
+    return backend.flow.loop(goes_on, next_band, (low, ((low + enough) / 2 + zeros, zeros)))[1]
 
 
 def _cell_edges(backend: Backend, t: Array, last: int, scale: float) -> Array:

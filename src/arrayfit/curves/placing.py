@@ -1,11 +1,11 @@
 """Between the user's x and a named curve's u, which lies within -1 to 1."""
 
 from arrayfit.backends import Array, Backend, DType
-from arrayfit.core.arithmetic import nonzero
-from arrayfit.core.precision import Precision
+from arrayfit.backends.precision import Precision
 from arrayfit.curves.dual import Dual, Maths
 from arrayfit.curves.models import Named, as_duals
 from arrayfit.design.basis import extent
+from arrayfit.linalg.arithmetic import nonzero
 
 _OFF_CENTRE = 0.0137
 
@@ -25,7 +25,7 @@ def placing_of(
 
 
 def to_u(backend: Backend, x: Array, placing: Array) -> Array:
-    return (backend.subtract(x[..., None], placing[..., :1]) / placing[..., 1:])[..., 0]
+    return (backend.blocks.subtract(x[..., None], placing[..., :1]) / placing[..., 1:])[..., 0]
 
 
 def to_users(backend: Backend, model: Named, params: Array, placing: Array) -> tuple[Array, Array]:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, tree_map
-from arrayfit.core.arithmetic import safe_column_norms
-from arrayfit.core.inputs import shared_backend
-from arrayfit.core.precision import SINGLE, Precision
-from arrayfit.core.solution import Status
+from arrayfit.backends.precision import SINGLE, Precision
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task, weighted
 from arrayfit.curves.estimation import CurveArrays, counted_weights
 from arrayfit.curves.models import Differentiated, Function
+from arrayfit.inputs.arrays import shared_backend
+from arrayfit.linalg.arithmetic import safe_column_norms
+from arrayfit.linalg.solution import Status
 
 _TRIAL_ROWS = 64
 
@@ -33,11 +33,13 @@ def task_for(
     """The way to a function's Jacobian, found by trying it on the first member."""
     dtype = precision.dtype(backend)
     own_x, own_start = (
-        backend.cast(backend.detach(backend.adopt(array))[(*[0] * (array.ndim - axes), ...)], dtype)
+        backend.cast(
+            backend.autodiff.detach(backend.adopt(array))[(*[0] * (array.ndim - axes), ...)], dtype
+        )
         for array, axes in ((x, x_axes), (start, 1))
     )
     with backend.full_precision():
-        if (autodiff := backend.autodiff(function, own_x, own_start)) is not None:
+        if (autodiff := backend.autodiff.model(function, own_x, own_start)) is not None:
             _require_shape(autodiff.values(own_x, own_start), y)
             return Task(Differentiated(autodiff), x_axes, precision.eps, by_rows=False), precision
     # On a bound a slope may be infinite, where a one-sided difference still leads away.
@@ -94,7 +96,7 @@ def _without_autodiff(
     try_duals: bool,
 ) -> Task:
     views = {
-        name: backend_of(a).host_view(backend_of(a).detach(a))
+        name: backend_of(a).host_view(backend_of(a).autodiff.detach(a))
         for name, a in dict(x=x, y=y, start=start).items()
     }
     engine = shared_backend(views, numpy_may_lead=True)

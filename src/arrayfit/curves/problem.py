@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, is_foreign, tree_map
-from arrayfit.core.inputs import dense_array, shared_backend
-from arrayfit.core.precision import DOUBLE, precision_of, widest
+from arrayfit.backends.precision import DOUBLE, highest_precision, precision_of
 from arrayfit.curves.catalogue import curve_named
 from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.descent import Task
 from arrayfit.curves.estimation import CurveArrays
 from arrayfit.curves.models import Named
 from arrayfit.curves.probing import task_for
+from arrayfit.design.model import Model
+from arrayfit.design.reading import read_tables
 from arrayfit.design.tables import is_series, require_same_order
-from arrayfit.linear.arguments import read_tables
-from arrayfit.linear.limits import require_in_memory
-from arrayfit.linear.model import Model
+from arrayfit.inputs.arrays import dense_array, shared_backend
+from arrayfit.inputs.limits import require_in_memory
 from arrayfit.linear.options import check_missing
 
 
@@ -65,7 +65,7 @@ def pose(
         start = np.ones(len(names)) if bounds is None else _inside(*bounds)
     if start is not None:  # a minimum does not move with it, so it passes on no derivative
         start = _per_parameter(start, "start", names, y)
-        start = backend_of(start).detach(start)
+        start = backend_of(start).autodiff.detach(start)
     others = {"weights": weights, "start": start, "bounds": bounds and bounds[0]}
     backend = shared_backend({"x": x, "y": y, **others}, numpy_may_lead=True)
     if start is not None and bounds is not None:
@@ -73,7 +73,7 @@ def pose(
 
     precision = precision_of(backend, x)
     on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
-    working = DOUBLE if on_host else widest(backend)
+    working = DOUBLE if on_host else highest_precision(backend)
     if curve:
         task = Task(
             Named(curve, inner=start is None and bounds is None), 1, working.eps, by_rows=True

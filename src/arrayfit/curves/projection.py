@@ -1,7 +1,7 @@
 """From guesses at a named curve's nonlinear parameters to starts, and from starts to minima."""
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core.precision import widest
+from arrayfit.backends.precision import highest_precision
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.descent import Points, Task, descend, weighted
 from arrayfit.curves.dual import ONE, Dual, Maths
@@ -17,7 +17,7 @@ def solve_linear(
 
     By Gram and Schmidt, whose columns are shared by all members that share x.
     """
-    xp, tiny = backend.xp, widest(backend).eps ** 0.5 * 16
+    xp, tiny = backend.xp, highest_precision(backend).eps ** 0.5 * 16
     others = iter(range(guesses.shape[-1]))
     zero = xp.zeros_like(xp.reshape(points.y, (-1,))[:1])
     params = [
@@ -44,7 +44,7 @@ def solve_linear(
         length = xp.sqrt(xp.vecdot(column, column))[..., None]
         length = xp.where(length > tiny, length, xp.inf)  # a dependent column takes no part
         basis.append(backend.finite(column / length))
-        along.append(backend.matmul(basis[-1], y) + xp.where(largest < xp.inf, zero, xp.nan))
+        along.append(backend.linalg.matmul(basis[-1], y) + xp.where(largest < xp.inf, zero, xp.nan))
         triangle.append((j, row, length, largest))
     if not want_params:
         scores = sum(part * part for part in along) + 0 * xp.sum(guesses, axis=-1, keepdims=True)
@@ -74,7 +74,9 @@ def best_minimum(
 ) -> Array:
     """(..., P, 1): the lowest minimum that the starts lead to."""
     params, residual = minima_from(backend, task, points, starts, bounds)
-    return backend.take_columns(params.mT, backend.xp.argmin(residual.mT, axis=-1, keepdims=True))
+    return backend.blocks.take_columns(
+        params.mT, backend.xp.argmin(residual.mT, axis=-1, keepdims=True)
+    )
 
 
 def minima_from(

@@ -14,25 +14,25 @@ from arrayfit.backends import (
     share_pytrees,
     tree_map,
 )
-from arrayfit.core.arithmetic import row_norms
-from arrayfit.core.inputs import numeric_array, shared_backend
-from arrayfit.core.precision import precision_of
-from arrayfit.core.rank import is_estimable
-from arrayfit.core.sandwich import kept_directions
-from arrayfit.core.solution import Status
+from arrayfit.backends.precision import precision_of
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions, had_weights
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.differentiation import with_captured
 from arrayfit.curves.models import Differentiated, Function, Named
 from arrayfit.curves.placing import to_u
 from arrayfit.curves.text import equation_of, summary_of
+from arrayfit.design.model import Model
+from arrayfit.design.reading import read_inputs, read_numbers, read_row_weights, read_scored
 from arrayfit.design.tables import Table, is_table, require_same_order
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
 from arrayfit.inference.limits import NEEDS_WEIGHTS, limits
+from arrayfit.inference.sandwich import kept_directions
 from arrayfit.inference.summary import FitSummary
-from arrayfit.linear.arguments import read_inputs, read_numbers, read_row_weights, read_scored
-from arrayfit.linear.model import Model
-from arrayfit.linear.result import checked_scores, decode
+from arrayfit.inputs.arrays import numeric_array, shared_backend
+from arrayfit.linalg.arithmetic import row_norms
+from arrayfit.linalg.rank import is_estimable
+from arrayfit.linalg.solution import Status
+from arrayfit.results.fit import checked_scores, decode
 
 
 @pytree
@@ -97,7 +97,7 @@ class CurveFit:
         backend, x = self._read(x)
         options, arrays = self._options_at(x), (x, self._estimates, weights)
         ends = backend.call_detached(_interval, arrays, (options, kind, float(level)))
-        ends = backend.nan_derivative(ends, arrays)
+        ends = backend.autodiff.nan_derivative(ends, arrays)
         return with_captured(backend, options.task, x, self._estimates, ends)
 
     @graph_break
@@ -133,7 +133,7 @@ class CurveFit:
     def detach(self) -> "CurveFit":
         """The same fit as a constant, through which no derivative flows."""
         backend = backend_of(self._estimates.params)
-        return replace(self, _estimates=tree_map(backend.detach, self._estimates))
+        return replace(self, _estimates=tree_map(backend.autodiff.detach, self._estimates))
 
     @property
     def _curve(self) -> Curve | None:
@@ -153,7 +153,7 @@ class CurveFit:
         found = self.detach()._estimates
         backend = backend_of(found.params)
         weighted = had_weights(backend.xp, found)
-        if backend.is_concrete(weighted) and backend.possibly(weighted):
+        if backend.is_concrete(weighted) and backend.flow.possibly(weighted):
             raise ValueError(NEEDS_WEIGHTS)
 
     def _read(self, x: Any) -> tuple[Backend, Array]:
@@ -203,17 +203,17 @@ def _interval(
         backend, *_own_form(backend, x, found), steps, None
     )
     jacobian = xp.stack([column + xp.zeros_like(values) for column in columns], axis=-1)
-    z = backend.matmul(backend.cast(jacobian, found.own_root.dtype), found.own_root)
+    z = backend.linalg.matmul(backend.cast(jacobian, found.own_root.dtype), found.own_root)
     kept = kept_directions(backend, z, found.rank)
     spread = xp.where(
         is_estimable(xp, z, kept, 1e-3), row_norms(xp, xp.where(kept, z, 0.0)), xp.nan
     )
-    freedom = backend.cast(found.n_obs, z.dtype) - backend.cast(found.rank, z.dtype)
-    sigma = found.noise / xp.sqrt(freedom)
+    df = backend.cast(found.n_obs, z.dtype) - backend.cast(found.rank, z.dtype)
+    sigma = found.noise / xp.sqrt(df)
     new_row = sigma * found.root_largest if kind == "prediction" else None
     if new_row is not None and weights is None:  # under a trace, nothing could ask for them
         new_row = xp.where(had_weights(xp, found), xp.nan, new_row)
-    quantile = t_quantile_on_device(backend, level, freedom)
+    quantile = t_quantile_on_device(backend, level, df)
     ends = limits(backend, values[..., None], sigma * spread, new_row, weights, quantile)
     return tree_map(
         lambda end: backend.cast(end[..., 0], precision_of(backend, x).dtype(backend)), ends

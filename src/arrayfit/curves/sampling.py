@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core.arithmetic import nonzero
 from arrayfit.curves.descent import Points
+from arrayfit.linalg.arithmetic import nonzero
 
 _SAMPLE_ROWS = 2048
 _EVEN_BINS = 512
@@ -47,10 +47,10 @@ def fair_sample(backend: Backend, points: Points) -> Points:
     xp, sample = backend.xp, random_sample(backend, points)
 
     def spread(points: Points) -> Array:
-        counted = points.y if points.roots is None else backend.weigh(points.y, points.roots)
+        counted = points.y if points.roots is None else backend.blocks.weigh(points.y, points.roots)
         return xp.max(counted, axis=-1) - xp.min(counted, axis=-1)
 
-    misses = backend.possibly(spread(sample) <= 0.8 * spread(points))
+    misses = backend.flow.possibly(spread(sample) <= 0.8 * spread(points))
     return condensed(backend, points) if misses else sample
 
 
@@ -64,10 +64,10 @@ def in_order(backend: Backend, points: Points) -> Series:
     series = Series(
         *(backend.finite(xp.broadcast_to(a, y.shape)[..., None, :]) for a in (u, y, weights))
     )
-    if not backend.possibly(series.u[..., 1:] < series.u[..., :-1]):
+    if not backend.flow.possibly(series.u[..., 1:] < series.u[..., :-1]):
         return series
     order = xp.argsort(series.u, axis=-1, stable=False)
-    return tree_map(lambda array: backend.take_columns(array, order), series)
+    return tree_map(lambda array: backend.blocks.take_columns(array, order), series)
 
 
 def mean_of(backend: Backend, series: Series) -> Array:
@@ -82,7 +82,7 @@ def running_sums(backend: Backend, values: Array) -> Array:
 
 
 def sums_between(backend: Backend, values: Array, edges: Array) -> Array:
-    sums = backend.take_columns(running_sums(backend, values), edges)
+    sums = backend.blocks.take_columns(running_sums(backend, values), edges)
     return sums[..., 1:] - sums[..., :-1]
 
 
@@ -106,7 +106,7 @@ def condensed(backend: Backend, points: Points) -> Points:
     y = level + sums_between(backend, weighted_y, edges) / nonzero(xp, weights)
     twice_middle = edges[..., 1:] + edges[..., :-1]
     below, above = (
-        backend.take_columns(series.u, xp.clip((twice_middle - side) // 2, 0, n - 1))
+        backend.blocks.take_columns(series.u, xp.clip((twice_middle - side) // 2, 0, n - 1))
         for side in (1, 0)
     )
     roots = xp.sqrt(weights / nonzero(xp, xp.max(weights, axis=-1, keepdims=True)))
@@ -148,10 +148,10 @@ def largest(backend: Backend, scores: Array, count: int, groups: int) -> Array:
     """
     xp, grouped = backend.xp, backend.xp.reshape(scores, (*scores.shape[:-1], -1, groups))
     ranked = xp.argsort(-xp.max(grouped, axis=-2), axis=-1)[..., :count]
-    return backend.take_columns(xp.argmax(grouped, axis=-2), ranked) * groups + ranked
+    return backend.blocks.take_columns(xp.argmax(grouped, axis=-2), ranked) * groups + ranked
 
 
 def count_above(backend: Backend, scores: Array, least: Array) -> int:
     """A number of candidates, from 1 up, that holds each member's scores above `least`."""
     counts = backend.xp.sum(backend.cast(scores > least, backend.integer), axis=-1)
-    return max(backend.at_most(counts, scores.shape[-1]), 1)
+    return max(backend.flow.at_most(counts, scores.shape[-1]), 1)

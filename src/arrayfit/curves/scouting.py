@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import nonzero
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.descent import Points, Task, weighted
 from arrayfit.curves.models import Named
 from arrayfit.curves.projection import known_terms, minima_from, nonlinear, solve_linear
 from arrayfit.curves.sampling import count_above, in_order, is_long, random_sample
 from arrayfit.curves.scouts import DECISIVE, Leads, Trials, Window
+from arrayfit.linalg.arithmetic import nonzero
 
 _FINALISTS_ROWS = 2**19
 _MANY_ALIASES = 16
@@ -50,7 +50,9 @@ def with_scout(
             merit = xp.where((sought < window[0]) | (sought > window[1]), merit - 1e12, merit)
         merit = xp.where(xp.isnan(merit), -xp.inf, merit).mT
         order = xp.argsort(-merit, axis=-1)
-        return backend.take_columns(params.mT, order), backend.take_columns(merit, order)
+        return backend.blocks.take_columns(params.mT, order), backend.blocks.take_columns(
+            merit, order
+        )
 
     def on_sample(guesses: Array) -> tuple[Array, Array]:
         starts = solve_linear(backend, curve, sample, guesses, want_params=True)
@@ -90,9 +92,13 @@ def _along_aliases(
         minima, merit = (xp.concat(pair, axis=-1) for pair in zip(state[1:], found, strict=True))
         order = xp.argsort(-merit, axis=-1)[..., : state[2].shape[-1]]
         improved = found[1][..., :1] > state[2][..., :1] + 0.1
-        return improved, backend.take_columns(minima, order), backend.take_columns(merit, order)
+        return (
+            improved,
+            backend.blocks.take_columns(minima, order),
+            backend.blocks.take_columns(merit, order),
+        )
 
-    return backend.loop(lambda state: state[0], move, (merit[..., :1] > 0, minima, merit))[1:]
+    return backend.flow.loop(lambda state: state[0], move, (merit[..., :1] > 0, minima, merit))[1:]
 
 
 def revisited(backend: Backend, curve: Curve, task: Task, points: Points, params: Array) -> Array:
@@ -109,7 +115,7 @@ def revisited(backend: Backend, curve: Curve, task: Task, points: Points, params
         return left, with_scout(backend, curve, task, points, None, params[..., :-size, :], guesses)
 
     left = backend.xp.full_like(params[..., :1, :], len(curve.names) // size - 1)
-    return turned(backend.loop(lambda state: state[0] > 0, again, (left, params))[1])
+    return turned(backend.flow.loop(lambda state: state[0] > 0, again, (left, params))[1])
 
 
 def _unexplained(backend: Backend, curve: Curve, points: Points, before: Array | None) -> Points:
@@ -139,7 +145,9 @@ def _best_leads(
     if leads.tries is None:
         return guesses
     scores = solve_linear(backend, curve, points, guesses, want_params=False)
-    return backend.take_columns(guesses.mT, xp.argsort(-scores.mT, axis=-1)[..., : leads.tries]).mT
+    return backend.blocks.take_columns(
+        guesses.mT, xp.argsort(-scores.mT, axis=-1)[..., : leads.tries]
+    ).mT
 
 
 def _merit(backend: Backend, rest: Points, params: Array, residual: Array, leads: Leads) -> Array:
@@ -154,8 +162,8 @@ def _merit(backend: Backend, rest: Points, params: Array, residual: Array, leads
     centred = weighted(backend, rest.y - mean, roots)
     scale = nonzero(xp, xp.max(xp.abs(centred), axis=-1, keepdims=True))
     norm = nonzero(xp, scale * xp.sqrt(total((centred / scale) ** 2)))[..., None]
-    freedom = xp.clip(total(xp.sign(roots)) - params.shape[-1], min=1.0)[..., None]
+    df = xp.clip(total(xp.sign(roots)) - params.shape[-1], min=1.0)[..., None]
     # Fits that are exact but for rounding are equally good.
     left = backend.cast(residual / norm, params.dtype) ** 2 + float(xp.finfo(params.dtype).eps)
-    trials = Trials(params, -freedom / 2 * xp.log(left), freedom * (1 / left - 1))
+    trials = Trials(params, -df / 2 * xp.log(left), df * (1 / left - 1))
     return trials.gain if leads.doubt is None else trials.gain - leads.doubt(trials)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import column_norms, nonzero
 from arrayfit.curves.periodogram import Reach, most_cycles, reach_of, strongest
 from arrayfit.curves.sampling import Series, count_above, mean_of, running_sums
+from arrayfit.linalg.arithmetic import column_norms, nonzero
 
 Window = tuple[Array, Array]  # each (..., 1, 1)
 
@@ -100,7 +100,7 @@ def peaks(
     scores, found = xp.where(allowed, total * total / weight, 0.0), []
     for _ in range(2):
         best = xp.argmax(scores, axis=-1, keepdims=True)
-        found.append([backend.take_columns(a, best) for a in (centre, width, scores)])
+        found.append([backend.blocks.take_columns(a, best) for a in (centre, width, scores)])
         scores = xp.where(xp.abs(centre - found[-1][0]) > width + found[-1][1], scores, 0.0)
     centre, width, scores = (xp.concat(parts, axis=-1) for parts in zip(*found, strict=True))
     guesses = xp.concat(form(centre, width), axis=-2).mT
@@ -126,7 +126,7 @@ def steps(
     best = xp.argmax(xp.where(splits, total * total / (left * right), 0.0), axis=-1, keepdims=True)
     rows = backend.cast(backend.from_host(4 ** np.arange((n.bit_length() + 1) // 2)), best.dtype)
     before, after = (
-        backend.take_columns(series.u, xp.clip(index, 0, n - 1))
+        backend.blocks.take_columns(series.u, xp.clip(index, 0, n - 1))
         for index in (best + 1 - rows, best + rows)
     )
     rate = xp.concat([4 / (after - before), 4 / (before - after)], axis=-1)
@@ -147,15 +147,15 @@ def poles(backend: Backend, series: Series, _: Window, above: int, below: int) -
     columns = xp.concat([powers[..., : above + 1, :], -y * powers[..., 1 : below + 1, :]], axis=-2)
 
     def denominator(q: Array) -> Array:
-        return 1 + backend.matmul(q, powers[..., 1 : below + 1, :])
+        return 1 + backend.linalg.matmul(q, powers[..., 1 : below + 1, :])
 
     eps, roots, guesses = float(xp.finfo(u.dtype).eps), xp.sqrt(weights), []
     for _round in range(_REWEIGHTINGS):
         matrix = (columns * roots).mT
         norms = nonzero(xp, column_norms(xp, matrix))
-        U, values, Vt = backend.svd(matrix / norms)
+        U, values, Vt = backend.linalg.svd(matrix / norms)
         inverse = xp.where(values > 16 * eps, 1 / values, 0.0)[..., None, :]
-        solution = backend.matmul(backend.matmul(y * roots, U) * inverse, Vt) / norms
+        solution = backend.linalg.matmul(backend.linalg.matmul(y * roots, U) * inverse, Vt) / norms
         guesses.append(solution[..., above + 1 :])
         roots = xp.sqrt(weights) / xp.clip(xp.abs(denominator(guesses[-1])), min=eps**0.5)
 
@@ -173,7 +173,7 @@ def _beside_the_spike(backend: Backend, series: Series) -> Array:
     xp, (u, y, weights) = backend.xp, series
     padded = xp.concat([y[..., 1:2], y, y[..., -2:-1]], axis=-1)
     bends = weights * (2 * y - padded[..., :-2] - padded[..., 2:]) ** 2
-    at = backend.take_columns(u, xp.argmax(bends, axis=-1, keepdims=True))
+    at = backend.blocks.take_columns(u, xp.argmax(bends, axis=-1, keepdims=True))
     before = xp.max(xp.where(u < at, u, -1.1), axis=-1, keepdims=True)
     after = xp.min(xp.where(u > at, u, 1.1), axis=-1, keepdims=True)
     shares = backend.cast(backend.from_host(np.array([0.01, 0.05, 0.2, 0.45, 0.7])), u.dtype)

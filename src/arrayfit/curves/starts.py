@@ -79,8 +79,8 @@ def _best_guesses(
 
     members = math.prod(batch) if known or points.roots is not None or points.x.ndim > 1 else 1
     scores_of = partial(solve_linear, backend, curve, points, want_params=False)
-    scores = backend.map_rows(
-        scores_of, (guesses,), max(1, backend.elementwise_entries // (4 * members * n))
+    scores = backend.blocks.map_rows(
+        scores_of, (guesses,), max(1, backend.blocks.elementwise_entries // (4 * members * n))
     )
     scores = xp.reshape(scores, (*batch, regions, -1))
     best = xp.argmax(scores, axis=-1)
@@ -88,8 +88,8 @@ def _best_guesses(
     ranked = xp.argsort(-xp.max(scores, axis=-1), axis=-1)[..., : min(curve.tries, regions)]
     chosen = xp.take_along_axis(best, ranked, axis=-1)
     if known:
-        return backend.take_own_rows(guesses, chosen[..., None, :])[..., 0, :, :]
-    return backend.take_rows(guesses, chosen)
+        return backend.blocks.take_own_rows(guesses, chosen[..., None, :])[..., 0, :, :]
+    return backend.blocks.take_rows(guesses, chosen)
 
 
 def _splits(backend: Backend, curve: Curve, known: list[Array], size: int) -> list[Array]:

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from arrayfit.backends import backend_of, tree_map
-from arrayfit.core.home import in_float64
-from arrayfit.core.solution import Status
 from arrayfit.curves.conclusion import CurveEstimates, had_weights
 from arrayfit.curves.curve import Curve
+from arrayfit.design.model import Model
 from arrayfit.inference.covariance import Covariance
 from arrayfit.inference.equation import digits_for
 from arrayfit.inference.summary import FitSummary, Labels, Numbers, log_likelihood
 from arrayfit.inference.tables import printable
-from arrayfit.linear.model import Model
+from arrayfit.inputs.values import in_float64
+from arrayfit.linalg.solution import Status
 
 
 def lost_meaning(curve: Curve | None, params: np.ndarray) -> str | None:
@@ -36,21 +36,21 @@ def summary_of(
 ) -> FitSummary:
     found = in_float64(found, "summary()")
     n, rank = found.n_obs.astype(float), found.rank.astype(float)
-    freedom = np.where(n > rank, n - rank, np.nan)
+    df = np.where(n > rank, n - rank, np.nan)
     unexplained = (found.residual / np.where(found.y_spread > 0, found.y_spread, np.nan)) ** 2
     norm = found.residual * found.root_largest
     numbers = Numbers(
         estimate=found.params,
-        covariance=Covariance(found.root, found.noise / np.sqrt(freedom)),
+        covariance=Covariance(found.root, found.noise / np.sqrt(df)),
         n_obs=n,
         n_dropped=found.n_dropped,
         df_residual=n - rank,
-        df_test=freedom,
+        df_test=df,
         df_model=rank - 1,
         residual_norm=norm,
-        sigma=norm / np.sqrt(freedom),
+        sigma=norm / np.sqrt(df),
         r2=1 - unexplained,
-        adjusted_r2=1 - unexplained * (n - 1) / freedom,
+        adjusted_r2=1 - unexplained * (n - 1) / df,
         f=n * np.nan,
         log_likelihood=log_likelihood(n, found.noise * found.root_largest, found.log_weights),
     )
@@ -81,7 +81,7 @@ def summary_of(
 def equation_of(
     found: CurveEstimates, model: Model, names: tuple[str, ...], curve: Curve | str
 ) -> str:
-    found = tree_map(backend_of(found.params).detach, found)  # text has no derivative
+    found = tree_map(backend_of(found.params).autodiff.detach, found)  # text has no derivative
     found, lines = in_float64(found, "equation()"), []
     target, x = (model.targets or ("y",))[0], model.given_names[0] if model.given_names else "x"
     for member in np.ndindex(found.params.shape[:-2]):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType
-from arrayfit.core.blocks import block_rows
+from arrayfit.backends.block_size import block_rows
 from arrayfit.design.limits import require_at_most
 
 
@@ -52,7 +52,7 @@ def extent(
     xp = backend.xp
 
     def of_block(x: Array, weights: Array | None) -> tuple[Array, ...]:
-        x = backend.cast(x, dtype) if origin is None else backend.subtract(x, origin)
+        x = backend.cast(x, dtype) if origin is None else backend.blocks.subtract(x, origin)
         ends = []
         for pick, neutral in ((xp.min, xp.inf), (xp.max, -xp.inf)):
             own = x if weights is None else xp.where(backend.cast(weights, xp.bool), x, neutral)
@@ -64,7 +64,7 @@ def extent(
     def merge(first: Any, second: Any) -> Any:
         return xp.minimum(first[0], second[0]), xp.maximum(first[1], second[1])
 
-    return backend.reduce_rows(of_block, merge, (x, weights), block_rows(backend, x))
+    return backend.blocks.reduce_rows(of_block, merge, (x, weights), block_rows(backend, x))
 
 
 def require_count(value: Any, name: str, most: int, least: int = 1) -> None:

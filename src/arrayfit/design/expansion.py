@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, DType, tree_map
-from arrayfit.core.double import Double, exactly, joined
 from arrayfit.design.basis import Basis, RangedBasis, pick_columns
 from arrayfit.design.limits import MOST_BASIS_COLUMNS
 from arrayfit.design.polynomial import Number, Polynomial
 from arrayfit.design.selection import Selection
+from arrayfit.linalg.double import Double, exactly, joined
 
 
 class Plan(NamedTuple):

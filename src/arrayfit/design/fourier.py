@@ -40,13 +40,13 @@ class Fourier(Basis):
 
     def rounding(self, backend: Backend, state: Array) -> Array:
         """So that a sine that vanishes at every x, as the sixth does for months, counts as zero."""
-        first = 8 + backend.cast(state, backend.wide) * (2 * math.pi / self.period)
+        first = 8 + backend.cast(state, backend.highest) * (2 * math.pi / self.period)
         return backend.xp.concat([first * (1 + j // 2) for j in range(2 * self.terms)], axis=-1)
 
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         xp, period = backend.xp, float(self.period)
         # A remainder is exact, so a timestamp's phase keeps its digits.
-        high, low = backend.split(x.mT, backend.wide)
+        high, low = backend.blocks.split(x.mT, backend.highest)
         phase = xp.remainder(high, period)
         phase = phase if low is None else xp.remainder(phase + low, period)
         angle = backend.cast(phase * (2 * math.pi / period), dtype)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, DType, backend_of
+from arrayfit.backends.block_size import block_rows
 from arrayfit.backends.eager import eagerly
-from arrayfit.core.bad_values import require_finite
-from arrayfit.core.blocks import block_rows
-from arrayfit.core.inputs import numeric_array, require_constant
-from arrayfit.core.precision import precision_of
+from arrayfit.backends.precision import precision_of
 from arrayfit.design.angles import zero_at_roots
 from arrayfit.design.basis import Basis
 from arrayfit.design.row_wise import is_row_wise
+from arrayfit.inputs.arrays import numeric_array, require_constant
+from arrayfit.inputs.bad_values import require_finite
 
 _MADE_UP_ROWS = 64
 
@@ -61,9 +61,11 @@ class Functions(Basis):
         backend = backend_of(x)
         self._require_row_wise(backend, x)
         xp = backend.xp
-        counted = ~xp.any(xp.isnan(backend.cast(x, backend.wide)), axis=-1, keepdims=True)
+        counted = ~xp.any(xp.isnan(backend.cast(x, backend.highest)), axis=-1, keepdims=True)
         if weights is not None:
-            counted = counted & (backend.cast(backend.adopt(weights), backend.wide)[..., None] > 0)
+            counted = counted & (
+                backend.cast(backend.adopt(weights), backend.highest)[..., None] > 0
+            )
         cure = "Leave out the rows outside its domain."
         for label, values in zip(self.labels, self._values(backend, x), strict=True):
             if backend.is_concrete(values) and backend.is_concrete(counted):
@@ -91,7 +93,7 @@ class Functions(Basis):
                 check_block(x)
         else:
             size = block_rows(backend, x, sum(self.widths))
-            backend.reduce_rows(check_block, lambda *_: None, (x,), size)
+            backend.blocks.reduce_rows(check_block, lambda *_: None, (x,), size)
 
     def _values(self, backend: Backend, x: Array) -> list[Array]:
         pairs = zip(self.labels, self.functions, strict=True)

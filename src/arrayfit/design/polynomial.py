@@ -12,10 +12,10 @@ from typing import Any, Literal
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, tree_map
-from arrayfit.core.arithmetic import nonzero
-from arrayfit.core.double import Double, exactly, joined
 from arrayfit.design.basis import RangedBasis, extent, require_count
 from arrayfit.design.limits import MOST_DEGREE
+from arrayfit.linalg.arithmetic import nonzero
+from arrayfit.linalg.double import Double, exactly, joined
 
 Number = Any  # an array or a Double
 Term = tuple[tuple[int, int], ...]  # (column, power) for each factor
@@ -55,11 +55,11 @@ class Polynomial(RangedBasis):
 
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         centre, scale = _centre_and_scale(backend, state, dtype)
-        twice_u = (backend.subtract(x, centre) * scale).mT
+        twice_u = (backend.blocks.subtract(x, centre) * scale).mT
         return self._products(backend, backend.cast(x, dtype).mT, twice_u)
 
     def exact_columns(self, backend: Backend, x: Array, state: Array) -> Double:
-        centre, scale = _centre_and_scale(backend, state, backend.wide)
+        centre, scale = _centre_and_scale(backend, state, backend.highest)
         x = exactly(backend, x.mT)
         return self._products(backend, x, (x - centre.mT) * scale.mT)
 
@@ -68,13 +68,13 @@ class Polynomial(RangedBasis):
     ) -> Number:
         """Without `into`, the result is in powers of x. With it, in Chebyshev's basis."""
         xp, size, inputs = backend.xp, self.degree + 1, state.shape[-1]
-        centre, scale = (part.mT for part in _centre_and_scale(backend, state, backend.wide))
+        centre, scale = (part.mT for part in _centre_and_scale(backend, state, backend.highest))
         # Polynomials in v = (x - origin) / unit are rows of coefficients, which `step` takes by v.
         step, origin, unit = np.eye(size, k=1), xp.zeros_like(centre), xp.ones_like(centre)
         if into is not None:
             step = (step + step.T) / 2
             step[0, 1] = 1
-            origin, unit = (backend.cast(into[..., i, :, None], backend.wide) for i in (0, 1))
+            origin, unit = (backend.cast(into[..., i, :, None], backend.highest) for i in (0, 1))
         step, one = backend.from_host(step), backend.from_host(np.eye(1, size)) + 0 * centre
 
         def times_x_minus(point: Array, row: Number) -> Number:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, as_array, backend_of
-from arrayfit.core.arithmetic import nonzero
-from arrayfit.core.blocks import block_rows
-from arrayfit.core.inputs import require_constant
-from arrayfit.core.weights import heaviest_row
+from arrayfit.backends.block_size import block_rows
 from arrayfit.design.basis import RangedBasis, extent, require_count
 from arrayfit.design.limits import MOST_KNOTS
+from arrayfit.inputs.arrays import require_constant
+from arrayfit.linalg.arithmetic import nonzero
+from arrayfit.linalg.weights import heaviest_row
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class Spline(RangedBasis):
         origin = backend.cast(heaviest_row(backend, x, weights), dtype)
         if self.has_positions:
             return self._state(backend, origin, *extent(backend, x, weights, dtype, origin))
-        x = backend.map_rows(lambda x: backend.subtract(x, origin), (x,), block_rows(backend, x))
+        x = backend.blocks.map_rows(
+            lambda x: backend.blocks.subtract(x, origin), (x,), block_rows(backend, x)
+        )
         return backend.xp.concat([origin, _quantiles(backend, x, weights, self.knots + 2)], axis=-2)
 
     def widened(self, backend: Backend, first: Array, second: Array) -> Array:
@@ -77,7 +79,7 @@ class Spline(RangedBasis):
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         each, state = [], backend.cast(state, dtype)
         for j in range(x.shape[-1]):
-            own = backend.subtract(x[..., j : j + 1], state[..., :1, j : j + 1]).mT
+            own = backend.blocks.subtract(x[..., j : j + 1], state[..., :1, j : j + 1]).mT
             # The first function is left out, since all of them add up to the constant.
             each.append(_b_splines(backend, state[..., 1:, j : j + 1], own, [own] * 3)[..., 1:, :])
         return (each[0] if len(each) == 1 else backend.xp.concat(each, axis=-2)).mT
@@ -85,7 +87,7 @@ class Spline(RangedBasis):
     def rewrite(self, backend: Backend, numbers: Array, state: Array, into: Array) -> Array:
         """A B-spline's coefficient is the function's blossom at its three inner knots."""
         xp, width = backend.xp, self.width(1)
-        state, into = (backend.cast(part, backend.wide) for part in (state, into))
+        state, into = (backend.cast(part, backend.highest) for part in (state, into))
         constant = numbers[:1, :]
         rest: list[Array] = []
         for j in range(state.shape[-1]):

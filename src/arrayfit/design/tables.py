@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from arrayfit.backends import backend_of, is_foreign
-from arrayfit.core.home import without_graph
-from arrayfit.core.row_labels import require_same_order as require_same_order
+from arrayfit.inputs.row_labels import require_same_order as require_same_order
+from arrayfit.inputs.values import without_graph
 
 Kind = Literal["number", "date", "text", "category"]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayfit.core.arithmetic import nonzero, row_norms
+from arrayfit.linalg.arithmetic import nonzero, row_norms
 
 
 class Covariance(NamedTuple):

@@ -11,20 +11,20 @@ from arrayfit.backends import Array, Backend
 _TABULATED = 256
 
 
-def t_quantile(level: float, freedom: np.ndarray) -> np.ndarray:
+def t_quantile(level: float, df: np.ndarray) -> np.ndarray:
     """The half-width of a central interval."""
     from scipy.special import stdtrit
 
-    return -stdtrit(np.asarray(freedom, float), (1 - level) / 2)
+    return -stdtrit(np.asarray(df, float), (1 - level) / 2)
 
 
-def t_quantile_on_device(backend: Backend, level: float, freedom: Array) -> Array:
+def t_quantile_on_device(backend: Backend, level: float, df: Array) -> Array:
     """The same for whole degrees of freedom that may be traced, which SciPy cannot take."""
     xp, (table, series) = backend.xp, _tabulated(level)
-    index = backend.cast(xp.clip(backend.finite(freedom), 0, _TABULATED), backend.integer)
-    few = backend.take_rows(backend.cast(backend.from_host(table), freedom.dtype), index)
-    many = reduce(lambda total, term: total * (_TABULATED / freedom) + term, series)
-    return xp.where(freedom > _TABULATED, many, few)
+    index = backend.cast(xp.clip(backend.finite(df), 0, _TABULATED), backend.integer)
+    few = backend.blocks.take_rows(backend.cast(backend.from_host(table), df.dtype), index)
+    many = reduce(lambda total, term: total * (_TABULATED / df) + term, series)
+    return xp.where(df > _TABULATED, many, few)
 
 
 @lru_cache(16)
@@ -35,10 +35,10 @@ def _tabulated(level: float) -> tuple[np.ndarray, list[float]]:
     return t_quantile(level, np.arange(_TABULATED + 1.0)), series.tolist()
 
 
-def t_p_value(t: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+def t_p_value(t: np.ndarray, df: np.ndarray) -> np.ndarray:
     from scipy.special import stdtr
 
-    return 2 * stdtr(freedom, -np.abs(t))
+    return 2 * stdtr(df, -np.abs(t))
 
 
 def f_p_value(f: np.ndarray, numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

@@ -213,13 +213,13 @@ class FitSummary(Printable):
             known = {title: read(name) for name, title in titles.items() if np.isfinite(read(name))}
             return ", ".join(f"{title} {number(value)}" for title, value in known.items())
 
-        dropped, freedom = read("n_dropped"), read("df_residual")
+        dropped, df = read("n_dropped"), read("df_residual")
         r2 = "R²" if self._labels.has_intercept else "Uncentred R² (no intercept)"
         r = "multiple correlation" if len(self.names) > 2 else "correlation"
         lines = [
             f"{read('n_obs'):,.0f} rows"
             + f", and {dropped:,.0f} dropped for missing values" * (dropped > 0)
-            + f"; {freedom:,.0f} residual degrees of freedom" * (freedom >= 0),
+            + f"; {df:,.0f} residual degrees of freedom" * (df >= 0),
             listed(sigma="Residual standard error", residual_norm="residual norm"),
             listed(r2=r2, adjusted_r2="adjusted", r=r),
             listed(log_likelihood="Log-likelihood", aic="AIC", bic="BIC"),

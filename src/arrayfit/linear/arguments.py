@@ -1,301 +1,158 @@
-"""From tables and series to the arrays of a fit."""
+"""The arguments of a fit, checked as far as shapes and types allow."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, backend_of, is_foreign
-from arrayfit.core.bad_values import require_usable_weights
-from arrayfit.core.inputs import numeric_array, require_constant, row_shape, shared_backend
-from arrayfit.design.encoding import Design, Reader, learn_design
-from arrayfit.design.formulas import FormulaReader
-from arrayfit.design.tables import (
-    Table,
-    is_series,
-    is_table,
-    read_labels,
-    require_same_order,
+from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of, out_of_core
+from arrayfit.backends.precision import DOUBLE, Precision, precision_of
+from arrayfit.design.encoding import require_distinct
+from arrayfit.design.labels import encode
+from arrayfit.design.model import Model
+from arrayfit.design.planning import (
+    expand_whole,
+    make_plan,
+    require_finite_functions,
+    runs_in_blocks,
 )
-from arrayfit.linear.group_reader import GroupReader
-from arrayfit.linear.left_scale import scale_of
-from arrayfit.linear.model import Model
+from arrayfit.design.reading import read_tables
+from arrayfit.design.tables import Column
+from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
+from arrayfit.estimators.penalties import Penalty, check_alpha
+from arrayfit.estimators.robust import RobustLoss
+from arrayfit.inputs.arrays import check_shapes, numeric_array, row_shape, shared_backend
+from arrayfit.inputs.limits import (
+    is_too_wide_to_load,
+    require_few_enough_columns,
+    require_in_memory,
+)
+from arrayfit.linalg import last_digits
+from arrayfit.linalg.problem import Arrays
+from arrayfit.linear.options import Options, check_missing, choose_method
 
 
 class Arguments(NamedTuple):
-    X: Any
-    y: Any
-    weights: Any
-    labels: tuple[Any, ...]  # of clusters, groups or folds: each as given, or a Column
-    reader: Reader | None = None
-    targets: tuple[str, ...] | None = None
+    backend: Backend
+    arrays: Arrays  # as the user shaped them, but for alpha: (..., 1, 1 or k)
+    options: Options
+    model: Model
+    labels: tuple[str, str]  # what the caller calls X and y
 
 
-def read_tables(
+def read_arguments(
     X: Any,
     y: Any,
-    weights: Any = None,
-    labels: tuple[Any, ...] = (None,),
     *,
     intercept: bool = True,
-    reader: Reader | None = None,
-    levels: Mapping[str, Sequence[Any]] | None = None,
+    weights: Any = None,
+    solver: str | GradientDescent = "auto",
+    missing: str = "raise",
+    names: Sequence[str] | None = None,
+    basis: Any = None,
+    penalty: Penalty | None = None,
+    positive: bool = False,
+    loss: RobustLoss | Callable[[Any, Any], Any] | None = None,
+    cov: str = "classical",
+    clusters: Any = None,
+    labels: tuple[str, str] = ("X", "y"),
 ) -> Arguments:
-    """Arrays in place of tables and series. Beside a table, the others may name its columns."""
-    given = X.X if isinstance(X, Design) else X, y, weights, *labels
-    if all(value is None or type(value) is np.ndarray or is_foreign(value) for value in given):
-        described = X if isinstance(X, Design) else Design(X, reader)
-        labels = tuple(each if each is None else read_labels(each, None) for each in labels)
-        return Arguments(described.X, y, weights, labels, described.reader, described.targets)
-    if isinstance(X, str):
-        cure = "af.fit_formula(formula, table)" if "~" in X else "af.read_table(path) for a file"
-        raise TypeError(f"X is the text {X!r}, but needs an array or a table. Use {cure}.")
-    roles = zip(("labels", "clusters")[-len(labels) :], labels, strict=True)
-    require_same_order(X=X, y=y, weights=weights, **dict(roles))
-    table = Table(X) if is_table(X) or is_series(X) else None
-    named = [name for value in (y, weights, *labels) for name in column_names(value)]
-    if is_table(X) and table is not None and reader is None:
-        named += _repeated_targets(y, table, named)
-    (y, targets), (weights, _) = (
-        read_numbers(y, "y", table),
-        read_numbers(weights, "weights", table),
+    check_missing(missing)
+    if intercept not in (True, False):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    method = choose_method(solver, penalty, positive, loss, cov, clusters is not None)
+    solver, cov, closed_form = method.solver, method.cov, isinstance(method.solver, str)
+    loss = None if method.robust else loss
+
+    x_label, y_label = labels
+    given, y, weights, (clusters,), reader, target_names = read_tables(
+        X, y, weights, (clusters,), intercept=intercept
     )
-    labels = tuple(read_labels(each, table) for each in labels)
-    if table is not None and reader is not None:
-        X = Design(reader.read(_renamed(X, table, reader), uncounted_rows(y, weights)), reader)
-    elif table is not None:
-        # Arrow keeps a pandas index as a column.
-        names = [n for n in table.names if n not in named and not n.startswith("__index_level_")]
-        X = learn_design(table, names, intercept, lambda: uncounted_rows(y, weights), levels)
-    if isinstance(X, Design):
-        return Arguments(X.X, y, weights, labels, X.reader, X.targets or targets)
-    return Arguments(X, y, weights, labels, reader, targets)
+    if not closed_form or cov == "cluster":
+        job = "cov='cluster'" if closed_form else "the gradient solver"
+        require_in_memory(job, **{x_label: given, y_label: y})
+    X, y = numeric_array(given, x_label), numeric_array(y, y_label)
+    weights = None if weights is None else numeric_array(weights, "weights")
+    alpha = None if penalty is None else numeric_array(penalty.alpha, "alpha")
+    columns = inputs = check_shapes(X, y, weights, labels)
+    clusters = None if clusters is None else _read_clusters(clusters, X)
+    others = {"weights": weights, "alpha": alpha, "clusters": clusters}
+    backend = shared_backend({x_label: X, y_label: y, **others})
 
-
-def read_together(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Any, ...]:
-    """X, y, the weights, and the labels with the clusters, all read from one table at once."""
-    weights, clusters, intercept = (
-        options.get("weights"),
-        options.get("clusters"),
-        options.get("intercept", True),
+    names = _check_names(names, inputs) or (reader.names if reader else None)
+    model = Model(inputs, names, target_names, reader, None, bool(intercept), cov, *method.names)
+    one_target, plan = y.ndim < max(X.ndim, 2), None
+    if basis is not None:
+        plan = make_plan(basis, X, model, model.penalty is not None)
+        model, columns = model._replace(plan=plan), plan.width
+        if not runs_in_blocks(plan, backend):
+            require_finite_functions(plan, X, weights)
+            X, plan = expand_whole(plan, X), None
+    rows = X.shape[-2] if X.ndim > 1 else X.shape[0]
+    if closed_form:
+        require_few_enough_columns(columns, None if plan else rows)
+    if names is not None:
+        require_distinct(model.names)
+    targets, precision = () if one_target else (y.shape[-1],), precision_of(backend, X)
+    if loss is not None:
+        backend.before_starting_jax()
+    if alpha is not None:
+        alpha = check_alpha(alpha, tuple(X.shape[:-2]), targets)
+    entries = math.prod(X.shape[:-2]) * rows * max((columns, *targets))
+    options = Options(
+        precision,
+        bool(intercept),
+        drop_missing=missing == "drop",
+        solver=solver,
+        loss=None if loss is None else _check_loss(loss, targets, precision),
+        one_column=X.ndim == 1,
+        one_target=one_target,
+        must_stream=out_of_core(given) is not None and is_too_wide_to_load(X),
+        last_digits=precision is DOUBLE and entries <= last_digits.MOST_ENTRIES,
+        plan=plan,
+        cov=cov,
+        shrinkage=method.shrinkage,
+        robust=method.robust,
     )
-    read = read_tables(X, y, weights, (labels, clusters), intercept=intercept)
-    table = X.table if isinstance(X, Design) else Table(X) if read.reader else None
-    return Design(read.X, read.reader, read.targets, table), *read[1:4]
-
-
-def _repeated_targets(y: Any, table: Table, named: list[str]) -> list[str]:
-    """The table's columns that y repeats, by name and by value, as in `fit(data, data.price)`.
-
-    Like a target that is given by name, they are no predictors, unless there are no others.
-    """
-    if not (is_table(y) or is_series(y)):
-        return []
-    own = Table(y)
-    shared = [n for n in own.names if n in table.keys and n not in named]
-    found = [n for n in shared if _same(own[n].values, table[n].values)]
-    if not set(table.names) - {*shared, *named}:
-        return found if len(found) < len(shared) else []
-    for name in shared:
-        if name not in found and _is_transform(own[name].values, table[name].values):
-            raise ValueError(
-                f"y is a transform of the column {name!r}, which would be among its own "
-                "predictors. Drop that column from X, or use af.fit_formula."
-            )
-    return found
-
-
-@np.errstate(all="ignore")
-def _is_transform(y: np.ndarray, raw: np.ndarray) -> bool:
-    """Whether y is the logarithm or the root of raw. Either keeps a series' name."""
-    return any(
-        _same(y[:8], function(raw[:8])) and _same(y, function(raw))
-        for function in (np.log, np.log1p, np.log2, np.log10, np.sqrt)
-    )
-
-
-def _same(first: Any, second: Any) -> bool:
-    first, second = (np.ravel(backend_of(each).to_host(each)) for each in (first, second))
-    return np.array_equal(first, second, equal_nan=True)
-
-
-def column_names(value: Any) -> list[str]:
-    """The columns that an argument names, if it is a name or a list of them."""
-    return [value] if isinstance(value, str) else list(value) if isinstance(value, Names) else []
-
-
-class Names(tuple[str, ...]):
-    """Several column names, as against a text label for each row."""
-
-
-def read_numbers(
-    value: Any, argument: str, table: Table | None
-) -> tuple[Any, tuple[str, ...] | None]:
-    """An argument such as y, and its names if it has any."""
-    if isinstance(value, str) and table is None:
-        raise TypeError(f"{argument}={value!r} names a column, but X is not a table.")
-    if table is not None and (names := column_names(value)):
-        source, is_vector = table, isinstance(value, str)
-    elif is_table(value) or is_series(value):
-        require_constant(value, argument)
-        source, is_vector = Table(value), is_series(value)
-        names = source.names
-    else:
-        return value, None
-    matrix = None if is_vector else source.floats(names)
-    if matrix is None:
-        columns = [source[name] for name in names]
-        for name, column in zip(names, columns, strict=True):
-            if column.has_levels:
-                raise TypeError(
-                    f"{argument} ({name!r}) holds text or categories, such as "
-                    f"{column.levels[:3]}. Convert it to numbers."
-                )
-        matrix = columns[0].values if is_vector else np.stack([c.values for c in columns], axis=1)
-    unnamed = is_series(value) and getattr(value, "name", None) in (None, "")
-    return matrix, None if unnamed else tuple(names)
-
-
-def uncounted_rows(y: Any, weights: Any) -> np.ndarray:
-    """The rows that will not count. Other faults of y and the weights are named later."""
-    y = numeric_array(y, "y")
-    y = np.atleast_1d(backend_of(y).to_host(y))
-    left_out = np.isnan(y).reshape(len(y), -1).any(axis=1) if y.size else np.zeros(len(y), bool)
-    if weights is not None and np.shape(weights) == left_out.shape:
-        left_out |= ~(np.asarray(numeric_array(weights, "weights"), float) > 0)
-    return left_out
-
-
-def _renamed(X: Any, table: Table, reader: Reader) -> Table:
-    """A series is the one input, if either has no name."""
-    only = [variable.name for variable in reader.inputs]
-    unnamed = is_series(X) and len(only) == 1 and "x0" in (*only, *table.names)
-    return Table({only[0]: X}) if unnamed else table
-
-
-def read_inputs(
-    model: Model, X: Any, ignored: np.ndarray | None = None, members: np.ndarray | None = None
-) -> Array:
-    """X for a prediction. A table's columns are matched by name, if the fit knows any.
-
-    `members` is each row's group, where the table's own column does not say.
-    """
-    if isinstance(X, Design):
-        return X.X
-    reader = model.reader
-    if type(X) is np.ndarray or not (is_table(X) or is_series(X)):
-        formula = formula_of(model)
-        inputs = tuple(each.name for each in formula.inputs) if formula else None
-        if inputs is None or inputs == model.given_names:
-            return numeric_array(X, "X")
-        if len(inputs) > 1:
-            raise TypeError(f"a formula's fit reads a table or a dict with the columns {inputs}.")
-        X = {inputs[0]: X[:, 0] if getattr(X, "shape", ())[1:] == (1,) else X}
-    require_constant(X, "a table's column")
-    table = Table(X)
-    if isinstance(reader, GroupReader):
-        return reader.read(_renamed(X, table, reader), ignored, members=members)
-    if reader is not None:
-        return reader.read(_renamed(X, table, reader), ignored)
-    names = table.names if is_series(X) else model.given_names or table.names
-    return read_numbers(Names(names), "X", table)[0]
-
-
-def formula_of(model: Model) -> FormulaReader | None:
-    reader = model.reader.pooled if isinstance(model.reader, GroupReader) else model.reader
-    return reader if isinstance(reader, FormulaReader) else None
-
-
-def read_row_weights(weights: Any, X: Array) -> Array | None:
-    """Weights for rows that are predicted: one for each, or one for all."""
-    if weights is None:
-        return None
-    weights = numeric_array(read_numbers(weights, "weights", None)[0], "weights")
-    rows = row_shape(X)
-    if tuple(weights.shape) not in ((), rows, rows[-1:]):
-        raise ValueError(f"weights has shape {tuple(weights.shape)}, but X needs shape {rows}.")
-    shared_backend({"X": X, "weights": weights}, numpy_may_lead=True)
-    weights = weights[None] if weights.ndim == 0 else weights
-    if backend_of(weights).is_concrete(weights):
-        require_usable_weights(weights, nan_cure=None)
-    return weights
-
-
-def read_scored(
-    model: Model,
-    X: Any,
-    y: Any,
-    weights: Any,
-    members: np.ndarray | None = None,
-    predict: Callable[[Array], Array] | None = None,
-) -> tuple[Array, Any, Any]:
-    """Rows with their targets. A table may hold those itself, under the names that they had.
-
-    With `predict`, values that stand for a formula's left side are checked to be on its scale.
-    """
-    table, formula = Table(X) if is_table(X) else None, formula_of(model)
-    require_same_order(X=X, y=y, weights=weights)
-    if y is None and (table is None or model.targets is None):
-        raise TypeError("y is missing. Pass it, or a table that holds the fit's named target.")
-    given, source = y, formula and _source_of_response(formula, model, table, y)
-    if formula and source:
-        reader = model.reader
-        if isinstance(reader, GroupReader):
-            y = reader.response(source, members)
-        else:
-            y = formula.response(source)
-    elif y is None:
-        y = Names(model.targets or ())
-    elif is_table(y) and model.targets and set(model.targets) <= set(Table(y).names):
-        y = read_numbers(Names(model.targets), "y", Table(y))[0]
-    y, weights = read_numbers(y, "y", table)[0], read_numbers(weights, "weights", table)[0]
-    ignored = None if table is None else uncounted_rows(y, weights)
-    inputs = read_inputs(model, X, ignored, members)
-    if formula and formula.transforms_target and given is not None and not isinstance(given, str):
-        if source is None:
-            _require_left_scale(formula, model, table, given, predict(inputs) if predict else None)
-        elif predict and is_table(given) and len(Table(given).names) == 1:
-            values = read_numbers(given, "y", None)[0][:, 0]  # np.log(table) keeps its names
-            y = values if scale_of(formula, values, predict(inputs)) == "left" else y
-    return inputs, y, weights
-
-
-def _require_left_scale(
-    formula: FormulaReader, model: Model, table: Table | None, y: Any, fitted: Array | None
-) -> None:
-    """A series with the raw column's name may have been transformed, since that keeps its name."""
-    raw = [each.name for each in formula.variables_of(formula.left)]
-    has_raw = table is not None and set(raw) <= table.keys.keys()
-    is_called_raw = is_series(y) and getattr(y, "name", None) in raw and not has_raw
-    scale = scale_of(formula, numeric_array(read_numbers(y, "y", None)[0], "y"), fitted)
-    if scale == "raw" or (is_called_raw and scale != "left"):
-        left, name = ", ".join(model.targets or ()), y.name if is_called_raw else raw[0]
+    if options.must_stream and (solver == "lstsq" or method.shrinkage):
+        job = f"a {model.penalty} fit" if method.shrinkage else "solver='lstsq'"
+        require_in_memory(f"{job}, on wide data,", **{x_label: given})
+    if method.robust and max(targets, default=1) > 1:
         raise ValueError(
-            f"the fit predicts {left}, but y seems to hold {name!r} itself. Leave y out and pass a "
-            f"table that holds {name!r}, or pass the values of {left} as an array."
+            f"loss={method.robust} takes one target. Fit several apart, or as a batch."
         )
+    if method.robust and rows <= columns:
+        raise ValueError(f"loss={method.robust} needs more rows than the {columns} columns.")
+    return Arguments(backend, Arrays(X, y, weights, alpha, clusters), options, model, labels)
 
 
-def _source_of_response(
-    formula: FormulaReader, model: Model, table: Table | None, y: Any
-) -> Table | None:
-    """The table to evaluate the left side on, or None if y is on its scale already.
+def _read_clusters(clusters: Any, X: Array) -> Array:
+    """Labels that sort on X's device, one for each row of each member."""
+    rows = row_shape(X)
+    if not isinstance(clusters, Column):
+        clusters = as_array(clusters, "clusters")
+    shape = tuple(clusters.values.shape if isinstance(clusters, Column) else clusters.shape)
+    if shape not in (rows, rows[-1:]):
+        raise ValueError(f"clusters has shape {shape}. Pass a label for each row: shape {rows}.")
+    backend = NUMPY if isinstance(clusters, Column) else backend_of(clusters)
+    if backend.is_concrete(clusters):
+        flat = clusters if isinstance(clusters, Column) else backend.to_host(clusters).ravel()
+        codes = encode(flat, math.prod(shape), "clusters")[1]
+        backend, clusters = NUMPY, codes.astype(np.int32).reshape(shape)
+    return backend.xp.broadcast_to(clusters, rows)
 
-    A fit of log(price) predicts log(price), so it cannot be scored against the raw column.
-    """
-    if y is None or not formula.transforms_target:
-        return table if y is None else None
-    raw = [each.name for each in formula.variables_of(formula.left)]
-    if isinstance(y, str):
-        return (
-            table if y in raw or (table and y not in table.keys and (y,) == model.targets) else None
-        )
-    if is_table(y) and set(raw) <= set(Table(y).names):
-        return Table(y)
-    values = numeric_array(read_numbers(y, "y", None)[0], "y")
-    backend = backend_of(values)
-    if table and set(raw) <= table.keys.keys():
-        is_readable = not backend.chunked and backend.is_concrete(values)
-        is_raw = is_readable and any(_same(table[name].values, values) for name in raw)
-        return table if is_raw else None
-    return None
+
+def _check_loss(loss: Any, targets: tuple[int, ...], precision: Precision) -> RowLoss:
+    from arrayfit.estimators.descent.losses import checked_loss  # loads JAX
+
+    return checked_loss(loss, targets, precision)
+
+
+def _check_names(names: Sequence[str] | None, columns: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    checked = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(checked) != columns:
+        raise ValueError(f"names has {len(checked)} entries, but X has {columns} columns.")
+    return checked

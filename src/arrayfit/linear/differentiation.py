@@ -5,18 +5,18 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, Tree, tree_map
-from arrayfit.core.arithmetic import everywhere
-from arrayfit.core.derivative import Live, Local, State
-from arrayfit.core.frames import open_rows
-from arrayfit.core.refinement import Line
-from arrayfit.core.rows import Arrays, Frame, Rows
-from arrayfit.core.solution import Status
 from arrayfit.design.expansion import Expansion, Plan
 from arrayfit.design.spline import Spline
-from arrayfit.linear.estimates import Estimates
+from arrayfit.linalg.arithmetic import everywhere
+from arrayfit.linalg.derivative import Live, Local, State
+from arrayfit.linalg.frames import pose_problem
+from arrayfit.linalg.problem import Arrays, Frame, Problem
+from arrayfit.linalg.refinement import Line
+from arrayfit.linalg.solution import Status
 from arrayfit.linear.estimation import as_matrices
 from arrayfit.linear.options import Options
 from arrayfit.linear.routes import follow_route, newton_step
+from arrayfit.results.estimates import Estimates
 
 _NEAR = 0.01
 
@@ -40,20 +40,22 @@ def estimate_and_anchor(
     estimates, point = follow_route(backend, matrices, options)
     estimates = estimates._replace(n_dropped=dropped)
     parts, failed = (*point(), estimates.basis_state), None
-    if matrices.X.ndim > 2 and backend.possibly(lost := estimates.status >= int(Status.REFUSED)):
+    if matrices.X.ndim > 2 and backend.flow.possibly(
+        lost := estimates.status >= int(Status.REFUSED)
+    ):
         # A NaN there would reach the other members through whatever they share, such as alpha.
         failed = lost[..., None, None]
         parts = _neutral_where(backend, failed, parts)
     unfinished = None
     if options.shrinkage or options.robust or not options.closed_form:
         short = ~estimates.converged & (estimates.status < int(Status.REFUSED))
-        unfinished = short[..., None, None] if backend.possibly(short) else None
+        unfinished = short[..., None, None] if backend.flow.possibly(short) else None
     reached = None if options.closed_form else estimates.line()[2]
     return estimates, Anchor(*parts[:3], failed, parts[3], unfinished, reached)
 
 
 def _neutral_where(backend: Backend, failed: Array, tree: Tree) -> Tree:
-    return backend.select(failed, tree_map(backend.xp.ones_like, tree), tree)
+    return backend.flow.select(failed, tree_map(backend.xp.ones_like, tree), tree)
 
 
 def attach(
@@ -76,7 +78,7 @@ def attach(
 def with_nan_statistics(backend: Backend, estimates: Estimates, sources: Any) -> Estimates:
     """These numbers depend on the data too, but the rule gives only the line's derivatives."""
     names = ("whitener", "evidence", "history", "scale", "robust_weights")
-    marked = backend.nan_derivative(attrgetter(*names)(estimates), sources)
+    marked = backend.autodiff.nan_derivative(attrgetter(*names)(estimates), sources)
     return estimates._replace(**dict(zip(names, marked, strict=True)))
 
 
@@ -97,23 +99,23 @@ def _changes(backend: Backend, parts: tuple[Arrays, Anchor], options: Options) -
             p = coef.shape[-2]
             x_scale, y_scale = frame.scale[..., :p], frame.scale[..., p:]
             level, coef = level / y_scale, coef * x_scale.mT / y_scale
-        return level - backend.matmul(frame.x_shift, coef), level, coef
+        return level - backend.linalg.matmul(frame.x_shift, coef), level, coef
 
     def powers_of(intercept: Array, _: Array, coef: Array) -> Array:
         assert plan is not None
-        numbers = backend.cast(backend.xp.concat([intercept, coef], axis=-2), backend.wide)
+        numbers = backend.cast(backend.xp.concat([intercept, coef], axis=-2), backend.highest)
         return Expansion(backend, plan, basis_state, dtype).reported(numbers)
 
-    held = in_users_units(tree_map(backend.detach, line))
+    held = in_users_units(tree_map(backend.autodiff.detach, line))
     if anchor.unfinished is not None:
         line = _nan_where_unfinished(backend, line, held[2], anchor)
-    intercept, level, coef = in_users_units(tree_map(backend.derivative_only, line))
+    intercept, level, coef = in_users_units(tree_map(backend.autodiff.derivative_only, line))
     targets = 0 if options.one_target else slice(None)
     if plan is None or not plan.rewrites:
         return intercept[..., 0, targets], level[..., 0, targets], coef[..., targets], *moved
     powers = powers_of(intercept, level, coef)
     if moved:  # the same coefficients of other columns are other powers
-        powers = powers + backend.finite(backend.derivative_only(powers_of(*held)))
+        powers = powers + backend.finite(backend.autodiff.derivative_only(powers_of(*held)))
     powers = backend.cast(powers, dtype)
     return (
         powers[..., 0, targets],
@@ -128,19 +130,21 @@ def _line(backend: Backend, arrays: Arrays, anchor: Anchor, options: Options) ->
     """The anchor's line, with its derivatives in the arrays and in the basis's state."""
     frame, local, state, failed, basis_state, *_ = anchor
 
-    def rows_of(live: tuple[Arrays, Array | None], frame: Frame, failed: Array | None) -> Rows:
+    def rows_of(live: tuple[Arrays, Array | None], frame: Frame, failed: Array | None) -> Problem:
         matrices = _matrices(backend, live[0], failed, options)
         if options.plan is not None:
             expansion = Expansion(backend, options.plan, live[1], options.precision.dtype(backend))
             matrices = matrices._replace(X=expansion.columns(matrices.X))
-        return open_rows(backend, matrices, options.precision, options.intercept, frame)
+        return pose_problem(backend, matrices, options.precision, options.intercept, frame)
 
     def step(state: State, data: tuple[Local, tuple[Any, ...]]) -> State:
         return newton_step(options)(Live(rows_of(*data[1]), data[0]), state)
 
     if options.loss is None:
-        return backend.implicit(step, state, (local, ((arrays, basis_state), frame, failed))).line
-    from arrayfit.solvers.descent.derivative import differentiable_line  # loads JAX
+        return backend.autodiff.implicit(
+            step, state, (local, ((arrays, basis_state), frame, failed))
+        ).line
+    from arrayfit.estimators.descent.derivative import differentiable_line  # loads JAX
 
     rows_from = partial(rows_of, frame=frame, failed=failed)
     return differentiable_line(rows_from, (arrays, basis_state), local, state.line, options.loss)
@@ -151,8 +155,8 @@ def _nan_where_unfinished(backend: Backend, line: Line, exact: Array, anchor: An
     xp, far = backend.xp, anchor.unfinished
     if anchor.reached is not None:  # rounding may stall the gradient solver beside the solution
         far = far & ~everywhere(xp, xp.abs(anchor.reached - exact) <= _NEAR * xp.abs(exact))
-    sources = backend.select(far, line, tree_map(backend.detach, line))
-    return backend.select(far, backend.nan_derivative(line, sources), line)
+    sources = backend.flow.select(far, line, tree_map(backend.autodiff.detach, line))
+    return backend.flow.select(far, backend.autodiff.nan_derivative(line, sources), line)
 
 
 def _matrices(backend: Backend, arrays: Arrays, failed: Array | None, options: Options) -> Arrays:
@@ -178,8 +182,8 @@ def _state_change(backend: Backend, arrays: Arrays, anchor: Anchor, options: Opt
     plan, space = options.plan, anchor.local.row_space
     assert plan is not None
     X, _, weights, *_ = _matrices(backend, arrays, anchor.failed, options)
-    if not backend.is_differentiated(X):
+    if not backend.autodiff.is_differentiated(X):
         return backend.xp.zeros_like(anchor.basis_state)
     state = plan.settle(backend, X, weights, options.precision.dtype(backend)).state
-    change = backend.derivative_only(state)
+    change = backend.autodiff.derivative_only(state)
     return backend.xp.where(space.deficient, change, 0.0) if space and plan.rewrites else change

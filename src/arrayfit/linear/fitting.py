@@ -6,22 +6,22 @@ from functools import partial
 from typing import Any
 
 from arrayfit.backends import Array, backend_of, graph_break, is_chunked
-from arrayfit.core.inputs import numeric_array
-from arrayfit.core.rows import Arrays
+from arrayfit.design.reading import read_numbers
 from arrayfit.design.tables import is_series, is_table, require_same_order
-from arrayfit.linear.accumulator import Accumulator
-from arrayfit.linear.arguments import read_numbers
+from arrayfit.estimators.descent.solver import GradientDescent
+from arrayfit.estimators.penalties import Penalty
+from arrayfit.estimators.robust import RobustLoss
+from arrayfit.inputs.arrays import numeric_array
+from arrayfit.inputs.limits import require_few_enough_columns
+from arrayfit.linalg.problem import Arrays
+from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.differentiation import Anchor, attach, estimate_and_anchor
-from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.limits import require_few_enough_columns
-from arrayfit.linear.penalties import Penalty
-from arrayfit.linear.problem import Problem, pose
 from arrayfit.linear.reporting import RankWarning, report
-from arrayfit.linear.result import Fit
 from arrayfit.linear.routes import estimate
-from arrayfit.linear.stream_fit import pose_streamed
-from arrayfit.solvers.gradient import GradientDescent
-from arrayfit.solvers.robust import RobustLoss
+from arrayfit.linear.streams.accumulator import Accumulator
+from arrayfit.linear.streams.fitting import read_streamed_arguments
+from arrayfit.results.estimates import Estimates
+from arrayfit.results.fit import Fit
 
 
 @graph_break
@@ -71,15 +71,17 @@ def fit(
             )
         require_same_order(y=y, weights=weights)
         y = numeric_array(y, "y")  # the options are checked before the source is computed
-        pose_streamed(X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options)
+        read_streamed_arguments(
+            X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options
+        )
         require_few_enough_columns(X.shape[-1] if X.ndim > 1 else 1)
         return Accumulator(basis, missing=missing).update(X, y, weights).fit(**options)
     options |= dict(missing=missing, basis=basis, loss=loss, cov=cov, clusters=clusters)
-    return fit_problem(pose(X, y, weights=weights, **options))
+    return fit_arguments(read_arguments(X, y, weights=weights, **options))
 
 
-def fit_problem(problem: Problem) -> Fit:
-    return Fit(solve_problem(problem, report), problem.model)
+def fit_arguments(arguments: Arguments) -> Fit:
+    return Fit(estimates_for(arguments, report), arguments.model)
 
 
 @graph_break
@@ -94,32 +96,32 @@ def lstsq(A: Any, b: Any) -> Array:
     if is_table(b) or is_series(b):  # without its name, so that it takes no column out of A
         require_same_order(A=A, b=b)
         b = read_numbers(b, "b", None)[0]
-    problem = pose(A, b, intercept=False, labels=("A", "b"))
-    problem = problem._replace(options=problem.options._replace(coef_only=True))
+    arguments = read_arguments(A, b, intercept=False, labels=("A", "b"))
+    arguments = arguments._replace(options=arguments.options._replace(coef_only=True))
 
-    def check(problem: Problem, estimates: Estimates) -> None:
+    def check(arguments: Arguments, estimates: Estimates) -> None:
         if estimates.status is not None:
-            report(problem, estimates, warn_of_rank=False)
+            report(arguments, estimates, warn_of_rank=False)
 
-    return solve_problem(problem, check).coef
+    return estimates_for(arguments, check).coef
 
 
-def solve_problem(problem: Problem, check: Callable[[Problem, Estimates], None]) -> Estimates:
+def estimates_for(arguments: Arguments, check: Callable[[Arguments, Estimates], None]) -> Estimates:
     """The estimates. `check` sees them before derivatives are attached, while they may be read."""
-    backend, options = problem.backend, problem.options
+    backend, options = arguments.backend, arguments.options
 
     def plain(arrays: Arrays) -> Estimates:
         estimates = backend.call_detached(estimate, arrays, options, options.closed_form)
-        check(problem._replace(arrays=arrays), estimates)
+        check(arguments._replace(arrays=arrays), estimates)
         return _without_unused_history(estimates)
 
     def anchored(arrays: Arrays) -> tuple[Estimates, Anchor]:
         result = backend.call_detached(estimate_and_anchor, arrays, options, options.closed_form)
-        check(problem._replace(arrays=arrays), result[0])
+        check(arguments._replace(arrays=arrays), result[0])
         return _without_unused_history(result[0]), result[1]
 
     attached = partial(attach, backend, options)
-    return backend.call_with_rule(plain, anchored, attached, problem.arrays)
+    return backend.autodiff.call_with_rule(plain, anchored, attached, arguments.arrays)
 
 
 def _without_unused_history(estimates: Estimates) -> Estimates:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import graph_break
-from arrayfit.core.inputs import numeric_array
 from arrayfit.design.encoding import Design
 from arrayfit.design.formulas import FormulaReader, learn_formula
+from arrayfit.design.reading import read_numbers
 from arrayfit.design.tables import Table, is_table, read_labels, require_same_order
-from arrayfit.linear.arguments import read_numbers
+from arrayfit.inputs.arrays import numeric_array
 from arrayfit.linear.fitting import fit
 from arrayfit.linear.groups import fit_groups
-from arrayfit.linear.result import Fit
+from arrayfit.results.fit import Fit
 
 
 def fit_formula(formula: str, table: Any, *, groups: Any = None, **options: Any) -> Fit:

@@ -3,19 +3,20 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
-from arrayfit.core.frames import frame_scales
-from arrayfit.core.precision import Precision
-from arrayfit.core.refinement import Line
-from arrayfit.core.rows import Frame
-from arrayfit.core.solution import Solution, Solver, Status
-from arrayfit.core.summary import Summary, as_rows, target_slabs
+from arrayfit.backends.precision import Precision
 from arrayfit.design.expansion import Expansion
-from arrayfit.linear.estimates import Estimates, Evidence, join_targets
+from arrayfit.estimators import lasso
+from arrayfit.linalg import ladder
+from arrayfit.linalg.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
+from arrayfit.linalg.frames import frame_scales
+from arrayfit.linalg.problem import Frame
+from arrayfit.linalg.refinement import Line
+from arrayfit.linalg.solution import Solution, Solver, Status
+from arrayfit.linalg.summary import Summary, as_problem, target_slabs
 from arrayfit.linear.estimation import in_users_units
 from arrayfit.linear.options import Options
 from arrayfit.linear.parts import Part
-from arrayfit.solvers import closed_form, penalised
+from arrayfit.results.estimates import Estimates, Evidence, join_targets
 
 
 def estimate_from_summary(
@@ -55,49 +56,49 @@ def _of_slab(
     stored: Precision,
 ) -> Estimates:
     xp, (root_weight, shift, remainder) = backend.xp, summary.centre
-    rows = as_rows(backend, summary, stored, options.intercept, None)
+    problem = as_problem(backend, summary, stored, options.intercept, None)
     has_zeros = options.shrinkage is not None and options.shrinkage.has_zeros
     solve = _by_active_set if has_zeros else _by_closed_form
     solution, valid, x_spread = solve(backend, summary, alpha, options, stored)
 
     # Put the slopes through the means, in the frame that the rows themselves would have had.
-    p, coef = rows.p, solution.line.coef
+    p, coef = problem.p, solution.line.coef
     x_mean, frame = (
         xp.zeros_like(x_spread),
         Frame(xp.zeros_like(x_shift), xp.zeros_like(shift[..., p:])),
     )
     if options.intercept:
-        x_mean = (shift[..., :p] - backend.cast(x_shift, backend.wide)) + remainder[..., :p]
+        x_mean = (shift[..., :p] - backend.cast(x_shift, backend.highest)) + remainder[..., :p]
         frame = Frame(x_shift, shift[..., p:])
         solution = solution._replace(line=Line(remainder[..., p:] - x_mean @ coef, coef))
     y_spread, residual = (
         xp.hypot(explained, summary.factor.residual)
-        for explained in (safe_column_norms(xp, rows.Y), solution.residual)
+        for explained in (safe_column_norms(xp, problem.Y), solution.residual)
     )
     evidence = Evidence(x_mean, x_spread, y_spread, residual, root_weight, summary.log_weights)
-    rows = rows._replace(
+    problem = problem._replace(
         precision=options.precision, intercept=options.intercept, frame=frame, alpha=alpha
     )
-    return in_users_units(rows, valid, solution, expansion, evidence, options)
+    return in_users_units(problem, valid, solution, expansion, evidence, options)
 
 
 def _by_closed_form(
     backend: Backend, summary: Summary, alpha: Array | None, options: Options, stored: Precision
 ) -> _Slopes:
-    xp, rows = backend.xp, as_rows(backend, summary, stored, options.intercept, alpha)
+    xp, problem = backend.xp, as_problem(backend, summary, stored, options.intercept, alpha)
     unit = xp.ones_like(summary.offset)
     if options.shrinkage is not None:  # a standardised ridge
-        spread = penalised.deviations(backend, summary, stored)
+        spread = lasso.deviations(backend, summary, stored)
         unit = nonzero(xp, spread)
-        X = xp.where(spread == 0, 0.0, rows.X) if options.intercept else rows.X
-        rows = rows._replace(X=X / unit, offset=rows.offset / unit)
+        X = xp.where(spread == 0, 0.0, problem.X) if options.intercept else problem.X
+        problem = problem._replace(X=X / unit, offset=problem.offset / unit)
     assert isinstance(options.solver, str)
-    rows, moments, solution = closed_form.solve(rows, options.solver, for_inference=alpha is None)
-    x_scale, y_scale = frame_scales(rows)
+    problem, moments, solution = ladder.solve(problem, options.solver, for_inference=alpha is None)
+    x_scale, y_scale = frame_scales(problem)
     line = Line(solution.line.level, solution.line.coef * (x_scale / unit).mT / y_scale)
     solution = solution._replace(line=line, residual=solution.residual / y_scale)
     return _Slopes(
-        solution, moments.valid, nonzero(xp, moments.norm[..., : rows.p]) * unit / x_scale
+        solution, moments.valid, nonzero(xp, moments.norm[..., : problem.p]) * unit / x_scale
     )
 
 
@@ -106,10 +107,12 @@ def _by_active_set(
 ) -> _Slopes:
     xp, shrinkage = backend.xp, options.shrinkage
     assert shrinkage is not None
-    scaled = penalised.scale(backend, summary, stored, options.intercept, shrinkage.standardize)
+    scaled = lasso.scale(backend, summary, stored, options.intercept, shrinkage.standardize)
     problem = scaled.problem(backend, shrinkage, alpha)
-    x, steps, converged = penalised.minimise(backend, problem, shrinkage.positive)
-    residual = row_norms(xp, scaled.targets - backend.matmul(x, scaled.columns)) * scaled.y_norm
+    x, steps, converged = lasso.minimise(backend, problem, shrinkage.positive)
+    residual = (
+        row_norms(xp, scaled.targets - backend.linalg.matmul(x, scaled.columns)) * scaled.y_norm
+    )
     valid = everywhere(xp, xp.isfinite(residual + scaled.root_weight))
     valid = valid & everywhere(xp, xp.isfinite(scaled.x_norm))
     valid = valid if alpha is None else valid & everywhere(xp, xp.isfinite(alpha) & (alpha >= 0))

@@ -8,26 +8,27 @@ import numpy as np
 
 from arrayfit import metrics
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, graph_break, pytree, tree_map
-from arrayfit.core.inputs import numeric_array
-from arrayfit.core.rows import Arrays
 from arrayfit.design.encoding import Design
-from arrayfit.design.tables import Table, is_table, read_labels, require_same_order
-from arrayfit.linear.arguments import (
+from arrayfit.design.group_reader import GroupReader, members_of, read_apart
+from arrayfit.design.labels import encode
+from arrayfit.design.reading import (
     formula_of,
     read_inputs,
     read_scored,
     read_together,
     uncounted_rows,
 )
-from arrayfit.linear.buckets import Bucket, encode, into_buckets
-from arrayfit.linear.estimates import Estimates, Evidence
-from arrayfit.linear.fitting import solve_problem
-from arrayfit.linear.group_reader import GroupReader, members_of, read_apart
-from arrayfit.linear.limits import require_in_memory
-from arrayfit.linear.prediction import predict
-from arrayfit.linear.problem import Problem, pose
+from arrayfit.design.tables import Table, is_table, read_labels, require_same_order
+from arrayfit.inputs.arrays import numeric_array
+from arrayfit.inputs.limits import require_in_memory
+from arrayfit.linalg.problem import Arrays
+from arrayfit.linear.arguments import Arguments, read_arguments
+from arrayfit.linear.buckets import Bucket, into_buckets
+from arrayfit.linear.fitting import estimates_for
 from arrayfit.linear.reporting import report
-from arrayfit.linear.result import Fit, checked_scores, condition_of
+from arrayfit.results.estimates import Estimates, Evidence
+from arrayfit.results.fit import Fit, checked_scores, condition_of
+from arrayfit.results.prediction import predict
 
 _MOST_IDLE_ENTRIES = 2**24
 
@@ -75,7 +76,7 @@ class GroupedFit(Fit):
         )
         X, y, weights = self._scored_rows(Design(X, None), y, weights)
         fitted = predict(self._estimates, self._model, X, positions)
-        backend, (_, y, weights, *_) = pose(X, y, weights=weights)[:2]
+        backend, (_, y, weights, *_) = read_arguments(X, y, weights=weights)[:2]
         backend = backend_of(fitted) if backend is NUMPY else backend
         buckets = into_buckets(positions, len(self._labels))
         parts = []
@@ -134,41 +135,43 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
     require_in_memory("fit_groups", X=X, y=y)
     column = groups if isinstance(groups, str) else None
     X, y, options["weights"], (groups, options["clusters"]) = read_together(X, y, groups, options)
-    problem = pose(X, y, **options)
-    if problem.arrays.X.ndim > 2:
+    arguments = read_arguments(X, y, **options)
+    if arguments.arrays.X.ndim > 2:
         raise ValueError("fit_groups takes X as rows by columns, but it has batch axes.")
-    labels, codes = encode(groups, problem.arrays.X.shape[0])
-    if X.table is not None and (X.reader.dummies or formula_of(problem.model)):
-        problem = _read_apart(problem, X, y, labels, codes, options)
+    labels, codes = encode(groups, arguments.arrays.X.shape[0])
+    if X.table is not None and (X.reader.dummies or formula_of(arguments.model)):
+        arguments = _read_apart(arguments, X, y, labels, codes, options)
     buckets = into_buckets(codes, len(labels))
-    parts = tuple(solve_problem(_of_bucket(problem, bucket), lambda *_: None) for bucket in buckets)
-    estimates = parts[0] if len(parts) == 1 else _join(problem, parts, buckets)
-    report(problem, estimates, groups=labels)
-    if isinstance(problem.model.reader, GroupReader):
-        estimates = problem.backend.call(_without_absent, (estimates, _absent(problem)), None)
-    return GroupedFit(estimates, problem.model, tuple(labels.tolist()), labels.dtype.str, column)
+    parts = tuple(
+        estimates_for(_of_bucket(arguments, bucket), lambda *_: None) for bucket in buckets
+    )
+    estimates = parts[0] if len(parts) == 1 else _join(arguments, parts, buckets)
+    report(arguments, estimates, groups=labels)
+    if isinstance(arguments.model.reader, GroupReader):
+        estimates = arguments.backend.call(_without_absent, (estimates, _absent(arguments)), None)
+    return GroupedFit(estimates, arguments.model, tuple(labels.tolist()), labels.dtype.str, column)
 
 
 def _read_apart(
-    problem: Problem,
+    arguments: Arguments,
     design: Design,
     y: Any,
     labels: np.ndarray,
     members: np.ndarray,
     options: dict[str, Any],
-) -> Problem:
-    formula, weights = formula_of(problem.model), options["weights"]
+) -> Arguments:
+    formula, weights = formula_of(arguments.model), options["weights"]
     # What a transform makes missing in all rows together, it need not in one group.
     counted = np.zeros(len(members)) if formula and formula.has_learned else y
     if (found := read_apart(design, y, labels, members, uncounted_rows(counted, weights))) is None:
-        return problem
+        return arguments
     design, y = found
-    return pose(design._replace(X=problem.backend.from_host(design.X)), y, **options)
+    return read_arguments(design._replace(X=arguments.backend.from_host(design.X)), y, **options)
 
 
-def _absent(problem: Problem) -> np.ndarray:
+def _absent(arguments: Arguments) -> np.ndarray:
     """(groups, p). A basis passes the dummies through, and puts them last."""
-    reader, plan = problem.model.reader, problem.model.plan
+    reader, plan = arguments.model.reader, arguments.model.plan
     assert isinstance(reader, GroupReader)
     if plan is None:
         return reader.absent
@@ -185,9 +188,9 @@ def _without_absent(backend: Backend, arrays: tuple[Estimates, Array], _: None) 
     )
 
 
-def _of_bucket(problem: Problem, bucket: Bucket) -> Problem:
-    return problem._replace(
-        arrays=problem.backend.call(_gather, (problem.arrays, *bucket[1:]), None)
+def _of_bucket(arguments: Arguments, bucket: Bucket) -> Arguments:
+    return arguments._replace(
+        arrays=arguments.backend.call(_gather, (arguments.arrays, *bucket[1:]), None)
     )
 
 
@@ -195,26 +198,26 @@ def _gather(backend: Backend, parts: tuple[Arrays, Array, Array | None], _: None
     """A bucket as a batch, in which the padding has no weight."""
     xp, ((X, y, weights, alpha, clusters), rows, real) = backend.xp, parts
     own = X, y, weights, clusters
-    X, y, weights, clusters = tree_map(lambda array: backend.take_rows(array, rows), own)
+    X, y, weights, clusters = tree_map(lambda array: backend.blocks.take_rows(array, rows), own)
     if real is not None:
         weights = real if weights is None else xp.where(real, weights, xp.zeros_like(weights))
     alpha = None if alpha is None else xp.broadcast_to(alpha, (rows.shape[0], *alpha.shape))
     return Arrays(X, y, weights, alpha, clusters)
 
 
-def _join(problem: Problem, parts: tuple[Estimates, ...], buckets: list[Bucket]) -> Estimates:
+def _join(arguments: Arguments, parts: tuple[Estimates, ...], buckets: list[Bucket]) -> Estimates:
     tall = [part for part in parts if part.whitener is not None]
     idle = sum(
         math.prod(part.shift.shape) * part.shift.shape[-1]
         for part in parts
         if part.whitener is None
     )
-    if idle and tall and idle <= max(_MOST_IDLE_ENTRIES, math.prod(problem.arrays.X.shape)):
-        parts = problem.backend.call(_with_blank_inference, (parts, tall[0]), None)
+    if idle and tall and idle <= max(_MOST_IDLE_ENTRIES, math.prod(arguments.arrays.X.shape)):
+        parts = arguments.backend.call(_with_blank_inference, (parts, tall[0]), None)
     elif idle:  # p × p numbers would dwarf each of the many tiny groups
-        parts = tuple(_without_inference(part, problem.options.intercept) for part in parts)
+        parts = tuple(_without_inference(part, arguments.options.intercept) for part in parts)
     order = np.argsort(np.concat([bucket.groups for bucket in buckets]))
-    return problem.backend.call(_in_order, (parts, order), None)
+    return arguments.backend.call(_in_order, (parts, order), None)
 
 
 def _with_blank_inference(
@@ -246,7 +249,7 @@ def _in_order(backend: Backend, arrays: tuple[tuple[Any, ...], Array], _: None) 
 
     def join(*pieces: Array) -> Array:
         shape = max(piece.shape[1:] for piece in pieces)
-        return backend.take_rows(xp.concat([pad(piece, shape) for piece in pieces]), order)
+        return backend.blocks.take_rows(xp.concat([pad(piece, shape) for piece in pieces]), order)
 
     def pad(piece: Array, shape: tuple[int, ...]) -> Array:
         if piece.shape[1:] == shape:

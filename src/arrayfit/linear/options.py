@@ -2,15 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from arrayfit.core import sandwich
-from arrayfit.core.precision import Precision
-from arrayfit.core.solution import Solver
+from arrayfit.backends.precision import Precision
 from arrayfit.design.expansion import Plan
-from arrayfit.linear.penalties import shrinkage_of
-from arrayfit.solvers import closed_form
-from arrayfit.solvers.gradient import GradientDescent, RowLoss
-from arrayfit.solvers.penalised import Shrinkage
-from arrayfit.solvers.robust import RobustLoss
+from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
+from arrayfit.estimators.lasso import Shrinkage
+from arrayfit.estimators.penalties import shrinkage_of
+from arrayfit.estimators.robust import RobustLoss
+from arrayfit.inference import sandwich
+from arrayfit.linalg import ladder
+from arrayfit.linalg.solution import Solver
 
 
 class Options(NamedTuple):
@@ -83,7 +83,7 @@ def check_missing(missing: str) -> str:
 
 
 def solver_names() -> list[str]:
-    return [*closed_form.SOLVERS, "gradient"]
+    return [*ladder.SOLVERS, "gradient"]
 
 
 def check_solver(solver: Any) -> str | GradientDescent:

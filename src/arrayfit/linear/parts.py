@@ -5,12 +5,12 @@ from operator import and_
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core.precision import Precision
-from arrayfit.core.rows import Arrays
-from arrayfit.core.summary import Summary, merge_summaries, recombined, target_slabs
+from arrayfit.backends.precision import Precision
 from arrayfit.design.basis import RangedBasis
 from arrayfit.design.expansion import Expansion, Plan
-from arrayfit.solvers.summarising import summarise
+from arrayfit.linalg.problem import Arrays
+from arrayfit.linalg.summarising import summarise
+from arrayfit.linalg.summary import Summary, merge_summaries, recombined, target_slabs
 
 
 class Part(NamedTuple):
@@ -26,7 +26,7 @@ def summarise_part(
     X, weights = joined(backend, tuple((batch.X, batch.weights) for batch in batches))
     if plan is not None:
         expansion = plan.settle(backend, X, weights, stored.dtype(backend))
-        expansion = expansion._replace(dtype=backend.wide)
+        expansion = expansion._replace(dtype=backend.highest)
 
     def of_slab(slab: slice) -> tuple[Summary, Array, Array]:
         Y = joined(backend, tuple(batch.Y[..., slab] for batch in batches))
@@ -49,8 +49,8 @@ def merge_parts(backend: Backend, pair: tuple[Part, Part], plan: Plan | None) ->
 
 def in_basis(backend: Backend, part: Part, plan: Plan, state: Array) -> Part:
     """The part, for the columns of another form or range."""
-    expansion = Expansion(backend, plan, state, backend.wide)
-    matrix = expansion.rewritten(backend.eye(1 + plan.width, backend.wide), part.basis_state)
+    expansion = Expansion(backend, plan, state, backend.highest)
+    matrix = expansion.rewritten(backend.eye(1 + plan.width, backend.highest), part.basis_state)
     summaries = (recombined(backend, s, matrix[:, 1:], expansion.rounding) for s in part.summaries)
     return Part(tuple(summaries), state)
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from arrayfit.backends import Array, backend_of
-from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
-from arrayfit.core.inputs import member
-from arrayfit.core.solution import Solver, Status
-from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.planning import require_finite_functions
-from arrayfit.linear.problem import Problem
+from arrayfit.design.planning import require_finite_functions
+from arrayfit.inputs.arrays import member
+from arrayfit.inputs.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
+from arrayfit.linalg.solution import Solver, Status
+from arrayfit.linear.arguments import Arguments
+from arrayfit.results.estimates import Estimates
 
 _MOST_NAMES = 8
 _OWN_PACKAGES = ("arrayfit", "jax", "torch")
@@ -28,7 +28,7 @@ class ConvergenceWarning(UserWarning):
 
 
 def report(
-    problem: Problem,
+    arguments: Arguments,
     estimates: Estimates,
     *,
     warn_of_rank: bool = True,
@@ -36,9 +36,9 @@ def report(
 ) -> None:
     def explain(status: Status, index: tuple[int, ...]) -> str | None:
         if status == Status.INVALID_INPUT:
-            raise_for_bad_values(problem)
+            raise_for_bad_values(arguments)
         is_quiet = status == Status.RANK_DEFICIENT and not warn_of_rank
-        return None if is_quiet else _explain(status, problem, estimates, index)
+        return None if is_quiet else _explain(status, arguments, estimates, index)
 
     announce(estimates.status, explain, groups)
 
@@ -77,39 +77,46 @@ def users_stack_level() -> int:
     return next((i for i, name in enumerate(packages, 1) if name not in _OWN_PACKAGES), 1)
 
 
-def raise_for_bad_values(problem: Problem, first_row: int = 0) -> None:
+def raise_for_bad_values(arguments: Arguments, first_row: int = 0) -> None:
     cure = None
-    if not problem.options.drop_missing:
+    if not arguments.options.drop_missing:
         cure = "Remove or fill it" + (
-            ", or pass missing='drop' to leave such rows out." if problem.labels[0] == "X" else "."
+            ", or pass missing='drop' to leave such rows out."
+            if arguments.labels[0] == "X"
+            else "."
         )
-    (X, y, weights, *_), model, plan = problem.arrays, problem.model, problem.options.plan
+    (X, y, weights, *_), model, plan = arguments.arrays, arguments.model, arguments.options.plan
     names = model.given_names if plan is model.plan else model.names
-    arrays = dict(zip(problem.labels, (X, y), strict=True))
+    arrays = dict(zip(arguments.labels, (X, y), strict=True))
     require_valid_rows(arrays, weights, cure, first_row, names)
     require_finite_functions(plan, X, weights)
 
 
-def _explain(status: Status, problem: Problem, estimates: Estimates, index: tuple[int, ...]) -> str:
+def _explain(
+    status: Status, arguments: Arguments, estimates: Estimates, index: tuple[int, ...]
+) -> str:
     def read(array: Array) -> np.ndarray:
         return backend_of(array).to_host(array[(*index, ...)])
 
-    X, dtype = problem.labels[0], problem.options.precision.name
+    X, dtype = arguments.labels[0], arguments.options.precision.name
     if status == Status.RANK_DEFICIENT:
         return _explain_rank(
-            problem, read(estimates.aliased), int(read(estimates.rank)), int(read(estimates.n_obs))
+            arguments,
+            read(estimates.aliased),
+            int(read(estimates.rank)),
+            int(read(estimates.n_obs)),
         )
-    if status == Status.STOPPED_EARLY and problem.options.robust:
+    if status == Status.STOPPED_EARLY and arguments.options.robust:
         return (
             f"the robust weights had not settled after {read(estimates.n_iter)} steps. Raise the "
             "loss's constant, or look for a second cluster of rows."
         )
-    if status == Status.STOPPED_EARLY and problem.options.shrinkage:
+    if status == Status.STOPPED_EARLY and arguments.options.shrinkage:
         return (
             f"the optimality conditions did not hold after {read(estimates.n_iter)} steps: the "
             f"columns are too nearly dependent for {dtype}. Raise alpha, or use af.ElasticNet."
         )
-    if status == Status.STOPPED_EARLY and problem.options.loss:
+    if status == Status.STOPPED_EARLY and arguments.options.loss:
         return (
             f"the gradient solver stopped after {read(estimates.n_iter)} steps, and found no "
             "minimum of the loss. There may be none: classes may be separable, a level may have a "
@@ -134,7 +141,7 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
             f"the targets' alphas lie too far apart to share one factor of this {X} in {dtype}. "
             "Fit the targets with the smallest alphas apart from the others."
         )
-    if status == Status.REFUSED and problem.options.must_stream:
+    if status == Status.REFUSED and arguments.options.must_stream:
         return (
             f"{X} is wide and its rows are nearly dependent, so an exact fit would load it whole. "
             "Pass a stronger penalty=af.Ridge(alpha), drop repeated rows, or load it yourself."
@@ -145,43 +152,45 @@ def _explain(status: Status, problem: Problem, estimates: Estimates, index: tupl
             "too ill-conditioned for the normal equations. Use solver='lstsq' or 'auto'."
         )
     if status == Status.INVALID_INPUT and read(estimates.n_obs) == 0:
-        if problem.options.drop_missing:
+        if arguments.options.drop_missing:
             return "no rows are left: each has a missing value or a zero weight."
         return ALL_ZERO_WEIGHTS
-    return explain_overflow(problem)
+    return explain_overflow(arguments)
 
 
-def explain_overflow(problem: Problem) -> str:
-    (X, y), dtype = problem.labels, problem.options.precision.name
+def explain_overflow(arguments: Arguments) -> str:
+    (X, y), dtype = arguments.labels, arguments.options.precision.name
     return (
         f"the values of {X} and {y}, or the coefficients between them, overflow {dtype}. "
         "Rescale the columns" + (", or use float64." if dtype == "float32" else ".")
     )
 
 
-def _explain_rank(problem: Problem, aliased: np.ndarray, rank: int, rows: int) -> str:
-    parameters = aliased.size + problem.options.intercept
+def _explain_rank(arguments: Arguments, aliased: np.ndarray, rank: int, rows: int) -> str:
+    parameters = aliased.size + arguments.options.intercept
     if rows < parameters:
         cause = f"X has {rows} rows for {parameters} parameters"
         cure = "add rows or drop columns"
-    elif problem.model.plan is not None and problem.model.plan.rewrites:
+    elif arguments.model.plan is not None and arguments.model.plan.rewrites:
         cause = f"the polynomial has rank {rank} for {parameters} parameters"
         cure = "drop columns with too few distinct values"
     else:
         columns = np.flatnonzero(aliased)
-        known = problem.model.names if problem.model.given_names or problem.model.plan else None
+        known = (
+            arguments.model.names if arguments.model.given_names or arguments.model.plan else None
+        )
         names = [repr(known[j]) if known else str(j) for j in columns[:_MOST_NAMES]]
         listed = ", ".join(names)
         if len(columns) > _MOST_NAMES:
             listed += f" and {len(columns) - _MOST_NAMES} more"
         cause = f"X has rank {rank} for {parameters} parameters: " if rank >= 0 else "in X, "
         if len(columns) == 1:
-            cause += f"column {listed} is {'constant' if problem.options.intercept else 'zero'}"
+            cause += f"column {listed} is {'constant' if arguments.options.intercept else 'zero'}"
             cure = "drop that column"
         else:
             cause += f"columns {listed} are constant or linearly dependent"
             cure = f"drop {parameters - rank} of those columns" if rank >= 0 else "drop them"
-    cure += ", or use a smaller basis" * (problem.model.plan is not None)
+    cure += ", or use a smaller basis" * (arguments.model.plan is not None)
     return (
         f"{cause}. The fitted values are right, but other coefficients would give them too. "
         f"To identify the coefficients, {cure}."

@@ -8,19 +8,19 @@ from functools import partial
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core import derivative
-from arrayfit.core.derivative import Live, Local, State
-from arrayfit.core.refinement import Line
-from arrayfit.core.rows import Arrays, Frame
-from arrayfit.core.solution import Solution, Status
-from arrayfit.core.weights import read_weights
-from arrayfit.linear.estimates import Estimates
+from arrayfit.estimators import lasso, robust
+from arrayfit.linalg import derivative
+from arrayfit.linalg.derivative import Live, Local, State
+from arrayfit.linalg.linearisation import linearise
+from arrayfit.linalg.problem import Arrays, Frame
+from arrayfit.linalg.refinement import Line
+from arrayfit.linalg.solution import Solution, Status
+from arrayfit.linalg.weights import read_weights
 from arrayfit.linear.estimation import as_matrices, estimates_of, evidence_of, in_users_units, solve
 from arrayfit.linear.from_summary import estimate_from_summary
 from arrayfit.linear.options import Options
 from arrayfit.linear.parts import summarise_part
-from arrayfit.solvers import penalised, robust
-from arrayfit.solvers.linearisation import linearise
+from arrayfit.results.estimates import Estimates
 
 
 class Point(NamedTuple):
@@ -39,9 +39,11 @@ def estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
 
     matrices, dropped = as_matrices(backend, arrays, options)
     found = (
-        backend.map_members(of_members, matrices) if options.closed_form else of_members(matrices)
+        backend.blocks.map_members(of_members, matrices)
+        if options.closed_form
+        else of_members(matrices)
     )
-    if options.coef_only and not backend.possibly(~found.converged):
+    if options.coef_only and not backend.flow.possibly(~found.converged):
         return _NOTHING._replace(coef=found.coef)  # each array costs a call to hand back
     return found if dropped is None else found._replace(n_dropped=dropped)
 
@@ -54,7 +56,7 @@ def follow_route(backend: Backend, matrices: Arrays, options: Options) -> Result
 def newton_step(options: Options) -> Callable[[Live, State], State]:
     """The step whose fixed point a route's solution is."""
     if options.shrinkage:
-        return partial(penalised.newton_step, shrinkage=options.shrinkage)
+        return partial(lasso.newton_step, shrinkage=options.shrinkage)
     if options.robust:
         return partial(robust.newton_step, loss=options.robust)
     return derivative.newton_step
@@ -91,13 +93,15 @@ def _from_summary(backend: Backend, matrices: Arrays, options: Options) -> Resul
         )
         assert evidence is not None
         # The Hessian does not depend on the targets, so one slab's columns serve all.
-        scaled = penalised.scale(backend, summary, stored, options.intercept, shrinkage.standardize)
-        scaled = scaled._replace(y_norm=xp.ones_like(backend.cast(value.mT, backend.wide)))
+        scaled = lasso.scale(backend, summary, stored, options.intercept, shrinkage.standardize)
+        scaled = scaled._replace(y_norm=xp.ones_like(backend.cast(value.mT, backend.highest)))
         problem = scaled.problem(backend, shrinkage, matrices.alpha)
-        varies = penalised.deviations(backend, summary, stored) > 0
-        inverse = penalised.freeze(backend, scaled, problem, coef, varies, shrinkage)
+        varies = lasso.deviations(backend, summary, stored) > 0
+        inverse = lasso.freeze(backend, scaled, problem, coef, varies, shrinkage)
         weight, weights = scaled.root_weight**2, read_weights(backend, matrices.weights)
-        weight = weight if weights is None else weight / backend.cast(weights.largest, backend.wide)
+        weight = (
+            weight if weights is None else weight / backend.cast(weights.largest, backend.highest)
+        )
         local = tree_map(
             lambda a: a if a.dtype == xp.bool else backend.cast(a, coef.dtype),
             Local(weight, evidence.remainder, inverse, None),
@@ -117,7 +121,7 @@ def _reweighted(backend: Backend, matrices: Arrays, options: Options) -> Result:
 
     # Standard errors rest on the unweighted factor, as R's do.
     evidence = evidence_of(rows, moments, first.residual)
-    moved = backend.cast(rows.frame.x_shift - last.frame.x_shift, backend.wide)
+    moved = backend.cast(rows.frame.x_shift - last.frame.x_shift, backend.highest)
     residual = robust.equivalent_residual(rows, state, loss) / xp.sqrt(moments.weight)
     evidence = evidence._replace(
         remainder=evidence.remainder + moved, residual=residual, y_spread=residual

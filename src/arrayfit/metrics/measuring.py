@@ -5,12 +5,12 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, as_scalar, backend_of
-from arrayfit.core.arithmetic import nonzero
-from arrayfit.core.bad_values import ALL_ZERO_WEIGHTS, require_finite, require_usable_weights
-from arrayfit.core.error_sums import ErrorSums, Residuals, sum_errors
-from arrayfit.core.inputs import dense_array, shared_backend
-from arrayfit.core.precision import DOUBLE, SINGLE, Precision, precision_of
-from arrayfit.core.row_labels import require_same_order
+from arrayfit.backends.precision import DOUBLE, SINGLE, Precision, precision_of
+from arrayfit.inputs.arrays import dense_array, shared_backend
+from arrayfit.inputs.bad_values import ALL_ZERO_WEIGHTS, require_finite, require_usable_weights
+from arrayfit.inputs.row_labels import require_same_order
+from arrayfit.linalg.arithmetic import nonzero
+from arrayfit.metrics.sums import ErrorSums, Residuals, sum_errors
 
 
 class Scores(NamedTuple):
@@ -134,14 +134,14 @@ def as_residuals(
     """The values as rows, and the largest weight, by which the others are divided."""
     xp, (y_true, y_pred, weights), shape, axis = backend.xp, arrays, request.shape, request.axis
 
-    def as_rows(array: Array, shape: tuple[int, ...]) -> Array:
+    def as_problem(array: Array, shape: tuple[int, ...]) -> Array:
         array = xp.reshape(array, shape)
         return array[..., None] if axis == len(shape) - 1 else xp.moveaxis(array, axis, -2)
 
-    y_true, y_pred, largest = as_rows(y_true, shape), as_rows(y_pred, shape), None
+    y_true, y_pred, largest = as_problem(y_true, shape), as_problem(y_pred, shape), None
     if weights is not None:
-        weights = backend.cast(as_rows(weights, request.weights_shape), backend.wide)
-        largest = backend.detach(xp.max(weights, axis=-2, keepdims=True))
+        weights = backend.cast(as_problem(weights, request.weights_shape), backend.highest)
+        largest = backend.autodiff.detach(xp.max(weights, axis=-2, keepdims=True))
         largest = xp.where(xp.min(weights, axis=-2, keepdims=True) >= 0, largest, xp.nan)
         weights = weights / xp.where(largest > 0, largest, xp.nan)
     return Residuals(backend, y_true, y_pred, weights), largest

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, graph_break
-from arrayfit.core.error_summary import ErrorSummary, as_sums, merge_errors, summarise_errors
-from arrayfit.core.home import Home, Origins, detached, home_of, on_host
-from arrayfit.core.pooling import MergeTree
+from arrayfit.inputs.destination import Destination, Origins, destination_of
+from arrayfit.inputs.values import detached, on_host
+from arrayfit.linalg.pooling import MergeTree
 from arrayfit.metrics.measuring import (
     Request,
     Scores,
@@ -17,10 +17,11 @@ from arrayfit.metrics.measuring import (
     read_arrays,
     request_for,
 )
+from arrayfit.metrics.summary import ErrorSummary, as_sums, merge_errors, summarise_errors
 
 
 class _Stream(NamedTuple):
-    home: Home
+    destination: Destination
     kept_shape: tuple[int, ...]  # the values' shape without the rows
     tree: MergeTree[ErrorSummary] = MergeTree()
     origins: Origins = Origins()
@@ -34,7 +35,7 @@ class _Stream(NamedTuple):
         return self.tree.total(self._merge) if self.tree.parts else None
 
     def _merge(self, first: ErrorSummary, second: ErrorSummary) -> ErrorSummary:
-        return self.home.call(merge_errors, (first, second))
+        return self.destination.call(merge_errors, (first, second))
 
 
 class Running:
@@ -59,7 +60,7 @@ class Running:
         if self._axis not in (None, 0, -arrays["y_pred"].ndim):
             raise ValueError("the rows of a Dask array must be its first axis. Transpose it.")
         return self.merge(
-            backend.reduce_chunks(Running(axis=self._axis)._of_chunk, _merged, arrays)
+            backend.blocks.reduce_chunks(Running(axis=self._axis)._of_chunk, _merged, arrays)
         )
 
     @graph_break
@@ -68,7 +69,7 @@ class Running:
         if not isinstance(other, Running):
             raise TypeError(f"a Running merges with another, not with {other!r}.")
         if (theirs := other._stream) is not None:
-            stream = self._ready_for(*theirs.home, theirs.kept_shape, "the other one")
+            stream = self._ready_for(*theirs.destination, theirs.kept_shape, "the other one")
             stream = stream._replace(origins=stream.origins.merged(theirs.origins))
             self._stream = stream.with_summary(theirs.total())
         return self
@@ -79,9 +80,11 @@ class Running:
         stream = self._stream
         if stream is None or (summary := stream.total()) is None:
             raise ValueError("there are no rows to measure: none with a weight above zero.")
-        home, shape = stream.home, (1, *stream.kept_shape)
-        request = Request(Scores._fields, shape, (), 0, self._axis is None, home.precision)
-        return Scores(*stream.origins.guarded(home.answer(home.call(_finish, summary, request))))
+        destination, shape = stream.destination, (1, *stream.kept_shape)
+        request = Request(Scores._fields, shape, (), 0, self._axis is None, destination.precision)
+        return Scores(
+            *stream.origins.guarded(destination.answer(destination.call(_finish, summary, request)))
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         stream = self._stream
@@ -100,7 +103,7 @@ class Running:
         values = detached(tuple(arrays.values()), "metrics.Running")
         leader = next(a for a in arrays.values() if backend_of(a).name == backend.name)
         stream = self._ready_for(leader, request.precision, request.kept_shape, "this batch")
-        summary, valid, counts = stream.home.call(_summarise, values, request)
+        summary, valid, counts = stream.destination.call(_summarise, values, request)
         if not on_host(valid):
             raise_for_bad_values(arrays, request, first_row)
         stream = stream._replace(origins=stream.origins.joined(tuple(arrays.values())))
@@ -112,13 +115,13 @@ class Running:
     ) -> _Stream:
         stream = self._stream
         if stream is None:
-            return _Stream(home_of(array, precision), kept_shape)
+            return _Stream(destination_of(array, precision), kept_shape)
         same = kept_shape == stream.kept_shape
         if not same and not (self._axis is None and np.prod(kept_shape + stream.kept_shape) == 1):
             raise ValueError(
                 f"a row has shape {kept_shape} in {source}, but had {stream.kept_shape} before."
             )
-        return stream._replace(home=stream.home.joined(array, precision, source))
+        return stream._replace(destination=stream.destination.joined(array, precision, source))
 
 
 def _merged(first: Running, second: Running) -> Running:

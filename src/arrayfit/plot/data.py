@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from arrayfit.design.encoding import Design, Variable
+from arrayfit.design.model import Model
+from arrayfit.design.reading import read_scored
 from arrayfit.design.tables import Column, Table, is_series, is_table, read_column
-from arrayfit.linear.arguments import read_scored
 from arrayfit.linear.groups import GroupedFit
-from arrayfit.linear.model import Model
 from arrayfit.plot.drawing import to_numpy
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import backend_of
-from arrayfit.core.inputs import numeric_array
 from arrayfit.inference.tables import printable
+from arrayfit.inputs.arrays import numeric_array
 
 MOST_POINTS = 5000
 DATA_COLOUR = "0.35"
@@ -27,7 +27,7 @@ def axes_or_new(ax: Axes | None, **options: Any) -> Axes:
 def to_numpy(array: Any) -> np.ndarray:
     array = numeric_array(array, "the data")
     backend = backend_of(array)
-    return np.asarray(backend.to_host(backend.detach(array)), float)
+    return np.asarray(backend.to_host(backend.autodiff.detach(array)), float)
 
 
 def literal(text: str) -> str:

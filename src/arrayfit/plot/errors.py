@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.linear.diagnostics import diagnostics as diagnose
-from arrayfit.linear.result import Fit
 from arrayfit.plot import data
 from arrayfit.plot.drawing import Axes, axes_or_new, complete, label, points, to_numpy
 from arrayfit.plot.tracing import spanning
+from arrayfit.results.diagnostics import diagnostics as diagnose
+from arrayfit.results.fit import Fit
 
 KINDS = ("fitted", "qq", "scale", "leverage")
 _GUIDE = {"color": "C3", "linewidth": 1.2}

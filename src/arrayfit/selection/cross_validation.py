@@ -10,26 +10,27 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, backend_of, graph_break, is_chunked
-from arrayfit.core.home import on_host
-from arrayfit.core.inputs import numeric_array, require_constant
+from arrayfit.design.labels import encode
 from arrayfit.design.tables import Table, is_table
-from arrayfit.linear.accumulator import Accumulator
-from arrayfit.linear.buckets import encode
-from arrayfit.linear.intervals import had_weights
-from arrayfit.linear.penalties import (
+from arrayfit.estimators.lasso import Shrinkage
+from arrayfit.estimators.penalties import (
     PENALTIES,
     Penalty,
     check_alpha,
     shrinkage_of,
 )
+from arrayfit.inputs.arrays import numeric_array, require_constant
+from arrayfit.inputs.values import on_host
 from arrayfit.linear.reporting import users_stack_level
-from arrayfit.linear.result import Fit
-from arrayfit.linear.stream import Stream
-from arrayfit.linear.stream_fit import NO_ROWS, Gathered, fit_gathered
+from arrayfit.linear.streams.accumulator import Accumulator
+from arrayfit.linear.streams.fitting import NO_ROWS, Gathered, fit_gathered
+from arrayfit.linear.streams.stream import Stream
+from arrayfit.results.fit import Fit
+from arrayfit.results.intervals import had_weights
 from arrayfit.selection import paths
 from arrayfit.selection.errors import best_alpha, fold_errors, merged, slabs_of
 from arrayfit.selection.folds import (
-    Rows,
+    Problem,
     fold_labels,
     gather_folds,
     joined,
@@ -39,7 +40,6 @@ from arrayfit.selection.folds import (
 )
 from arrayfit.selection.leave_one_out import ridge_errors
 from arrayfit.selection.powers import Powers
-from arrayfit.solvers.penalised import Shrinkage
 
 _OF_ROWS = ("weights", "missing", "basis")
 _OF_FIT = ("intercept", "positive", "names")
@@ -150,10 +150,10 @@ def fit_cv(
     )
 
 
-def _has_closed_form(rows: Rows, codes: np.ndarray, shrinkage: Shrinkage) -> bool:
+def _has_closed_form(problem: Problem, codes: np.ndarray, shrinkage: Shrinkage) -> bool:
     """Whether single rows are left out of a plain ridge, and can be read a second time."""
     is_plain = not (shrinkage.has_zeros or shrinkage.standardize)
-    return is_plain and int(codes.max()) + 1 == len(codes) and not is_chunked(rows.design.X)
+    return is_plain and int(codes.max()) + 1 == len(codes) and not is_chunked(problem.design.X)
 
 
 def _range_of_y(stream: Stream) -> tuple[np.ndarray, float]:
@@ -230,7 +230,9 @@ def _read_alphas(alphas: Any) -> np.ndarray:
 
 def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarray:
     slabs = slabs_of(stream)
-    found = [on_host(stream.home.call(paths.pulls_and_spreads, slab, setting)) for slab in slabs]
+    found = [
+        on_host(stream.destination.call(paths.pulls_and_spreads, slab, setting)) for slab in slabs
+    ]
     spreads = found[0][1][found[0][1] > 0].astype(float)
     spreads = spreads if len(spreads) else np.ones(1)
     if ratio := setting.shrinkage.l1_ratio:
@@ -249,10 +251,12 @@ def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarra
 
 @graph_break
 def _path(stream: Stream, alphas: np.ndarray, setting: paths.Setting) -> Array:
-    order, home = np.argsort(-alphas), stream.home
-    slabs = [paths.coefficients(home, slab, alphas[order], setting) for slab in slabs_of(stream)]
-    path = np.concat(slabs, axis=-1)[np.argsort(order)].astype(home.precision.name)
-    return stream.origins.guarded(home.answer(path if stream.targets else path[..., 0]))
+    order, destination = np.argsort(-alphas), stream.destination
+    slabs = [
+        paths.coefficients(destination, slab, alphas[order], setting) for slab in slabs_of(stream)
+    ]
+    path = np.concat(slabs, axis=-1)[np.argsort(order)].astype(destination.precision.name)
+    return stream.origins.guarded(destination.answer(path if stream.targets else path[..., 0]))
 
 
 def _warn_of_edges(best: np.ndarray, alphas: np.ndarray) -> None:

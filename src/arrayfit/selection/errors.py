@@ -8,13 +8,13 @@ from itertools import islice
 import numpy as np
 
 from arrayfit.backends import Array
-from arrayfit.core.home import on_host
-from arrayfit.core.summary import Summary
+from arrayfit.design.planning import polynomial_for
 from arrayfit.design.polynomial import Polynomial
-from arrayfit.linear.planning import polynomial_for
+from arrayfit.inputs.values import on_host
+from arrayfit.linalg.summary import Summary
 from arrayfit.linear.reporting import ConvergenceWarning, users_stack_level
-from arrayfit.linear.stream import Stream
-from arrayfit.linear.stream_fit import in_form
+from arrayfit.linear.streams.fitting import in_form
+from arrayfit.linear.streams.stream import Stream
 from arrayfit.selection import paths
 
 _FOLDS_AT_ONCE = 10
@@ -47,7 +47,10 @@ def fold_errors(
     with np.errstate(all="ignore"):
         while group := [tuple(map(slabs, split)) for split in islice(splits, _FOLDS_AT_ONCE)]:
             by_slab = zip(*(zip(*split, strict=True) for split in group), strict=True)
-            each = [paths.errors(streams[0].home, list(s), alphas[order], setting) for s in by_slab]
+            each = [
+                paths.errors(streams[0].destination, list(s), alphas[order], setting)
+                for s in by_slab
+            ]
             errors = np.concat(each, axis=-1)
             found.append(errors if per_target else errors.mean(-1))
         table = np.concat(found)[:, np.argsort(order)].astype(float, copy=False)

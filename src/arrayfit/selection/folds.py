@@ -9,21 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, backend_of, is_chunked, tree_map
-from arrayfit.core.home import detached, home_of
-from arrayfit.core.inputs import numeric_array
-from arrayfit.core.rows import Arrays
 from arrayfit.design.encoding import Design
+from arrayfit.design.planning import polynomial_for
 from arrayfit.design.polynomial import Polynomial
+from arrayfit.design.reading import read_together
 from arrayfit.design.tables import require_same_order
-from arrayfit.linear.accumulator import Accumulator, streamable
-from arrayfit.linear.arguments import read_together
-from arrayfit.linear.planning import polynomial_for
-from arrayfit.linear.problem import Problem, pose
+from arrayfit.estimators.lasso import Shrinkage
+from arrayfit.inputs.arrays import numeric_array
+from arrayfit.inputs.destination import destination_of
+from arrayfit.inputs.values import detached
+from arrayfit.linalg.problem import Arrays
+from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.reporting import raise_for_bad_values
-from arrayfit.linear.stream import Stream
-from arrayfit.linear.stream_fit import Gathered, with_functions_applied, with_rows
+from arrayfit.linear.streams.accumulator import Accumulator, streamable
+from arrayfit.linear.streams.fitting import Gathered, with_functions_applied, with_rows
+from arrayfit.linear.streams.stream import Stream
 from arrayfit.selection.powers import Powers
-from arrayfit.solvers.penalised import Shrinkage
 
 MOST_FOLDS = 20_000
 
@@ -32,7 +33,7 @@ _WINDOW_ENTRIES = 2**23
 _FEWEST_ROWS_PER_COLUMN = 32  # of each fold in a window: a summary has a fixed cost of order p³
 
 
-class Rows(NamedTuple):
+class Problem(NamedTuple):
     """The rows to be summarised, as arrays."""
 
     design: Design
@@ -41,7 +42,7 @@ class Rows(NamedTuple):
     options: dict[str, Any]  # missing, names and basis
 
 
-def read_rows(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Rows, Any]:
+def read_rows(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Problem, Any]:
     """The rows and their fold labels, if any. `options` holds those that describe the rows:
     weights, missing, names, basis and intercept."""
     require_same_order(X=X, y=y, weights=options.get("weights"), folds=labels)
@@ -55,7 +56,7 @@ def read_rows(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Row
     options = {name: options[name] for name in ("missing", "names") if name in options} | {
         "basis": streamable(options.get("basis"))
     }
-    return Rows(design._replace(X=X), y, weights, options), labels
+    return Problem(design._replace(X=X), y, weights, options), labels
 
 
 def fold_labels(rows: int, folds: int, shuffle: bool, seed: int) -> np.ndarray:
@@ -77,10 +78,10 @@ def fold_sizes(rows: int, count: int) -> np.ndarray:
 
 
 def gather_folds(
-    rows: Rows, codes: np.ndarray | None = None, shrinkage: Shrinkage | None = None
+    problem: Problem, codes: np.ndarray | None = None, shrinkage: Shrinkage | None = None
 ) -> list[Gathered]:
     """`codes` holds each row's fold, from 0. Without it, all rows are one fold."""
-    (design, y, weights, options), X = rows, rows.design.X
+    (design, y, weights, options), X = problem, problem.design.X
     count = 1 if codes is None else int(codes.max()) + 1
     if count > MOST_FOLDS:
         raise ValueError(
@@ -91,20 +92,20 @@ def gather_folds(
     if not is_chunked(X):
         return summarise(X, y, weights, codes, first_row=0)
     arrays = {"X": X, "y": y, "weights": weights, "folds": codes}
-    return backend_of(X).reduce_chunks(summarise, _merged, arrays)
+    return backend_of(X).blocks.reduce_chunks(summarise, _merged, arrays)
 
 
-def posed(rows: Rows) -> Problem:
-    """The rows' problem. A polynomial has the plain powers that a penalty acts on."""
-    problem = with_functions_applied(
-        pose(rows.design, rows.y, weights=rows.weights, **rows.options)
+def posed(problem: Problem) -> Arguments:
+    """The rows' checked arguments. A polynomial has the plain powers that a penalty acts on."""
+    arguments = with_functions_applied(
+        read_arguments(problem.design, problem.y, weights=problem.weights, **problem.options)
     )
-    plan = problem.options.plan
+    plan = arguments.options.plan
     if plan is None or not isinstance(plan.basis, Polynomial):
-        return problem
+        return arguments
     plan = plan._replace(basis=Powers(polynomial_for(plan.basis, True, penalised=True)))
-    return problem._replace(
-        options=problem.options._replace(plan=plan), model=problem.model._replace(plan=plan)
+    return arguments._replace(
+        options=arguments.options._replace(plan=plan), model=arguments.model._replace(plan=plan)
     )
 
 
@@ -139,22 +140,26 @@ def _summarise_folds(
 ) -> list[Gathered]:
     if X.shape[0] == 0 and count > 1:
         return []
-    problem = posed(Rows(design._replace(X=X), y, weights, options))
-    settings, (X, y, *_) = problem.options, problem.arrays
+    arguments = posed(Problem(design._replace(X=X), y, weights, options))
+    settings, (X, y, *_) = arguments.options, arguments.arrays
     stored = shrinkage.summary_precision(settings.precision) if shrinkage else settings.precision
-    arrays = detached(problem.arrays, "model selection")
+    arrays = detached(arguments.arrays, "model selection")
     shape = X.shape[1] if X.ndim > 1 else 1, tuple(y.shape[1:])
-    empty = Stream(home_of(X, settings.precision), *shape, stored, settings.plan)
-    empty = empty._replace(origins=empty.origins.joined(problem.arrays))
+    empty = Stream(destination_of(X, settings.precision), *shape, stored, settings.plan)
+    empty = empty._replace(origins=empty.origins.joined(arguments.arrays))
 
     streams, settings = [empty] * count, settings._replace(precision=stored)
     try:
         for fold, own in _by_fold(arrays, codes, count, empty.width):
-            streams[fold] = with_rows(streams[fold], problem._replace(arrays=own, options=settings))
+            streams[fold] = with_rows(
+                streams[fold], arguments._replace(arrays=own, options=settings)
+            )
     except ValueError:
-        raise_for_bad_values(problem, first_row)  # names the row among all rows
+        raise_for_bad_values(arguments, first_row)  # names the row among all rows
         raise
-    return [Gathered(stream.flushed(), problem.model, settings.drop_missing) for stream in streams]
+    return [
+        Gathered(stream.flushed(), arguments.model, settings.drop_missing) for stream in streams
+    ]
 
 
 def _by_fold(
@@ -167,7 +172,7 @@ def _by_fold(
     codes = codes.astype(np.min_scalar_type(count), copy=False)  # short integers sort quickly
     size = len(codes)
     if is_shuffled := np.count_nonzero(codes[1:] != codes[:-1]) >= count:
-        entries = max(_WINDOW_ENTRIES, backend_of(arrays.X).block_entries)
+        entries = max(_WINDOW_ENTRIES, backend_of(arrays.X).blocks.block_entries)
         per_row = math.prod(arrays.X.shape[1:]) + math.prod(arrays.Y.shape[1:])
         most = max(entries // per_row, _FEWEST_ROWS_PER_COLUMN * width * count)
         size = math.ceil(size / math.ceil(size / most))
@@ -187,6 +192,6 @@ def take_rows(arrays: Arrays, rows: slice | np.ndarray) -> Arrays:
         if isinstance(rows, slice):
             return array[rows] if array.ndim == 1 else array[..., rows, :]
         backend = backend_of(array)
-        return numeric_array(backend.take_rows(array, backend.from_host(rows)), "X")
+        return numeric_array(backend.blocks.take_rows(array, backend.from_host(rows)), "X")
 
     return tree_map(take, arrays)

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend
-from arrayfit.core.arithmetic import add_trees
-from arrayfit.core.home import detached, on_host
-from arrayfit.core.precision import widest
-from arrayfit.core.rows import Arrays
+from arrayfit.backends.precision import highest_precision
 from arrayfit.design.expansion import Expansion
+from arrayfit.inputs.values import detached, on_host
+from arrayfit.linalg.arithmetic import add_trees
+from arrayfit.linalg.problem import Arrays
+from arrayfit.linear.arguments import Arguments
 from arrayfit.linear.estimation import as_matrices
 from arrayfit.linear.options import Options
 from arrayfit.linear.parts import Part
-from arrayfit.linear.problem import Problem
-from arrayfit.linear.stream import Stream
+from arrayfit.linear.streams.stream import Stream
 from arrayfit.selection import paths
 
 _ALPHAS_AT_ONCE = 128
@@ -32,7 +32,11 @@ class _Sums(NamedTuple):
 
 
 def ridge_errors(
-    problem: Problem, whole: Stream, alphas: np.ndarray, setting: paths.Setting, per_target: bool
+    arguments: Arguments,
+    whole: Stream,
+    alphas: np.ndarray,
+    setting: paths.Setting,
+    per_target: bool,
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The mean squared errors and their standard errors, or None if they cannot be trusted."""
     part, n = whole.total()
@@ -40,11 +44,13 @@ def ridge_errors(
     if len(part.summaries) > 1:
         return None
     arrays, static = (
-        detached(problem.arrays, "model selection"),
-        (problem.options, setting, per_target),
+        detached(arguments.arrays, "model selection"),
+        (arguments.options, setting, per_target),
     )
     found = [
-        on_host(whole.home.call(_sums, (arrays, part, alphas[i : i + _ALPHAS_AT_ONCE]), static))
+        on_host(
+            whole.destination.call(_sums, (arrays, part, alphas[i : i + _ALPHAS_AT_ONCE]), static)
+        )
         for i in range(0, len(alphas), _ALPHAS_AT_ONCE)
     ]
     mse, squares, doubtful = (np.concat(parts).astype(float) for parts in zip(*found, strict=True))
@@ -62,24 +68,28 @@ def _sums(
     (summary,), matrices = part.summaries, as_matrices(backend, arrays, options)[0]
     root_weight, shift, remainder = summary.centre
     ridge, p = paths.ridge_of(backend, summary, setting), summary.offset.shape[-1]
-    gain = ridge.gain(backend, backend.cast(alphas, backend.wide)[:, None])
+    gain = ridge.gain(backend, backend.cast(alphas, backend.highest)[:, None])
     slopes, reach = gain[:, :, None] * ridge.along, xp.where(gain > 0, gain / ridge.values, 0.0)
-    expansion = options.plan and Expansion(backend, options.plan, part.basis_state, backend.wide)
+    expansion = options.plan and Expansion(backend, options.plan, part.basis_state, backend.highest)
 
     def of_block(X: Array, Y: Array, weights: Array | None) -> _Sums:
         X = X if expansion is None else expansion.columns(X)
-        values = xp.concat([backend.cast(X, backend.wide), backend.cast(Y, backend.wide)], axis=-1)
+        values = xp.concat(
+            [backend.cast(X, backend.highest), backend.cast(Y, backend.highest)], axis=-1
+        )
         values = (values - shift) - remainder if setting.intercept else values
         weights = xp.ones_like(values[:, :1]) if weights is None else weights
-        share = backend.cast(weights, backend.wide) / root_weight / root_weight
+        share = backend.cast(weights, backend.highest) / root_weight / root_weight
         values = xp.where(share > 0, values, 0.0)
-        along = backend.matmul(values[:, :p], ridge.V)
-        leverage = share * (float(setting.intercept) + backend.matmul(along * along, reach.mT))
+        along = backend.linalg.matmul(values[:, :p], ridge.V)
+        leverage = share * (
+            float(setting.intercept) + backend.linalg.matmul(along * along, reach.mT)
+        )
         free = 1 - leverage.mT[:, :, None]
-        errors = share * ((values[:, p:] - backend.matmul(along, slopes)) / free) ** 2
+        errors = share * ((values[:, p:] - backend.linalg.matmul(along, slopes)) / free) ** 2
         errors = errors if per_target else xp.mean(errors, axis=-1, keepdims=True)
-        doubtful = backend.cast(free < widest(backend).eps ** 0.6, backend.wide)
+        doubtful = backend.cast(free < highest_precision(backend).eps ** 0.6, backend.highest)
         return _Sums._make(xp.sum(each, axis=1) for each in (errors, errors * errors, doubtful))
 
-    size = max(8, backend.block_entries // (p + alphas.shape[0] * matrices.Y.shape[-1]))
-    return backend.reduce_rows(of_block, add_trees, matrices[:3], size)
+    size = max(8, backend.blocks.block_entries // (p + alphas.shape[0] * matrices.Y.shape[-1]))
+    return backend.blocks.reduce_rows(of_block, add_trees, matrices[:3], size)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.core.arithmetic import column_squares, nonzero, safe_column_norms
-from arrayfit.core.home import Home, on_host
-from arrayfit.core.precision import Precision, widest
-from arrayfit.core.summary import Summary, as_rows
-from arrayfit.solvers import penalised
-from arrayfit.solvers.penalised import Scaled, Shrinkage
+from arrayfit.backends.precision import Precision, highest_precision
+from arrayfit.estimators import lasso
+from arrayfit.estimators.lasso import Scaled, Shrinkage
+from arrayfit.inputs.destination import Destination
+from arrayfit.inputs.values import on_host
+from arrayfit.linalg.arithmetic import column_squares, nonzero, safe_column_norms
+from arrayfit.linalg.summary import Summary, as_problem
 
 _BLOCK_ENTRIES = 2**20
 
@@ -46,37 +47,44 @@ class Ridge(NamedTuple):
 
 
 def errors(
-    home: Home, splits: list[tuple[Summary, Summary]], alphas: np.ndarray, setting: Setting
+    destination: Destination,
+    splits: list[tuple[Summary, Summary]],
+    alphas: np.ndarray,
+    setting: Setting,
 ) -> np.ndarray:
     """For each pair of training and test rows: (splits, alphas, k). The alphas fall."""
     if not setting.shrinkage.has_zeros:
         return np.stack(
-            [on_host(home.call(_ridge_path, (*split, alphas), setting)) for split in splits]
+            [on_host(destination.call(_ridge_path, (*split, alphas), setting)) for split in splits]
         )
-    scaled, held_out = home.call(_stacked, tuple(splits), setting)
-    return np.stack([on_host(e) for e in _walk(home, scaled, held_out, alphas, setting)], axis=1)
+    scaled, held_out = destination.call(_stacked, tuple(splits), setting)
+    return np.stack(
+        [on_host(e) for e in _walk(destination, scaled, held_out, alphas, setting)], axis=1
+    )
 
 
-def coefficients(home: Home, summary: Summary, alphas: np.ndarray, setting: Setting) -> np.ndarray:
+def coefficients(
+    destination: Destination, summary: Summary, alphas: np.ndarray, setting: Setting
+) -> np.ndarray:
     """(alphas, p, k)"""
     if not setting.shrinkage.has_zeros:
-        flat = on_host(home.call(_ridge_path, (summary, None, alphas), setting))
+        flat = on_host(destination.call(_ridge_path, (summary, None, alphas), setting))
         return flat.reshape(len(alphas), summary.offset.shape[-1], -1)
-    scaled = home.call(_scale, summary, setting)
-    return np.stack([on_host(coef) for coef in _walk(home, scaled, None, alphas, setting)])
+    scaled = destination.call(_scale, summary, setting)
+    return np.stack([on_host(coef) for coef in _walk(destination, scaled, None, alphas, setting)])
 
 
 def pulls_and_spreads(backend: Backend, summary: Summary, setting: Setting) -> tuple[Array, Array]:
     """The lasso's alpha for each target's first slope, and each column's penalised spread."""
     xp, scaled = backend.xp, _scale(backend, summary, setting)
-    pull = backend.matmul(scaled.targets, scaled.columns.mT) * scaled.y_norm / scaled.cost
+    pull = backend.linalg.matmul(scaled.targets, scaled.columns.mT) * scaled.y_norm / scaled.cost
     pull = xp.max(pull if setting.shrinkage.positive else xp.abs(pull), axis=1)
     return pull, (xp.where(xp.any(scaled.columns != 0, axis=-1), 1 / scaled.cost, 0.0))[0, :]
 
 
 def _scale(backend: Backend, summary: Summary, setting: Setting) -> Scaled:
     shrinkage, stored, intercept = setting
-    return penalised.scale(backend, summary, stored, intercept, shrinkage.standardize)
+    return lasso.scale(backend, summary, stored, intercept, shrinkage.standardize)
 
 
 def _held_out(backend: Backend, train: Summary, test: Summary, intercept: bool) -> HeldOut:
@@ -91,17 +99,21 @@ def _held_out(backend: Backend, train: Summary, test: Summary, intercept: bool) 
 
 def ridge_of(backend: Backend, summary: Summary, setting: Setting) -> Ridge:
     xp, (shrinkage, stored, intercept) = backend.xp, setting
-    rows = as_rows(backend, summary, stored, intercept, None)
-    spread = penalised.deviations(backend, summary, stored)
+    problem = as_problem(backend, summary, stored, intercept, None)
+    spread = lasso.deviations(backend, summary, stored)
     unit = nonzero(xp, spread) if shrinkage.standardize else xp.ones_like(spread)
-    X = (xp.where(spread == 0, 0.0, rows.X) if intercept else rows.X) / unit
+    X = (xp.where(spread == 0, 0.0, problem.X) if intercept else problem.X) / unit
     # An SVD keeps small columns accurate only if the large ones come first.
     norms = safe_column_norms(xp, X)
     order = xp.argsort(-norms, axis=-1)
-    U, values, Vt = backend.svd(backend.take_columns(X, order))
-    Vt = backend.take_columns(Vt, xp.argsort(order, axis=-1))
-    noise = 64 * max(stored.eps, widest(backend).eps) * safe_column_norms(xp, (Vt * norms).mT)[0, :]
-    along, V = backend.matmul(U.mT, rows.Y), (Vt / unit).mT
+    U, values, Vt = backend.linalg.svd(backend.blocks.take_columns(X, order))
+    Vt = backend.blocks.take_columns(Vt, xp.argsort(order, axis=-1))
+    noise = (
+        64
+        * max(stored.eps, highest_precision(backend).eps)
+        * safe_column_norms(xp, (Vt * norms).mT)[0, :]
+    )
+    along, V = backend.linalg.matmul(U.mT, problem.Y), (Vt / unit).mT
     return Ridge(V, values, along, noise, summary.centre.root_weight)
 
 
@@ -114,17 +126,19 @@ def _ridge_path(
     V, k = ridge.V, ridge.along.shape[-1]
     if test is not None:
         held_out = _held_out(backend, train, test, setting.intercept)
-        V = backend.matmul(held_out.X, V)
+        V = backend.linalg.matmul(held_out.X, V)
 
     def of_alphas(alphas: Array) -> Array:
-        fitted = backend.matmul(V, ridge.gain(backend, alphas)[:, :, None] * ridge.along)
+        fitted = backend.linalg.matmul(V, ridge.gain(backend, alphas)[:, :, None] * ridge.along)
         if test is None:
             return xp.reshape(fitted, (fitted.shape[0], -1))
         misses = held_out.Y - fitted
         return xp.sum(misses * misses, axis=-2) + held_out.left**2
 
-    alphas = backend.cast(alphas, backend.wide)[:, None]
-    return backend.map_rows(of_alphas, (alphas,), max(1, _BLOCK_ENTRIES // (max(V.shape) * k)))
+    alphas = backend.cast(alphas, backend.highest)[:, None]
+    return backend.blocks.map_rows(
+        of_alphas, (alphas,), max(1, _BLOCK_ENTRIES // (max(V.shape) * k))
+    )
 
 
 def _stacked(
@@ -154,7 +168,11 @@ def _stacked(
 
 
 def _walk(
-    home: Home, scaled: Scaled, held_out: HeldOut | None, alphas: np.ndarray, setting: Setting
+    destination: Destination,
+    scaled: Scaled,
+    held_out: HeldOut | None,
+    alphas: np.ndarray,
+    setting: Setting,
 ) -> Iterator[Array]:
     """The lasso is linear in alpha between kinks, so each start extends the last two solutions."""
     last = before = None
@@ -162,7 +180,7 @@ def _walk(
         gap = alphas[i - 2] - alphas[i - 1] if i > 1 else 0
         reach = min((alphas[i - 1] - alpha) / gap, 2) if gap else 0
         arrays = scaled, held_out, last, before, np.array([[alpha]]), np.array(reach, float)
-        before, (last, result) = last, home.call(_advance, arrays, setting.shrinkage)
+        before, (last, result) = last, destination.call(_advance, arrays, setting.shrinkage)
         yield result
 
 
@@ -175,9 +193,9 @@ def _advance(
         extended = start + backend.cast(reach, start.dtype) * (start - before)
         start = xp.where(extended * start > 0, extended, 0.0)
     problem = scaled.problem(backend, shrinkage, alpha)
-    x, _, converged = penalised.minimise(backend, problem, shrinkage.positive, start)
+    x, _, converged = lasso.minimise(backend, problem, shrinkage.positive, start)
     coef = xp.where(converged, scaled.coef(x), xp.nan)
     if held_out is None:
         return x, coef
-    misses = held_out.Y - backend.matmul(held_out.X, coef)
+    misses = held_out.Y - backend.linalg.matmul(held_out.X, coef)
     return x, (column_squares(xp, misses) + held_out.left**2)[..., 0, :]

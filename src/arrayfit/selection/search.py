@@ -11,7 +11,7 @@ from scipy.special import betainc
 _CROWDED = 0.75  # the parameters per row above which the criterion alone is not trusted
 
 
-class Rows(NamedTuple):
+class Problem(NamedTuple):
     """`[X | y]`, with X's columns of unit norm or zero, and y of unit norm."""
 
     matrix: np.ndarray
@@ -43,14 +43,14 @@ class Stop(NamedTuple):
 
 
 def search(
-    rows: Rows, n: int, cost: float, direction: str, full: bool, intercept: bool
+    problem: Problem, n: int, cost: float, direction: str, full: bool, intercept: bool
 ) -> tuple[list[Stop], bool]:
     """Take the move that lowers `n log(RSS) + cost · rank` most, until none does.
 
     With nearly as many columns as rows, that criterion falls without bound towards an exact fit of
     noise. The path then ends at the last model that chance does not explain, and the flag says so.
     """
-    floor = max(float(np.max(rows.noise, initial=0)) ** 2, 1e-300)  # an exact fit stays exact
+    floor = max(float(np.max(problem.noise, initial=0)) ** 2, 1e-300)  # an exact fit stays exact
     most = n - 1 - intercept  # the highest rank that leaves a degree of freedom
 
     def criterion(move: Move) -> float:
@@ -58,37 +58,43 @@ def search(
 
     def take(move: Move) -> State:
         if move.action == "add":
-            after = _with_terms(rows, state, [move.term])
+            after = _with_terms(problem, state, [move.term])
         else:
-            after = _without(rows, state, move.term)
-        path.append(Stop(move._replace(rss=_rss(rows, after), rank=len(after.basis)), after.terms))
+            after = _without(problem, state, move.term)
+        path.append(
+            Stop(move._replace(rss=_rss(problem, after), rank=len(after.basis)), after.terms)
+        )
         return after
 
-    state = _with_terms(rows, State(rows.matrix), rows.terms if full else ())
-    path = [Stop(Move("start", None, _rss(rows, state), len(state.basis)), state.terms)]
+    state = _with_terms(problem, State(problem.matrix), problem.terms if full else ())
+    path = [Stop(Move("start", None, _rss(problem, state), len(state.basis)), state.terms)]
     while True:
-        drops = [] if direction == "forward" else list(_drops(rows, state))
-        adds = [] if direction == "backward" else [m for m in _adds(rows, state) if m.rank <= most]
+        drops = [] if direction == "forward" else list(_drops(problem, state))
+        adds = (
+            [] if direction == "backward" else [m for m in _adds(problem, state) if m.rank <= most]
+        )
         redundant = [move for move in drops if move.rank == len(state.basis)]  # go first, as in R
         best = redundant[-1] if redundant else min((*drops, *adds), key=criterion, default=None)
         if best is None or not (redundant or criterion(best) < criterion(path[-1].move) - 1e-7):
             break
         state = take(best)
 
-    columns, end = int(np.any(rows.matrix[:, :-1], axis=0).sum()), len(path) - 1
+    columns, end = int(np.any(problem.matrix[:, :-1], axis=0).sum()), len(path) - 1
     if columns + intercept <= _CROWDED * n:
         return path, False
     while full and state.terms:  # on down to no terms, to have the smaller models too
-        state = take(min(_drops(rows, state), key=criterion))
+        state = take(min(_drops(problem, state), key=criterion))
     rising = range(len(path) - 1, end - 1, -1) if full else range(len(path))
     level, chosen = math.erfc(math.sqrt(cost / 2)), rising[0]
     for i in rising[1:]:
-        chance = _log_chance(rows, path[chosen], path[i], n - intercept, columns, floor)
+        chance = _log_chance(problem, path[chosen], path[i], n - intercept, columns, floor)
         chosen = i if chance < math.log(level) else chosen
     return path[: chosen + 1], chosen != end
 
 
-def _log_chance(rows: Rows, old: Stop, new: Stop, rank: int, columns: int, floor: float) -> float:
+def _log_chance(
+    problem: Problem, old: Stop, new: Stop, rank: int, columns: int, floor: float
+) -> float:
     """The log of a bound on the chance that noise would improve the old model as much as the new.
 
     It is the F test's p-value, times the number of ways to pick that many new columns, times the
@@ -101,70 +107,70 @@ def _log_chance(rows: Rows, old: Stop, new: Stop, rank: int, columns: int, floor
     share = min(max(new.move.rss, floor) / max(old.move.rss, floor), 1)
     p_value = float(betainc((rank - new.move.rank) / 2, more / 2, share))
     others = columns - old.move.rank
-    picked = min(sum(len(rows.terms[term]) for term in {*new.terms} - {*old.terms}), others)
+    picked = min(sum(len(problem.terms[term]) for term in {*new.terms} - {*old.terms}), others)
     return (
         math.log(math.comb(others, picked) * more**2) + math.log(p_value) if p_value else -math.inf
     )
 
 
-def _rss(rows: Rows, state: State) -> float:
+def _rss(problem: Problem, state: State) -> float:
     rest = state.matrix[len(state.basis) :, -1]
-    return rows.left + float(rest @ rest)
+    return problem.left + float(rest @ rest)
 
 
-def _with_terms(rows: Rows, state: State, terms: Iterable[Any]) -> State:
+def _with_terms(problem: Problem, state: State, terms: Iterable[Any]) -> State:
     """By a Householder reflection for each column that is independent of those before it."""
     matrix, basis, terms = state.matrix.copy(), list(state.basis), tuple(terms)
-    for column in (j for term in terms for j in rows.terms[term]):
+    for column in (j for term in terms for j in problem.terms[term]):
         rest = matrix[len(basis) :]
         mirror = rest[:, column].copy()
         length = float(np.linalg.norm(mirror))
-        if length > rows.noise[column]:
+        if length > problem.noise[column]:
             mirror[0] += math.copysign(length, mirror[0])
             rest -= np.outer(mirror / (length * abs(mirror[0])), mirror @ rest)
             basis.append(column)
     return State(matrix, (*state.terms, *terms), tuple(basis))
 
 
-def _without(rows: Rows, state: State, term: Any) -> State:
+def _without(problem: Problem, state: State, term: Any) -> State:
     """The terms before it keep their rotation."""
     position = state.terms.index(term)
-    earlier = {j for each in state.terms[:position] for j in rows.terms[each]}
+    earlier = {j for each in state.terms[:position] for j in problem.terms[each]}
     start = State(
         state.matrix, state.terms[:position], tuple(j for j in state.basis if j in earlier)
     )
-    return _with_terms(rows, start, state.terms[position + 1 :])
+    return _with_terms(problem, start, state.terms[position + 1 :])
 
 
-def _adds(rows: Rows, state: State) -> Iterator[Move]:
-    rank, rss, taken = len(state.basis), _rss(rows, state), set(state.terms)
+def _adds(problem: Problem, state: State) -> Iterator[Move]:
+    rank, rss, taken = len(state.basis), _rss(problem, state), set(state.terms)
     rest = state.matrix[rank:]
     squares, products = np.einsum("ij,ij->j", rest, rest), rest[:, -1] @ rest
-    for term, columns in rows.terms.items():
-        if term in taken or not any(squares[j] > rows.noise[j] ** 2 for j in columns):
+    for term, columns in problem.terms.items():
+        if term in taken or not any(squares[j] > problem.noise[j] ** 2 for j in columns):
             continue
         if len(columns) == 1:
             yield Move("add", term, rss - products[columns[0]] ** 2 / squares[columns[0]], rank + 1)
         else:
-            own = rows._replace(
-                terms={term: tuple(range(len(columns)))}, noise=rows.noise[list(columns)]
+            own = problem._replace(
+                terms={term: tuple(range(len(columns)))}, noise=problem.noise[list(columns)]
             )
             added = _with_terms(own, State(rest[:, [*columns, -1]]), [term])
-            yield Move("add", term, _rss(rows, added), rank + len(added.basis))
+            yield Move("add", term, _rss(problem, added), rank + len(added.basis))
 
 
-def _drops(rows: Rows, state: State) -> Iterator[Move]:
-    rank, rss = len(state.basis), _rss(rows, state)
-    if rank < sum(len(rows.terms[term]) for term in state.terms):
+def _drops(problem: Problem, state: State) -> Iterator[Move]:
+    rank, rss = len(state.basis), _rss(problem, state)
+    if rank < sum(len(problem.terms[term]) for term in state.terms):
         for term in state.terms:  # a dependent column may step in for the one that leaves
-            smaller = _without(rows, state, term)
-            yield Move("drop", term, _rss(rows, smaller), len(smaller.basis))
+            smaller = _without(problem, state, term)
+            yield Move("drop", term, _rss(problem, smaller), len(smaller.basis))
         return
     inverse = solve_triangular(state.matrix[:rank, state.basis], np.eye(rank), check_finite=False)
     target, position = state.matrix[:rank, -1], {j: i for i, j in enumerate(state.basis)}
     singly = (inverse @ target) ** 2 / np.einsum("ij,ij->i", inverse, inverse)
     for term in state.terms:
-        own = [position[j] for j in rows.terms[term]]
+        own = [position[j] for j in problem.terms[term]]
         lost = (
             singly[own[0]]
             if len(own) == 1

@@ -52,7 +52,9 @@ def split(X: Any, y: Any = None, *, test_size: float = 0.2, seed: int = 0) -> tu
             return take_rows(array, rows)
         backend = backend_of(array)
         if axis == 0:
-            return backend.take_rows(array, rows if backend.chunked else backend.from_host(rows))
+            return backend.blocks.take_rows(
+                array, rows if backend.chunked else backend.from_host(rows)
+            )
         return backend.xp.take(array, backend.from_host(rows), axis=axis)
 
     train, test = order[held_out:], order[:held_out]

@@ -7,26 +7,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, graph_break, tree_map, with_borrowed_threads
-from arrayfit.core.home import on_host
-from arrayfit.core.pooling import Centre
-from arrayfit.core.summary import Summary, with_columns
 from arrayfit.design.encoding import Encoding
 from arrayfit.design.expansion import Plan
+from arrayfit.design.model import Model
 from arrayfit.design.selection import Selection
 from arrayfit.design.tables import Table, is_table
+from arrayfit.estimators import lasso
 from arrayfit.inference.summary import FitSummary
 from arrayfit.inference.tables import Printable, Section, number
-from arrayfit.linear.accumulator import Accumulator
-from arrayfit.linear.estimates import Estimates
-from arrayfit.linear.intervals import had_weights
-from arrayfit.linear.model import Model
+from arrayfit.inputs.values import on_host
+from arrayfit.linalg.pooling import Centre
+from arrayfit.linalg.summary import Summary, with_columns
 from arrayfit.linear.parts import Part
-from arrayfit.linear.result import Fit
-from arrayfit.linear.stream import Stream
-from arrayfit.linear.stream_fit import NO_ROWS, Gathered, fit_gathered
+from arrayfit.linear.streams.accumulator import Accumulator
+from arrayfit.linear.streams.fitting import NO_ROWS, Gathered, fit_gathered
+from arrayfit.linear.streams.stream import Stream
+from arrayfit.results.estimates import Estimates
+from arrayfit.results.fit import Fit
+from arrayfit.results.intervals import had_weights
 from arrayfit.selection import search
 from arrayfit.selection.folds import gather_folds, read_rows
-from arrayfit.solvers import penalised
 
 _NOTE = "The terms were selected on these rows, so p-values and intervals are optimistic."
 _GUARDED = (
@@ -172,18 +172,18 @@ def _terms(model: Model) -> dict[Any, tuple[int, ...]]:
 
 def _unit_rows(
     summary: Summary, stream: Stream, intercept: bool, terms: dict[Any, tuple[int, ...]]
-) -> tuple[search.Rows, float]:
+) -> tuple[search.Problem, float]:
     """The rows for the search, and y's weighted norm."""
     summary = tree_map(lambda array: array.astype(float), summary)
-    scaled = penalised.scale(NUMPY, summary, stream.stored, intercept, standardize=False)
+    scaled = lasso.scale(NUMPY, summary, stream.stored, intercept, standardize=False)
     left = summary.factor.residual.item()
     explained = float(np.linalg.norm(scaled.targets)) * scaled.y_norm.item()
     y_norm = math.hypot(explained, left) or 1.0
     matrix = np.concat([scaled.columns, scaled.targets * (explained / y_norm)]).T.copy()
     offset = summary.offset[0] / scaled.x_norm[0] * np.any(scaled.columns, axis=1) * intercept
     noise = stream.stored.eps * (64 + offset) + 1024 * np.finfo(float).eps
-    rows = search.Rows(matrix, (left / y_norm) ** 2, noise, terms)
-    return rows, y_norm * scaled.root_weight.item()
+    problem = search.Problem(matrix, (left / y_norm) ** 2, noise, terms)
+    return problem, y_norm * scaled.root_weight.item()
 
 
 def _fit_selected(
@@ -196,7 +196,7 @@ def _fit_selected(
     stream, model, drops = gathered
     columns = tuple(j for term in selected for j in terms[term])
     index = np.array(columns or (0,), np.int32)
-    summary = stream.home.call(_with_columns, (part.summaries[0], index), bool(columns))
+    summary = stream.destination.call(_with_columns, (part.summaries[0], index), bool(columns))
     own = stream._replace(columns=len(index)).replaced_by(Part((summary,), None), stream.total()[1])
     narrow = Gathered(own, Model(len(index), tuple(model.inputs[j] for j in index)), drops)
     estimates = fit_gathered(narrow, warn_of_rank=bool(columns), intercept=intercept)._estimates

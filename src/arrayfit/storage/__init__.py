@@ -12,7 +12,7 @@ import numpy as np
 
 from arrayfit.backends import default_backend, tree_map
 from arrayfit.curves.result import CurveFit
-from arrayfit.linear.result import Fit
+from arrayfit.results.fit import Fit
 from arrayfit.storage.atomic import replacing
 from arrayfit.storage.migrations import migrated
 from arrayfit.storage.records import from_record, to_record
@@ -35,7 +35,7 @@ def save(fit: Fit | CurveFit, path: str | PathLike[str]) -> None:
 
 def load(path: str | PathLike[str], backend: str = "numpy", device: str | None = None) -> Any:
     """A saved fit. With NumPy's arrays, the default, it predicts on those of every library."""
-    home = default_backend(backend, device)
+    destination = default_backend(backend, device)
     damage = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
     with open(path, "rb") as file:
         try:
@@ -59,7 +59,7 @@ def load(path: str | PathLike[str], backend: str = "numpy", device: str | None =
             f"{path} has format version {header['version']}, but this arrayfit reads up to "
             f"{VERSION}. Upgrade arrayfit."
         )
-    return replace(fit, _estimates=tree_map(home.from_host, fit._estimates))
+    return replace(fit, _estimates=tree_map(destination.from_host, fit._estimates))
 
 
 def _arrays(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:

@@ -21,12 +21,12 @@ from arrayfit.design.formula_text import (
 )
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.fourier import Fourier
+from arrayfit.design.group_reader import GroupReader
 from arrayfit.design.limits import MOST_TERMS, require_at_most
+from arrayfit.design.model import Model
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.selection import Selection
 from arrayfit.design.spline import Spline
-from arrayfit.linear.group_reader import GroupReader
-from arrayfit.linear.model import Model
 
 _BASES: dict[str, Any] = {
     "polynomial": Polynomial,

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import tree_map
-from arrayfit.core.home import on_host, readable
-from arrayfit.core.precision import DOUBLE, SINGLE
+from arrayfit.backends.precision import DOUBLE, SINGLE
 from arrayfit.curves.catalogue import curve_named
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.descent import Task
 from arrayfit.curves.models import Named
 from arrayfit.curves.result import CurveFit
-from arrayfit.linear.estimates import Estimates, Evidence
+from arrayfit.inputs.values import on_host, readable
 from arrayfit.linear.groups import GroupedFit
-from arrayfit.linear.result import Fit
+from arrayfit.results.estimates import Estimates, Evidence
+from arrayfit.results.fit import Fit
 from arrayfit.storage.designs import model_from, model_record, plain, restored
 
 _PRECISIONS = {each.name: each for each in (SINGLE, DOUBLE)}

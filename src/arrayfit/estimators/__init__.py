@@ -1,0 +1,1 @@
+"""The estimators. Each takes a `Problem` to a `Solution`."""

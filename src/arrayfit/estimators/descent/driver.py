@@ -1,0 +1,160 @@
+"""Running the compiled loop on any backend's arrays, in stretches that a person can watch."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from arrayfit.backends import Array, tree_map
+from arrayfit.backends.identity import ByValue
+from arrayfit.backends.jax import JAX
+from arrayfit.backends.jax_batching import over_batch_axes
+from arrayfit.backends.jax_compiling import jit_recent
+from arrayfit.backends.progress import progress_bar
+from arrayfit.estimators.descent import loop
+from arrayfit.estimators.descent.preconditioner import Whitening
+from arrayfit.estimators.descent.setup import Calibration, Data, Plan, calibrate, recalibrate
+from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
+from arrayfit.estimators.descent.stopping import Tolerance
+from arrayfit.estimators.descent.variables import Units
+from arrayfit.linalg.arithmetic import nonzero
+from arrayfit.linalg.moments import Moments
+from arrayfit.linalg.problem import Problem
+from arrayfit.linalg.refinement import Line
+
+_DEFAULT_TOL = {"float64": Tolerance(1e-8, 1e-6), "float32": Tolerance(1e-5, 1e-4)}
+_STRETCH_SECONDS = 0.2
+_MOST_STEPS = 2**30  # steps are counted in 32 bits
+_MOST_RECORDED_STEPS = 100_000  # at first: outside a trace the history grows with the run
+
+
+def descend(
+    problem: Problem,
+    moments: Moments,
+    whitening: Whitening | None,
+    settings: GradientDescent,
+    loss: RowLoss | None,
+) -> tuple[Line, Array, Array, Array]:
+    """The line, the status, the number of steps and the history, in the rows' backend."""
+    backend = problem.backend
+    # On wide data a whitener cannot see error in the null space, which other variables enter.
+    if problem.is_wide and problem.alpha is not None and settings.precondition is not True:
+        whitening = None
+    plan, data = _plan(problem, settings, loss, whitening), _gather(problem, moments, whitening)
+    tol = _DEFAULT_TOL[problem.precision.name]
+    tol = tol if settings.tol is None else Tolerance(float(settings.tol), float(settings.tol))
+    seed = np.uint32(settings.seed)
+    needs_x64 = any(
+        _is_64_bit(problem, array) for array in (problem.X, problem.Y, problem.frame.x_shift)
+    )
+
+    with backend.running_jax(), JAX.keeping_float64(needs_x64), JAX.full_precision():
+        data = tree_map(backend.to_jax, data)
+        plan, calibration = (plan, None) if loss is None else _calibrated(plan, data)
+        run = _each(loop.start, plan, (data, calibration), (jax.device_put(tol),))
+
+        def advance(run: loop.Run, until: int) -> loop.Run:
+            return _each(loop.advance, plan, (data, run), jax.device_put((seed, until)))
+
+        traced = not JAX.is_concrete(run.active)
+        run = (
+            advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan, problem.n)
+        )
+        return tree_map(backend.from_jax, _each(loop.finish, plan, (data, run), ()))
+
+
+def _plan(
+    problem: Problem, settings: GradientDescent, loss: RowLoss | None, whitening: Whitening | None
+) -> Plan:
+    batch_size = None if settings.batch_size is None else min(int(settings.batch_size), problem.n)
+    quick = settings.optimizer is None and loss is None and whitening is not None
+    max_steps = 1_000 if quick and settings.precondition is True else 10_000
+    if batch_size is not None:
+        max_steps = max(10_000, 100 * -(-problem.n // batch_size))
+    allowed = min(int(settings.max_steps or max_steps), _MOST_STEPS)
+    only_scale = settings.precondition == "scale" or (settings.precondition and whitening is None)
+    return Plan(
+        problem.precision,
+        problem.intercept,
+        "scale" if only_scale else bool(settings.precondition),
+        None if settings.optimizer is None else ByValue(settings.optimizer),
+        loss,
+        batch_size,
+        allowed,
+        min(allowed, max(max_steps, _MOST_RECORDED_STEPS)),
+    )
+
+
+def _calibrated(plan: Plan, data: Data) -> tuple[Plan, Calibration]:
+    """Apart from the loop, so that only the code for this kind of loss is compiled."""
+
+    def possibly(flags: Array, value: bool) -> bool:
+        return not JAX.is_concrete(flags) or bool(np.any(jax.device_get(flags) == value))
+
+    calibration = _each(calibrate, plan, (data,), ())
+    if plan.precondition is True and possibly(calibration.convex, False):
+        calibration = _each(recalibrate, plan, (data, calibration), ())
+    kinked, smooth = (possibly(calibration.kinked, value) for value in (True, False))
+    return plan._replace(may_be_kinked=kinked, may_be_smooth=smooth), calibration
+
+
+def _gather(problem: Problem, moments: Moments, whitening: Whitening | None) -> Data:
+    xp, p = problem.backend.xp, problem.p
+    spread = nonzero(xp, moments.norm / xp.sqrt(moments.weight))
+    mean, spread = (Units(row[..., :p], row[..., p:]) for row in (moments.mean, spread))
+    whitened = (None,) * 3 if whitening is None else (*whitening.inverse, whitening.slack)
+    alpha, small = tree_map(
+        problem.narrow, (problem.alpha, (moments.weight, mean, spread, *whitened))
+    )
+    weights = problem.arrays[2]
+    if weights is not None:  # scaled here, since XLA reads subnormal numbers as zero
+        weights = problem.root_weights(weights) ** 2
+    return Data._make((problem.X, problem.Y, weights, alpha, problem.frame, *small, moments.valid))
+
+
+def _is_64_bit(problem: Problem, array: Array) -> bool:
+    backend = problem.backend
+    return backend.kind(array.dtype) != "bool" and backend.bits(array.dtype) > 32
+
+
+@partial(jit_recent, most=120)
+def _each(function: Callable[..., Any], plan: Plan, members: Any, shared: Any) -> Any:
+    """`function(plan, *member, *shared)` for each member of the batch."""
+
+    mapped = over_batch_axes(lambda *member: function(plan, *member, *shared), members[0].X)
+    result = mapped(*members)
+    # Weak types would make the second stretch's arguments differ from the first's, and compile.
+    return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, leaf.dtype), result)
+
+
+def _in_stretches(
+    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: Plan, rows: int
+) -> loop.Run:
+    """Return to Python a few times a second, to draw progress and to notice an interrupt."""
+    done, stretch = 0, 16
+    with progress_bar("gradient descent") as show:
+        while True:
+            began = time.perf_counter()
+            until = min(done + stretch, plan.max_steps)
+            last = until - 1 + -(-rows // (plan.batch_size or rows))  # an epoch is not cut short
+            run = advance(_with_room(run, last, plan.max_steps), until)
+            active, step, error = jax.device_get((run.active, run.state.step, run.error))
+            if not active.any():
+                return run
+            speed_up = _STRETCH_SECONDS / (time.perf_counter() - began)
+            done, stretch = int(step.max()), max(1, int(stretch * min(speed_up, 16)))
+            show(done, plan.max_steps, f"error {error[active].max():.1e}")
+
+
+def _with_room(run: loop.Run, step: int, max_steps: int) -> loop.Run:
+    """With a history that reaches that step. It grows in leaps, since each size compiles anew."""
+    history = run.state.history
+    if min(step, max_steps) < history.shape[-1]:
+        return run
+    more = min(8 * step, max_steps) + 1 - history.shape[-1]
+    widths = [(0, 0)] * (history.ndim - 1) + [(0, more)]
+    history = jax.numpy.pad(history, widths, constant_values=np.nan)
+    return run._replace(state=run.state._replace(history=history))

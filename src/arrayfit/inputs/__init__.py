@@ -1,0 +1,1 @@
+"""The user's arrays: checking them, reading their values, and answering in their library."""

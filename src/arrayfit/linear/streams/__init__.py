@@ -1,0 +1,1 @@
+"""Linear fits of rows that are seen once, a batch at a time."""

@@ -1,0 +1,203 @@
+"""An exact fit from batches that are seen once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from arrayfit.backends import Array, graph_break
+from arrayfit.backends.precision import Precision
+from arrayfit.design.encoding import Design
+from arrayfit.design.model import Model
+from arrayfit.design.reading import read_tables
+from arrayfit.design.spline import Spline
+from arrayfit.design.tables import Table, is_table
+from arrayfit.estimators.penalties import Penalty
+from arrayfit.inputs.arrays import numeric_array, shared_backend
+from arrayfit.inputs.destination import destination_of
+from arrayfit.inputs.limits import require_few_enough_columns
+from arrayfit.linear.arguments import read_arguments
+from arrayfit.linear.options import check_missing
+from arrayfit.linear.streams.fitting import (
+    NO_ROWS,
+    Gathered,
+    fit_gathered,
+    with_functions_applied,
+    with_rows,
+)
+from arrayfit.linear.streams.stream import Stream
+from arrayfit.results.fit import Fit
+
+
+class Accumulator:
+    """Takes batches of rows, and gives at any time the fit that all of them together would.
+
+    Its memory does not grow with the rows, and it can be pickled and merged with others.
+
+    Args:
+        basis: as for `fit`. A `Spline` needs the positions of its knots.
+        levels: for tables, all levels of each column that the first batch may not show in full.
+        missing: "raise" on a NaN, or "drop" each row that holds one.
+    """
+
+    def __init__(
+        self,
+        basis: Any = None,
+        levels: Mapping[str, Sequence[Any]] | None = None,
+        missing: str = "raise",
+    ) -> None:
+        self._basis, self._levels = streamable(basis), dict(levels or {})
+        self._missing = check_missing(missing)
+        self._model: Model | None = None
+        self._stream: Stream | None = None
+
+    @graph_break
+    def update(self, X: Any, y: Any, weights: Any = None) -> Self:
+        """Add rows: X is (n, p) or a table, y is (n,) or (n, k), and weights is (n,)."""
+        if is_table(X) and Table(X).rows == 0:
+            return self
+        reader = self._model.reader if self._model else None
+        X, y, weights, _, reader, targets = read_tables(
+            X, y, weights, reader=reader, levels=self._levels
+        )
+        if self._levels and reader is None:
+            raise TypeError("levels= names a table's columns, but X is an array.")
+        X, y = numeric_array(X, "X"), numeric_array(y, "y")
+        weights = None if weights is None else numeric_array(weights, "weights")
+        if X.ndim > 2:
+            raise ValueError(
+                f"X has shape {tuple(X.shape)}, but a streamed fit takes no batch axes. "
+                "Reshape X to rows by columns, or fit each member on its own."
+            )
+        arrays = {"X": X, "y": y, "weights": weights}
+        if (backend := shared_backend(arrays)).chunked:
+            empty = Accumulator(self._basis, missing=self._missing)
+            return self.merge(backend.blocks.reduce_chunks(empty._of_chunk, _merged, arrays))
+        self._add(Design(X, reader, targets), y, weights)
+        return self
+
+    @graph_break
+    def merge(self, other: "Accumulator") -> Self:
+        """Add all the rows of another accumulator, which stays as it is."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"an Accumulator merges with another, not with {other!r}.")
+        theirs = other._stream
+        if theirs is None or other._model is None:
+            return self
+        if self._stream is None or self._model is None:
+            if self._basis is not None and other._basis is None:
+                raise ValueError("the other accumulator has no basis, but this one has.")
+            self._basis, self._model, self._stream = other._basis, other._model, theirs
+            return self
+        model = self._require_like(other)
+        self._stream, self._model = self._stream.with_stream(theirs), model
+        return self
+
+    def _require_like(self, other: "Accumulator") -> Model:
+        """The model of both, once their rows are known to suit each other."""
+        source, own, theirs = "the other accumulator", self._gathered(), other._gathered()
+        model = _shared_model(own.model, theirs.model, source)
+        _ready_for(
+            own.stream, (theirs.stream.columns, theirs.stream.targets), theirs.stream.stored, source
+        )
+        return model
+
+    @graph_break
+    def fit(
+        self,
+        *,
+        intercept: bool = True,
+        penalty: Penalty | None = None,
+        positive: bool = False,
+        solver: str = "auto",
+        names: Sequence[str] | None = None,
+        **others: Any,
+    ) -> Fit:
+        """The fit of all rows so far. The options are those of `af.fit`."""
+        for name in others:
+            raise TypeError(
+                f"a streamed fit cannot take {name}=: it keeps a summary, not the rows. It takes "
+                "intercept, penalty, positive, solver and names, and weights with each batch."
+            )
+        options = dict(intercept=intercept, penalty=penalty, positive=positive, solver=solver)
+        return fit_gathered(self._gathered(), warn_of_rank=True, names=names, **options)
+
+    def _gathered(self) -> Gathered:
+        if self._stream is None or self._model is None:
+            raise ValueError(NO_ROWS)
+        return Gathered(self._stream, self._model, self._missing == "drop")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_stream": self._stream and self._stream.condensed()}
+
+    def _of_chunk(self, X: Array, y: Array, weights: Array | None, first_row: int) -> "Accumulator":
+        part = Accumulator(self._basis, missing=self._missing)
+        part._add(Design(X, None), y, weights, first_row)
+        part._stream = part._stream and part._stream.flushed()
+        return part
+
+    def _add(self, design: Design, y: Array, weights: Array | None, first_row: int = 0) -> None:
+        if design.X.shape[:1] == y.shape[:1] == (0,):
+            return
+        arguments = with_functions_applied(
+            read_arguments(design, y, weights=weights, missing=self._missing, basis=self._basis)
+        )
+        (X, y, *_), model, precision = (
+            arguments.arrays,
+            arguments.model,
+            arguments.options.precision,
+        )
+        shape = X.shape[1] if X.ndim > 1 else 1, tuple(y.shape[1:])
+        if self._stream is None or self._model is None:
+            stream = Stream(destination_of(X, precision), *shape, precision, arguments.options.plan)
+            require_few_enough_columns(stream.width)
+        else:
+            stream = _ready_for(self._stream, shape, precision, "this batch")
+            stream = stream._replace(
+                destination=stream.destination.joined(X, precision, "this batch")
+            )
+            model = _shared_model(self._model, model, "this batch")
+        self._stream, self._model = with_rows(stream, arguments, first_row), model
+
+
+def streamable(basis: Any) -> Any:
+    if isinstance(basis, Spline) and not basis.has_positions:
+        raise ValueError(
+            "a fit from batches or folds cannot place knots at quantiles of all rows. "
+            "Pass their positions: af.Spline([...])."
+        )
+    return basis
+
+
+def _shared_model(own: Model, other: Model, source: str) -> Model:
+    """The model that knows more of its columns, once both are known to have the same."""
+    if own.reader and other.reader and own.reader != other.reader:
+        raise ValueError(
+            f"{source} has the columns {other.inputs}, but they were {own.inputs} before. Give "
+            "all the same columns in the same order, and the same levels=."
+        )
+    if own.targets and other.targets and own.targets != other.targets:
+        raise ValueError(f"y is {other.targets} in {source}, but was {own.targets} before.")
+    # Functions that have been pickled are no longer equal.
+    bases = [m.plan and getattr(m.plan.basis, "widths", m.plan.basis) for m in (own, other)]
+    if bases[0] != bases[1]:
+        raise ValueError(f"{source} has another basis.")
+    return own if own.reader or not other.reader else other
+
+
+def _merged(first: Accumulator, second: Accumulator) -> Accumulator:
+    return Accumulator().merge(first).merge(second)
+
+
+def _ready_for(
+    stream: Stream, shape: tuple[int, tuple[int, ...]], stored: Precision, source: str
+) -> Stream:
+    """The stream, once more rows of this many columns and targets are known to suit it."""
+    columns, targets = shape
+    if columns != stream.columns:
+        raise ValueError(
+            f"X has {columns} columns in {source}, but had {stream.columns} before. "
+            f"X needs shape (rows, {stream.columns}); a single row is (1, {stream.columns})."
+        )
+    if targets != stream.targets:
+        now, before = (f"(rows, {k[0]})" if k else "(rows,)" for k in (targets, stream.targets))
+        raise ValueError(f"y has shape {now} in {source}, but had {before} before.")
+    return stream._replace(stored=max(stream.stored, stored, key=lambda precision: precision.eps))

@@ -1,0 +1,1 @@
+"""A finished fit: its numbers, predictions, intervals, summaries and tests."""

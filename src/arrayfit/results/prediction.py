@@ -1,0 +1,225 @@
+"""Fitted values, in the centred form that keeps its digits far from the origin; their variance."""
+
+import math
+from functools import partial
+from operator import truediv
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayfit.backends import Array, Backend, DType, backend_of, is_chunked, tree_leaves, tree_map
+from arrayfit.backends.block_size import block_rows
+from arrayfit.backends.precision import Precision, precision_of
+from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.model import Model
+from arrayfit.design.planning import expand_whole, runs_in_blocks
+from arrayfit.design.selection import Selection
+from arrayfit.inference.sandwich import kept_directions, meat_noise
+from arrayfit.inputs.arrays import shared_backend
+from arrayfit.linalg.rank import is_estimable
+from arrayfit.results.estimates import Estimates
+
+_MOST_ALWAYS_SHIFTED_ENTRIES = 2**15
+_NEAR_SPREADS = 3
+
+
+class Request(NamedTuple):
+    precision: Precision
+    plan: Plan | None
+    has_intercept: bool
+    one_target: bool
+    differentiated: bool = False
+
+
+class Call(NamedTuple):
+    """Rows that are ready for a fit."""
+
+    backend: Backend
+    X: Array
+    members: np.ndarray | None  # for each row, the member of the batch that it belongs to
+    request: Request
+
+
+class Fitted(NamedTuple):
+    values: Array  # (..., n, k)
+    distance: Array  # (..., n, 1) the leverage of a row with the sum of all weights
+    variance: Array  # (..., n, k) of the value, over the square of the residuals' spread
+
+
+def predict(
+    estimates: Estimates, model: Model, X: Array, members: np.ndarray | None = None
+) -> Array:
+    if is_chunked(X):
+        require_single_fit(estimates, X, model)
+        light = estimates._replace(whitener=None, evidence=None, robust_weights=None)
+        return backend_of(X).blocks.map_chunks(partial(predict, light, model), X)
+    backend, X, members, request = prepare(estimates, model, X, members)
+    is_large = math.prod(X.shape) > _MOST_ALWAYS_SHIFTED_ENTRIES
+    x_spread = estimates.evidence.x_spread if is_large and estimates.evidence else None
+    return backend.autodiff.call_with_rule(
+        lambda arrays: backend.call(_predict, arrays, request),
+        lambda _: None,
+        lambda arrays, _: backend.call(_predict, arrays, request._replace(differentiated=True)),
+        (X, members, estimates.line(), estimates.basis_state, x_spread),
+    )
+
+
+def require_single_fit(estimates: Estimates, X: Array, model: Model) -> None:
+    _plan_for(X, model)
+    if estimates.shift.ndim > 1 or X.ndim > 2:
+        raise ValueError("a Dask array is predicted by a single fit, without batch axes.")
+
+
+def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | None) -> Call:
+    batch, plan = list(estimates.shift.shape[:-1]), _plan_for(X, model)
+    backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
+    if batch and list(X.shape[:-2]) not in ([], batch):
+        raise ValueError(
+            f"X has batch axes {tuple(X.shape[:-2])}, but the fit has {tuple(batch)}. "
+            "Pass rows for each member, or one 2-D X for all."
+        )
+    precision = precision_of(backend, X)
+    if plan is not None and not runs_in_blocks(plan, backend):
+        X, plan = expand_whole(plan, backend.adopt(X)), None
+    return Call(
+        backend, X, members, Request(precision, plan, model.has_intercept, estimates.one_target)
+    )
+
+
+def _plan_for(X: Array, model: Model) -> Plan | None:
+    """The plan that expands X, once that is known to have the right columns."""
+    columns, plan, given = model.n_inputs, model.plan, X.shape[-1] if X.ndim > 1 else X.ndim
+    if plan and isinstance(plan.basis, Selection) and given == plan.width != columns:
+        return None
+    if X.ndim == 0 or given != columns:
+        raise ValueError(
+            f"X has shape {tuple(X.shape)}, but the fit has {columns} columns. "
+            f"X needs shape (rows, {columns}); a single row is (1, {columns})."
+        )
+    return plan
+
+
+def _predict(backend: Backend, arrays: tuple[Any, ...], request: Request) -> Array:
+    X, members, line, state, x_spread = arrays
+    if x_spread is not None and request.plan is None and not request.differentiated:
+        line = _from_origin_if_near(backend, line, x_spread)
+    fitted = _map_rows(backend, X, members, (line, state, None), request)
+    fitted = backend.cast(fitted, request.precision.dtype(backend))
+    return fitted[..., 0] if request.one_target else fitted
+
+
+def _from_origin_if_near(backend: Backend, line: tuple[Array, ...], x_spread: Array) -> Any:
+    """Shifting takes most of the time, and saves at most two bits for rows near the origin."""
+    xp, (shift, _, slopes) = backend.xp, line
+    margin = backend.linalg.matmul(_NEAR_SPREADS * x_spread - xp.abs(shift), xp.abs(slopes))
+    if backend.flow.possibly(~(margin >= 0)):
+        return line
+    shift, value, precise_slopes = (backend.cast(part, backend.highest) for part in line)
+    return None, value - shift @ precise_slopes, slopes
+
+
+def of_own_member(backend: Backend, members: Array | None, dtype: DType, array: Array) -> Array:
+    """A fit's (..., 1, k) numbers, for each row if rows belong to members."""
+    array = backend.cast(array, dtype)
+    return array if members is None else backend.blocks.take_rows(array[:, 0, :], members)
+
+
+def with_variance(
+    backend: Backend, X: Array, members: Array | None, estimates: Estimates, request: Request
+) -> Fitted:
+    """The variance is NaN for a row outside the span of a rank-deficient fit's own."""
+    evidence, whitener = estimates.evidence, estimates.whitener
+    assert evidence is not None
+    rank = estimates.rank[..., None, None] - int(request.has_intercept)
+    kept, df = kept_directions(backend, whitener, rank), estimates.df_residual(backend)
+    meat, eps = evidence.meat, precision_of(backend, estimates.coef).eps
+    noise = None if meat is None else meat_noise(backend.xp, meat, df, eps)
+    spread = _Spread(*evidence[:2], whitener, kept, df, meat, noise)
+    table = _map_rows(
+        backend, X, members, (estimates.line(), estimates.basis_state, spread), request
+    )
+    k = table.shape[-1] // 2
+    return Fitted(table[..., :k], table[..., k : k + 1], table[..., k + 1 :])
+
+
+class _Spread(NamedTuple):
+    remainder: Array
+    x_spread: Array
+    whitener: Array
+    kept: Array
+    df: Array
+    meat: Array | None
+    noise: Array | None
+
+
+def _map_rows(
+    backend: Backend,
+    X: Array,
+    members: Array | None,
+    parts: tuple[Any, Array | None, _Spread | None],
+    request: Request,
+) -> Array:
+    """`parts` are the line, the basis's state, and what a variance needs."""
+    xp, X, ((_, _, slopes), _, spread) = backend.xp, X[:, None] if X.ndim == 1 else X, parts
+    wider = xp.result_type(backend.float_for(X.dtype), slopes.dtype)
+
+    def widened(array: Array) -> Array:
+        return array if array.dtype == xp.bool else backend.cast(array, wider)
+
+    parts, (p, k) = tree_map(widened, parts), slopes.shape[-2:]
+    if members is None:
+        more = k + p - min(p, X.shape[-1]) + (0 if spread is None or spread.meat is None else p * k)
+        size = block_rows(backend, X, more)
+        return backend.blocks.map_rows(lambda X: _of_block(backend, X, *parts, request), (X,), size)
+
+    def of_own_members(X: Array, members: Array) -> Array:
+        own = tree_map(lambda part: backend.blocks.take_rows(part, members[:, 0]), parts)
+        return _of_block(backend, X[:, None, :], *own, request)[:, 0, :]
+
+    size = block_rows(backend, X, sum(math.prod(part.shape[1:]) for part in tree_leaves(parts)))
+    return backend.blocks.map_rows(of_own_members, (X, members[:, None]), size)
+
+
+def _of_block(
+    backend: Backend,
+    X: Array,
+    line: tuple[Array, Array, Array],
+    state: Array | None,
+    spread: _Spread | None,
+    request: Request,
+) -> Array:
+    xp, (shift, value, slopes), complete = backend.xp, line, None
+    if request.differentiated and backend.kind(X.dtype) == "float":
+        # A row that holds NaN still predicts NaN, but leaves the coefficients' derivative alone.
+        complete, X = xp.all(xp.isfinite(X), axis=-1, keepdims=True), backend.finite(X)
+    if request.plan is not None:
+        X = xp.broadcast_to(X, (*shift.shape[:-2], *X.shape[-2:])) if X.ndim < shift.ndim else X
+        X = Expansion(backend, request.plan, state, shift.dtype).columns(X)
+    shifted = (
+        backend.blocks.as_block(X, slopes.dtype)
+        if shift is None
+        else backend.blocks.subtract(X, shift)
+    )
+    fitted = backend.linalg.matmul(shifted, slopes) + value
+    if spread is None:
+        return fitted if complete is None else xp.where(complete, fitted, xp.nan)
+
+    scaled = backend.blocks.with_each_row(
+        truediv, backend.blocks.subtract(shifted, spread.remainder), spread.x_spread
+    )
+    z = backend.linalg.matmul(spread.whitener.mT, scaled.mT).mT  # each column in one piece
+    estimable = True
+    if backend.flow.possibly(~spread.kept):
+        estimable, z = is_estimable(xp, z, spread.kept, least=1.0), xp.where(spread.kept, z, 0.0)
+    distance = backend.cast(backend.linalg.column_dots(z.mT, z.mT).mT, z.dtype) + float(
+        request.has_intercept
+    )
+    if spread.meat is None:
+        variance = distance / spread.df + xp.zeros_like(fitted)
+    else:
+        z = xp.concat([xp.ones_like(distance), z], axis=-1)[..., None, :, :]
+        variance = xp.sum(backend.linalg.matmul(z, spread.meat) * z, axis=-1).mT
+        variance = xp.where(variance > spread.noise * distance, variance, xp.nan)
+    variance = variance if estimable is True else xp.where(estimable, variance, xp.nan)
+    table = xp.concat([fitted, distance, variance], axis=-1)
+    return table if complete is None else xp.where(complete, table, xp.nan)

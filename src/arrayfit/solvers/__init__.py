@@ -1,1 +1,0 @@
-"""The solvers. Each turns rows into a `Solution`."""
