@@ -1,5 +1,6 @@
 """The named curves. Adding one is an entry in `CURVES`, or in `FAMILIES` if it takes terms."""
 
+import copyreg
 import re
 from collections.abc import Callable
 from functools import partial
@@ -189,3 +190,7 @@ def curve_named(name: str, terms: Any = None) -> Curve:
             + f", not {terms or ''.join(digits)}."
         )
     return FAMILIES[family](*counts)
+
+
+# Formulas are lambdas, which cannot be pickled, so a curve is pickled as its name.
+copyreg.pickle(Curve, lambda curve: (curve_named, (curve.name,)))

@@ -41,11 +41,6 @@ class Curve:
     positive: tuple[str, str] | None = None  # a parameter that must be, and what it means if not
     unsigned: str = ""  # the parameters whose sign has no effect
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from arrayfit.curves.catalogue import curve_named  # which imports this module
-
-        return curve_named, (self.name,)
-
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.order.split() or dict.fromkeys(re.findall(r"\{(\w+)\}", self.text)))
