@@ -32,12 +32,12 @@ from arrayfit.inputs.arrays import numeric_array, shared_backend
 from arrayfit.linalg.arithmetic import row_norms
 from arrayfit.linalg.rank import is_estimable
 from arrayfit.linalg.solution import Status
-from arrayfit.results.fit import checked_scores, decode
+from arrayfit.results.fit import Result, checked_scores, decode
 
 
 @pytree
 @dataclass(frozen=True, eq=False)
-class CurveFit:
+class CurveFit(Result):
     """A fitted curve, in the data's library, device and floating dtype, with y's batch axes."""
 
     _estimates: CurveEstimates
@@ -46,7 +46,8 @@ class CurveFit:
     names: tuple[str, ...]  # of the parameters
     model: str  # the curve's name, or the function's
 
-    _has_intervals = True
+    has_intervals = True
+    has_intercept = False  # a constant is one of the parameters
 
     @property
     def params(self) -> Array:
@@ -69,6 +70,10 @@ class CurveFit:
     @property
     def n_obs(self) -> Array:
         return as_scalar(self._estimates.n_obs[..., 0, 0])
+
+    @property
+    def n_dropped(self) -> Array:
+        return as_scalar(self._estimates.n_dropped[..., 0, 0])
 
     @property
     def n_iter(self) -> Array:

@@ -47,6 +47,11 @@ class GroupedFit(Fit):
         """The distinct labels, sorted."""
         return np.fromiter(self._labels, self._label_dtype, len(self._labels))
 
+    @property
+    def group_column(self) -> str | None:
+        """The name of the table's column that held the labels, if one did."""
+        return self._column
+
     @graph_break
     def predict(self, X: Any, groups: Any = None) -> Array:
         """Each row's fitted value under its own group; without labels, under every group.
@@ -97,6 +102,9 @@ class GroupedFit(Fit):
         if isinstance(reader, GroupReader) and (reader.column != self._column or not reader.labels):
             reader = replace(reader, labels=self._labels, column=self._column)
             object.__setattr__(self, "_model", self._model._replace(reader=reader))
+
+    def _fitted(self, X: Any, design: Design) -> Array:
+        return predict(self._estimates, self._model, design.X, self._members(X, None))
 
     @property
     def _member_names(self) -> tuple[str, ...]:

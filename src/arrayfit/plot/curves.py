@@ -63,7 +63,7 @@ def fit(
     for each in fits.values():
         grid, at_pole = traced(partial(_heights, each), low, high, column, values)
         lines += ax.plot(grid, np.where(at_pole, np.nan, _heights(each, grid)), linewidth=1.8)
-        if band and each._has_intervals:
+        if band and each.has_intervals:
             ends = each.interval(data.as_rows(each._model, grid), band, level, weights=weights)
             lower, upper = (np.where(at_pole, np.nan, data.one_column(end)) for end in ends)
             ax.fill_between(grid, lower, upper, color=lines[-1].get_color(), alpha=0.2, linewidth=0)

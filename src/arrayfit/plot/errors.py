@@ -57,7 +57,7 @@ def diagnostics(fit: Any, X: Any, y: Any = None, weights: Any = None, *, axes: A
     if np.size(axes) != len(KINDS):
         raise ValueError(f"diagnostics needs {len(KINDS)} axes, not {np.size(axes)}.")
     panels = dict(zip(KINDS, np.ravel(axes), strict=True))
-    if not (isinstance(fit, Fit) and fit._has_intervals and fit.scale is None):
+    if not (isinstance(fit, Fit) and fit.has_intervals and fit.scale is None):
         predicted(fit, X, y, ax=panels.pop("leverage"))
     _draw(panels, fit, X, y, weights)
     return axes

@@ -18,12 +18,14 @@ from arrayfit.backends import (
     share_pytrees,
     tree_map,
 )
+from arrayfit.design.encoding import Design, Variable
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_inputs, read_numbers, read_scored
 from arrayfit.design.tables import Table, is_table, require_same_order
 from arrayfit.inference.summary import FitSummary
 from arrayfit.inputs.arrays import check_shapes, numeric_array, shared_backend
 from arrayfit.inputs.bad_values import ALL_ZERO_WEIGHTS, require_valid_rows
+from arrayfit.inputs.values import on_host
 from arrayfit.linalg.solution import Code, Solver, Status
 from arrayfit.linalg.weights import without_missing
 from arrayfit.results import statistics
@@ -32,9 +34,55 @@ from arrayfit.results.intervals import interval, obstacle_to_inference
 from arrayfit.results.prediction import predict
 
 
+class Result:
+    """What linear fits and curves tell alike about the data that they read."""
+
+    _estimates: Any
+    _model: Model
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        """The columns that `predict` reads, each with its `name`, `levels` and `is_date`."""
+        model = self._model
+        return model.reader.inputs if model.reader else tuple(map(Variable, model.inputs))
+
+    @property
+    def targets(self) -> tuple[str, ...] | None:
+        """The names of y's columns, or None if it had none."""
+        return self._model.targets
+
+    @property
+    def from_table(self) -> bool:
+        """Whether X was a table, as against an array."""
+        return self._model.reader is not None
+
+    @graph_break
+    def observed(self, X: Any, y: Any = None, weights: Any = None) -> tuple[Any, Array, Any]:
+        """What `score` compares, row by row.
+
+        Args:
+            X: as for `score`.
+            y: the targets, which a table may hold itself.
+            weights: one for each row, or the name of the table's column.
+
+        Returns:
+            y on the scale of a formula's left side, the fitted values, and the weights or None.
+            A row without a target or a weight may have NaN for its fitted value.
+        """
+        matrix, y, weights = read_scored(self._model, X, y, weights)
+        return y, self._fitted(X, Design(matrix, None)), weights
+
+    def to_numpy(self) -> Self:
+        """The same fit on NumPy arrays, without derivatives."""
+        return replace(self, _estimates=on_host(self.detach()._estimates))  # type: ignore[type-var, attr-defined]
+
+    def _fitted(self, X: Any, design: Design) -> Array:
+        return self.predict(design)  # type: ignore[attr-defined]
+
+
 @pytree
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(Result):
     """A fitted linear model, in X's library, device and floating dtype.
 
     With batch axes `...` and k targets; the last axis is absent if y had no axis for targets.
@@ -62,6 +110,17 @@ class Fit:
     def n_obs(self) -> Array:
         """The rows that counted: neither dropped nor of zero weight."""
         return as_scalar(self._estimates.n_obs)
+
+    @property
+    def n_dropped(self) -> Array:
+        """The rows that were left out for a missing value."""
+        dropped = self._estimates.n_dropped
+        return as_scalar(self._estimates.n_obs * 0 if dropped is None else dropped)
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether a constant was fitted."""
+        return self._model.has_intercept
 
     @property
     def rank(self) -> Array:
@@ -163,7 +222,8 @@ class Fit:
         )
 
     @property
-    def _has_intervals(self) -> bool:
+    def has_intervals(self) -> bool:
+        """Whether the fit has standard errors, and so `interval`."""
         return obstacle_to_inference(self._estimates, self._model) is None
 
     @property
