@@ -7,14 +7,13 @@ import numpy as np
 from arrayfit.backends import Array, Backend
 from arrayfit.backends.precision import Precision, highest_precision, precision_of
 from arrayfit.curves.curve import Curve
-from arrayfit.curves.descent import (
+from arrayfit.curves.functions import Bounds, MeanFunction, NamedCurve
+from arrayfit.curves.minimisation import (
     Minimum,
     Points,
-    Task,
     weighted,
 )
-from arrayfit.curves.models import Bounds, Named
-from arrayfit.curves.placing import to_users
+from arrayfit.curves.scaling import params_for_x
 from arrayfit.inference.sandwich import kept_directions
 from arrayfit.linalg import ladder
 from arrayfit.linalg.arithmetic import nonzero, row_norms, safe_column_norms
@@ -24,7 +23,7 @@ from arrayfit.linalg.solution import Status
 
 
 class CurveOptions(NamedTuple):
-    task: Task
+    function: MeanFunction
     precision: Precision  # of the answer
     working: Precision  # of the model
     drop_missing: bool
@@ -63,31 +62,36 @@ def conclude(
     bounds: Bounds,
     options: CurveOptions,
 ) -> CurveEstimates:
-    backend, xp, task, count = problem.backend, problem.backend.xp, options.task, found.R.shape[-1]
+    backend, xp, function, count = (
+        problem.backend,
+        problem.backend.xp,
+        options.function,
+        found.R.shape[-1],
+    )
     # A parameter on its bound was not estimated: it counts as a constant of the model.
     low, high = bounds or (-xp.inf, xp.inf)
     fixed = (found.params <= low) | (found.params >= high)
     found = found._replace(R=xp.where(fixed.mT, 0.0, found.R))
-    own_root, rank, aliased, idle = _inverse(backend, task, found)
+    own_root, rank, aliased, idle = _inverse(backend, function, found)
     own_root, idle = xp.where(fixed, 0.0, own_root), idle & ~fixed
     count = count - xp.sum(backend.cast(fixed, rank.dtype), axis=-2, keepdims=True)
     if placing is not None:  # in u, a nonlinear parameter's natural size is 1
-        assert isinstance(task.model, Named)
-        linear = flags_for(backend, task.model.curve, task.model.curve.linear)
-        idle = idle | (~linear & (safe_column_norms(xp, found.R).mT < found.fuzz))
+        assert isinstance(function, NamedCurve)
+        linear = flags_for(backend, function.curve, function.curve.linear)
+        idle = idle | (~linear & (safe_column_norms(xp, found.R).mT < found.value_rounding))
     n_obs = count_rows(problem)[..., None, None]
     df = backend.cast(n_obs, backend.highest) - backend.cast(rank, backend.highest)
     real = (
         found.residual
-        > found.rounding * max(1, precision_of(backend, problem.Y).eps / task.eps / 4)
+        > found.rounding * max(1, precision_of(backend, problem.Y).eps / function.eps / 4)
     ) & (df > 0)
     noise = xp.where(real, found.residual, xp.nan)
 
     params, root = backend.cast(found.params, backend.highest), own_root
     if placing is not None:
-        assert isinstance(task.model, Named)
-        params, slopes = to_users(
-            backend, task.model, params, backend.cast(placing, backend.highest)
+        assert isinstance(function, NamedCurve)
+        params, slopes = params_for_x(
+            backend, function, params, backend.cast(placing, backend.highest)
         )
         root = slopes @ own_root
         # As for an exponential in timestamps, whose factor at x = 0 no float can hold.
@@ -99,10 +103,10 @@ def conclude(
 
     valid = xp.isfinite(found.residual) & (backend.cast(n_obs, count.dtype) >= count)
     status = xp.where(rank < count, int(Status.RANK_DEFICIENT), xp.zeros_like(rank))
-    stuck = ~found.reached | xp.any(idle, axis=-2, keepdims=True)
-    if isinstance(task.model, Named) and (positive := task.model.curve.positive):
+    stuck = ~found.converged | xp.any(idle, axis=-2, keepdims=True)
+    if isinstance(function, NamedCurve) and (positive := function.curve.positive):
         # Unless the bounds ask for it.
-        senseless = flags_for(backend, task.model.curve, positive[0]) & (found.params <= 0)
+        senseless = flags_for(backend, function.curve, positive[0]) & (found.params <= 0)
         stuck = stuck | xp.any(senseless & ~fixed & (high > 0), axis=-2, keepdims=True)
     status = xp.where(
         valid, xp.where(stuck, int(Status.STOPPED_EARLY), status), int(Status.INVALID_INPUT)
@@ -152,24 +156,24 @@ def had_weights(xp: Any, found: CurveEstimates) -> Array:
     return (xp.abs(found.root_largest - 1) > 0) | (xp.abs(found.log_weights) > 0)
 
 
-def _inverse(backend: Backend, task: Task, found: Minimum) -> tuple[Array, ...]:
+def _inverse(backend: Backend, function: MeanFunction, found: Minimum) -> tuple[Array, ...]:
     """The core's whitener of the Jacobian, its rank, and its dependent and vanishing columns."""
     xp, R = backend.xp, backend.finite(found.R)
     norms, zero = safe_column_norms(xp, R), xp.zeros_like(R[..., :1, :])
     offset = zero
     if found.differences is not None:  # each column's own rounding
-        offset = backend.finite(found.fuzz / found.differences / nonzero(xp, norms)) / (
-            16 * task.noise
+        offset = backend.finite(found.value_rounding / found.differences / nonzero(xp, norms)) / (
+            16 * function.jacobian_error
         )
     precision = highest_precision(backend)._replace(
-        eps=max(task.noise, highest_precision(backend).eps)
+        eps=max(function.jacobian_error, highest_precision(backend).eps)
     )
     unit, target = R / nonzero(xp, norms), xp.ones_like(R[..., :1])
     problem = Problem(
         backend, precision, False, unit, target, None, Frame(zero, zero[..., :1]), offset=offset
     )
     _, _, solution = ladder.solve(problem, "lstsq")
-    idle = (norms == 0) | (offset * task.noise > 0.01)
+    idle = (norms == 0) | (offset * function.jacobian_error > 0.01)
     return solution.whitener / nonzero(xp, norms.mT), solution.rank, solution.aliased.mT, idle.mT
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 from arrayfit.backends import Array, Backend, Tree, tree_leaves, tree_map
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
-from arrayfit.curves.descent import Task
 from arrayfit.curves.estimation import CurveArrays, counted_weights
-from arrayfit.curves.models import Differentiated, Function, Named
-from arrayfit.curves.placing import to_u, to_users
+from arrayfit.curves.functions import AutodiffFunction, MeanFunction, NamedCurve, PlainFunction
+from arrayfit.curves.scaling import params_for_x, to_u
 from arrayfit.linalg.arithmetic import diagonal, nonzero
 from arrayfit.linalg.solution import Status
 
@@ -26,7 +25,7 @@ def attach(
 
     Those of the errors are NaN, and so are those of a parameter that the data does not determine.
     """
-    if isinstance(options.task.model, Function):
+    if isinstance(options.function, PlainFunction):
         raise TypeError(f"a fit is differentiable only if its model is written in {backend.name}.")
     arrays = tree_map(backend.adopt, arrays._replace(start=None))
     own, users = backend.call(_changes, (arrays, found), options)
@@ -52,15 +51,15 @@ def attach(
 
 
 def with_captured(
-    backend: Backend, task: Task, x: Array, found: CurveEstimates, results: Tree
+    backend: Backend, function: MeanFunction, x: Array, found: CurveEstimates, results: Tree
 ) -> Tree:
     """The results, with a NaN derivative in whatever the model's function captures."""
-    if not isinstance(task.model, Differentiated):
+    if not isinstance(function, AutodiffFunction):
         return results
     x, params = backend.adopt(x), backend.adopt(found.own_params)[..., 0]
-    if x.ndim > task.x_axes:
-        x = backend.xp.broadcast_to(x, (*params.shape[:-1], *x.shape[-task.x_axes :]))
-    source = task.model.autodiff.captured(x, params)
+    if x.ndim > function.x_axes:
+        x = backend.xp.broadcast_to(x, (*params.shape[:-1], *x.shape[-function.x_axes :]))
+    source = function.autodiff.captured(x, params)
     if source is None or not backend.autodiff.is_differentiated(source):
         return results
 
@@ -76,22 +75,22 @@ def _changes(
     backend: Backend, parts: tuple[CurveArrays, CurveEstimates], options: CurveOptions
 ) -> tuple[Array, Array]:
     """Zeros with the derivatives of the model's own parameters, and of the user's."""
-    xp, (arrays, found), model = backend.xp, parts, options.task.model
+    xp, (arrays, found), model = backend.xp, parts, options.function
     failed = found.status > int(Status.RANK_DEFICIENT)
     solution = xp.where(failed, 1.0, found.own_params)
     dtype, (*batch, count, _) = solution.dtype, solution.shape
-    placing = tree_map(lambda array: xp.where(failed, 1.0, array), found.placing)
+    scaling = tree_map(lambda array: xp.where(failed, 1.0, array), found.placing)
 
     def gradient(params: Array, data: tuple[CurveArrays, Array, Array | None]) -> Array:
-        (x, y, weights, *_), failed, placing = data
+        (x, y, weights, *_), failed, scaling = data
         y = xp.broadcast_to(backend.cast(y, dtype), (*batch, y.shape[-1]))
         column = tree_map(lambda w: xp.broadcast_to(w, y.shape)[..., None], weights)
         weights = tree_map(
             lambda w: backend.cast(w[..., 0], dtype),
             counted_weights(backend, x, y[..., None], column, options),
         )
-        x = xp.broadcast_to(x, (*batch, *x.shape[-options.task.x_axes :]))
-        x = backend.cast(x, dtype) if placing is None else to_u(backend, x, placing)
+        x = xp.broadcast_to(x, (*batch, *x.shape[-options.function.x_axes :]))
+        x = backend.cast(x, dtype) if scaling is None else to_u(backend, x, scaling)
         weights = xp.where(failed[..., 0], 0.0, xp.ones_like(y) if weights is None else weights)
         if x.shape == y.shape:  # a row that does not count takes the x of one that does
             heaviest = xp.take_along_axis(x, xp.argmax(weights, axis=-1, keepdims=True), axis=-1)
@@ -106,7 +105,7 @@ def _changes(
     def entry(j: int, params: Array) -> Array:
         return xp.sum(gradient(params, frozen)[..., j, :])
 
-    data = arrays, failed, placing
+    data = arrays, failed, scaling
     frozen = tree_map(backend.autodiff.detach, data)
     rows = [backend.autodiff.gradient(partial(entry, j))(solution) for j in range(count)]
     hessian = backend.finite(xp.concat(rows, axis=-1))
@@ -126,9 +125,9 @@ def _changes(
         lambda s, d: (step(s[0], d),), (solution,), (data, inverse, solution)
     )
     users = moved
-    if placing is not None:
-        assert isinstance(model, Named)
-        users = to_users(backend, model, moved, placing)[0]
+    if scaling is not None:
+        assert isinstance(model, NamedCurve)
+        users = params_for_x(backend, model, moved, scaling)[0]
     return backend.autodiff.derivative_only(moved), backend.cast(
         backend.autodiff.derivative_only(users), found.params.dtype
     )

@@ -13,18 +13,17 @@ from arrayfit.curves.conclusion import (
     flags_for,
 )
 from arrayfit.curves.curve import Curve
-from arrayfit.curves.descent import (
+from arrayfit.curves.functions import Bounds, MeanFunction, NamedCurve
+from arrayfit.curves.minimisation import (
     FEWEST_ROWS_IN_BLOCKS,
     Minimum,
     Points,
-    Task,
-    descend,
+    minimise,
     residual_norm,
 )
-from arrayfit.curves.models import Bounds, Named
-from arrayfit.curves.placing import placing_of, to_u, to_users
 from arrayfit.curves.projection import best_minimum
 from arrayfit.curves.sampling import condensed, fair_sample, random_sample
+from arrayfit.curves.scaling import params_for_x, scaling_of, to_u
 from arrayfit.curves.starts import find_start, many_starts
 from arrayfit.linalg.arithmetic import everywhere
 from arrayfit.linalg.problem import Frame, Problem
@@ -42,7 +41,7 @@ class CurveArrays(NamedTuple):
 
 
 def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> CurveEstimates:
-    xp, x_axes = backend.xp, options.task.x_axes
+    xp, x_axes = backend.xp, options.function.x_axes
     batch = np.broadcast_shapes(
         *(a.shape[:-1] for a in tree_leaves(arrays[1:])), arrays.x.shape[:-x_axes]
     )
@@ -55,7 +54,7 @@ def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> Cu
     shared = math.prod(arrays.x.shape[:-x_axes]) == 1
     x = xp.reshape(arrays.x, arrays.x.shape[-x_axes:]) if shared else flat(arrays.x, x_axes)
     columns = tree_map(lambda array: flat(array)[..., None], arrays[1:])
-    if options.task.by_rows and backend.is_concrete(arrays.y):
+    if options.function.by_rows and backend.is_concrete(arrays.y):
         own_x = None if shared else x[..., None]
         found = backend.blocks.map_members(
             lambda own: _of_members(backend, x if shared else own[1][..., 0], own[0], options),
@@ -85,43 +84,43 @@ def _of_members(
     options: CurveOptions,
 ) -> CurveEstimates:
     y, given_weights, start, bounds = columns
-    xp, task, dtype = backend.xp, options.task, options.working.dtype(backend)
+    xp, function, dtype = backend.xp, options.function, options.working.dtype(backend)
     weights = counted_weights(backend, x, y, given_weights, options)
     problem = Problem(
         backend, options.working, False, y, y, read_weights(backend, weights), Frame(None, None)
     )
     roots = None if weights is None else problem.root_weights(problem.arrays[2])[..., 0]
     start, bounds = tree_map(lambda array: backend.cast(array, dtype), (start, bounds))
-    points, placing = Points(x, backend.cast(y[..., 0], dtype), roots), None
+    points, scaling = Points(x, backend.cast(y[..., 0], dtype), roots), None
     is_near = False
 
     if start is None:
-        assert isinstance(task.model, Named)
-        curve = task.model.curve
-        placing = placing_of(backend, x, weights, curve.origin, dtype, options.precision)
-        in_u = points._replace(x=to_u(backend, x, placing))
-        placing = placing + xp.zeros_like(points.y[..., None, :1])
+        assert isinstance(function, NamedCurve)
+        curve = function.curve
+        scaling = scaling_of(backend, x, weights, curve.origin, dtype, options.precision)
+        in_u = points._replace(x=to_u(backend, x, scaling))
+        scaling = scaling + xp.zeros_like(points.y[..., None, :1])
         few = _telling_points(backend, curve, in_u)
-        if task.model.inner:
-            points, start = in_u, find_start(backend, curve, task, few)
+        if function.scaled:
+            points, start = in_u, find_start(backend, curve, function, few)
         else:  # bounds are in the user's form
             assert bounds is not None
-            starts = many_starts(backend, curve, task, few, (*bounds, placing))[..., None]
-            starts = to_users(backend, task.model, starts, placing[..., None, :, :])[0][..., 0]
+            starts = many_starts(backend, curve, function, few, (*bounds, scaling))[..., None]
+            starts = params_for_x(backend, function, starts, scaling[..., None, :, :])[0][..., 0]
             starts = xp.minimum(xp.maximum(starts, bounds[0].mT), bounds[1].mT)
-            few = few._replace(x=placing[..., 0, :1] + placing[..., 0, 1:] * few.x)
-            start = best_minimum(backend, task, few, starts, bounds)
-            start, placing = _conventional(backend, task.model, start, placing, bounds), None
+            few = few._replace(x=scaling[..., 0, :1] + scaling[..., 0, 1:] * few.x)
+            start = best_minimum(backend, function, few, starts, bounds)
+            start, scaling = _conventional(backend, function, start, scaling, bounds), None
         is_near = curve.scout is not None
     points = points._replace(x=backend.cast(points.x, dtype))
-    if task.by_rows and y.shape[-2] > FEWEST_ROWS_IN_BLOCKS and not is_near:
-        start = _nearer(backend, task, points, start, bounds)
-    found = descend(backend, task, points, start, bounds, trusted=placing is not None)
-    if isinstance(task.model, Named) and task.model.curve.unsigned and bounds is None:
-        found = _without_signs(backend, task.model.curve, found)
+    if function.by_rows and y.shape[-2] > FEWEST_ROWS_IN_BLOCKS and not is_near:
+        start = _nearer(backend, function, points, start, bounds)
+    found = minimise(backend, function, points, start, bounds, trusted=scaling is not None)
+    if isinstance(function, NamedCurve) and function.curve.unsigned and bounds is None:
+        found = _without_signs(backend, function.curve, found)
 
     dropped = count_dropped(backend, given_weights, weights) if options.drop_missing else None
-    return conclude(problem, points, found, placing, dropped, bounds, options)
+    return conclude(problem, points, found, scaling, dropped, bounds, options)
 
 
 def _telling_points(backend: Backend, curve: Curve, points: Points) -> Points:
@@ -142,21 +141,25 @@ def _without_signs(backend: Backend, curve: Curve, found: Minimum) -> Minimum:
 
 
 def _conventional(
-    backend: Backend, model: Named, params: Array, like: Array, bounds: tuple[Array, Array]
+    backend: Backend, model: NamedCurve, params: Array, like: Array, bounds: tuple[Array, Array]
 ) -> Array:
     """With signs such as a width's as `to_x` gives them, if the bounds allow that."""
     if model.curve.inner is not None:
         return params
     xp = backend.xp
     in_place = xp.concat([xp.zeros_like(like[..., :1]), xp.ones_like(like[..., :1])], axis=-1)
-    tidy = to_users(backend, model, params, in_place)[0]
+    tidy = params_for_x(backend, model, params, in_place)[0]
     return xp.where(everywhere(xp, (tidy >= bounds[0]) & (tidy <= bounds[1])), tidy, params)
 
 
-def _nearer(backend: Backend, task: Task, points: Points, start: Array, bounds: Bounds) -> Array:
+def _nearer(
+    backend: Backend, function: MeanFunction, points: Points, start: Array, bounds: Bounds
+) -> Array:
     """The minimum for a sample, which spares most passes over all rows, if it suits those."""
-    found = descend(
-        backend, task._replace(most_steps=100), random_sample(backend, points), start, bounds
+    found = minimise(
+        backend, function, random_sample(backend, points), start, bounds, most_steps=100
     )
-    new, old = (residual_norm(backend, task, points, params) for params in (found.params, start))
-    return backend.xp.where(found.reached & (new < old), found.params, start)
+    new, old = (
+        residual_norm(backend, function, points, params) for params in (found.params, start)
+    )
+    return backend.xp.where(found.converged & (new < old), found.params, start)

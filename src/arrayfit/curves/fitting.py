@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, backend_of, graph_break
+from arrayfit.curves.arguments import CurveArguments, read_arguments
 from arrayfit.curves.conclusion import CurveEstimates
 from arrayfit.curves.differentiation import attach, with_captured
 from arrayfit.curves.estimation import CurveArrays, estimate
-from arrayfit.curves.models import Named
+from arrayfit.curves.functions import NamedCurve
 from arrayfit.curves.probing import confirmed
-from arrayfit.curves.problem import CurveProblem, pose
 from arrayfit.curves.result import CurveFit
 from arrayfit.curves.text import lost_meaning
 from arrayfit.inputs.arrays import place
@@ -46,29 +46,31 @@ def fit_curve(
         terms: for "gaussian", "sine" and "fourier"; for "rational", the two degrees.
         missing: "raise" on a NaN, or "drop" each point that holds one.
     """
-    problem = pose(model, x, y, start, bounds, weights, terms, missing)
-    backend, options = problem.backend, problem.options
-    _require_domain(problem)
+    arguments = read_arguments(model, x, y, start, bounds, weights, terms, missing)
+    backend, options = arguments.backend, arguments.options
+    _require_domain(arguments)
 
     def plain(arrays: CurveArrays) -> CurveEstimates:
         nonlocal options
         found = backend.call_detached(estimate, arrays, options)
-        if (task := confirmed(backend, options, arrays, found)) is not options.task:
-            options = options._replace(task=task)
+        if (function := confirmed(backend, options, arrays, found)) is not options.function:
+            options = options._replace(function=function)
             found = backend.call_detached(estimate, arrays, options)
-        announce(found.status[..., 0, 0], partial(_explain, problem._replace(arrays=arrays), found))
+        announce(
+            found.status[..., 0, 0], partial(_explain, arguments._replace(arrays=arrays), found)
+        )
         return found
 
     found = backend.autodiff.call_with_rule(
-        plain, plain, partial(attach, backend, options), problem.arrays
+        plain, plain, partial(attach, backend, options), arguments.arrays
     )
-    found = with_captured(backend, options.task, problem.arrays.x, found, found)
-    return CurveFit(found, problem.model, options, problem.names, problem.title)
+    found = with_captured(backend, options.function, arguments.arrays.x, found, found)
+    return CurveFit(found, arguments.model, options, arguments.names, arguments.title)
 
 
-def _require_domain(problem: CurveProblem) -> None:
-    model, (x, _, weights, *_) = problem.options.task.model, problem.arrays
-    domain = model.curve.domain if isinstance(model, Named) else "any"
+def _require_domain(arguments: CurveArguments) -> None:
+    model, (x, _, weights, *_) = arguments.options.function, arguments.arrays
+    domain = model.curve.domain if isinstance(model, NamedCurve) else "any"
     if domain == "any" or not all(
         backend_of(a).is_concrete(a) for a in (x, weights) if a is not None
     ):
@@ -78,14 +80,14 @@ def _require_domain(problem: CurveProblem) -> None:
         counted = True if weights is None else on_host(weights) != 0
         for index in np.argwhere(on_host(outside) & counted)[:1]:
             raise ValueError(
-                f"model={problem.title!r} needs x to be {domain}, but it is not at "
+                f"model={arguments.title!r} needs x to be {domain}, but it is not at "
                 f"{place(tuple(index), has_columns=False)}. Leave those points out, or shift x."
             )
 
 
-def _require_finite_data(problem: CurveProblem) -> None:
-    x, y, weights, start, _ = problem.arrays
-    cure = None if problem.options.drop_missing else "Remove it, or pass missing='drop'."
+def _require_finite_data(arguments: CurveArguments) -> None:
+    x, y, weights, start, _ = arguments.arrays
+    cure = None if arguments.options.drop_missing else "Remove it, or pass missing='drop'."
     if weights is not None:
         require_usable_weights(weights, cure)
     for name, array in {"x": x, "y": y}.items():
@@ -96,23 +98,28 @@ def _require_finite_data(problem: CurveProblem) -> None:
 
 
 def _explain(
-    problem: CurveProblem, found: CurveEstimates, status: Status, index: tuple[int, ...]
+    arguments: CurveArguments, found: CurveEstimates, status: Status, index: tuple[int, ...]
 ) -> str:
     def read(array: Array) -> np.ndarray:
         return on_host(array)[index][:, 0]
 
     def named(flags: Array) -> str:
         return ", ".join(
-            repr(name) for name, flag in zip(problem.names, read(flags), strict=True) if flag
+            repr(name) for name, flag in zip(arguments.names, read(flags), strict=True) if flag
         )
 
     if status == Status.INVALID_INPUT:
-        _require_finite_data(problem)
-    if status == Status.INVALID_INPUT and (count := read(found.n_obs)[0]) < len(problem.names):
-        return f"{count} points count, for {len(problem.names)} parameters. Add points."
-    model = problem.options.task.model
-    curve = model.curve if isinstance(model, Named) else None
-    if status == Status.INVALID_INPUT and curve and curve.periodic and problem.arrays.start is None:
+        _require_finite_data(arguments)
+    if status == Status.INVALID_INPUT and (count := read(found.n_obs)[0]) < len(arguments.names):
+        return f"{count} points count, for {len(arguments.names)} parameters. Add points."
+    model = arguments.options.function
+    curve = model.curve if isinstance(model, NamedCurve) else None
+    if (
+        status == Status.INVALID_INPUT
+        and curve
+        and curve.periodic
+        and arguments.arrays.start is None
+    ):
         return (
             "x could show more cycles than are searched, and no wave stands out among the slower "
             "ones. Confine the period or the rate with bounds=, or pass start=."

@@ -1,6 +1,7 @@
 """What a user's function allows, found by trying it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, tree_map
 from arrayfit.backends.precision import SINGLE, Precision
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
-from arrayfit.curves.descent import FEWEST_ROWS_IN_BLOCKS, Task, weighted
 from arrayfit.curves.estimation import CurveArrays, counted_weights
-from arrayfit.curves.models import Differentiated, Function
+from arrayfit.curves.functions import AutodiffFunction, MeanFunction, PlainFunction
+from arrayfit.curves.minimisation import FEWEST_ROWS_IN_BLOCKS, weighted
 from arrayfit.inputs.arrays import shared_backend
 from arrayfit.linalg.arithmetic import safe_column_norms
 from arrayfit.linalg.solution import Status
@@ -19,8 +20,8 @@ from arrayfit.linalg.solution import Status
 _TRIAL_ROWS = 64
 
 
-def task_for(
-    function: Callable[..., Any],
+def probe(
+    model: Callable[..., Any],
     backend: Backend,
     x: Array,
     x_axes: int,
@@ -29,7 +30,7 @@ def task_for(
     precision: Precision,
     working: Precision,
     bounded: bool,
-) -> tuple[Task, Precision]:
+) -> tuple[MeanFunction, Precision]:
     """The way to a function's Jacobian, found by trying it on the first member."""
     dtype = precision.dtype(backend)
     own_x, own_start = (
@@ -39,28 +40,30 @@ def task_for(
         for array, axes in ((x, x_axes), (start, 1))
     )
     with backend.full_precision():
-        if (autodiff := backend.autodiff.model(function, own_x, own_start)) is not None:
+        if (autodiff := backend.autodiff.model(model, own_x, own_start)) is not None:
             _require_shape(autodiff.values(own_x, own_start), y)
-            return Task(Differentiated(autodiff), x_axes, precision.eps, by_rows=False), precision
+            return AutodiffFunction(
+                autodiff, x_axes=x_axes, eps=precision.eps, by_rows=False
+            ), precision
     # On a bound a slope may be infinite, where a one-sided difference still leads away.
-    return _without_autodiff(function, x, x_axes, y, start, working, try_duals=not bounded), working
+    return _without_autodiff(model, x, x_axes, y, start, working, try_duals=not bounded), working
 
 
 def confirmed(
     backend: Backend, options: CurveOptions, arrays: CurveArrays, found: CurveEstimates
-) -> Task:
-    """The task itself, if plain calls on each member's whole x give the fit's residuals.
+) -> MeanFunction:
+    """The function itself, if plain calls on each member's whole x give the fit's residuals.
 
     Otherwise one without shortcuts. A zero in the start can hide that a function ties its points
     together, and no trial can show that it is safe on threads.
     """
-    task = options.task
+    function = options.function
     in_parts = arrays.y.ndim > 1 or arrays.y.shape[-1] > FEWEST_ROWS_IN_BLOCKS
-    if not (isinstance(task.model, Function) and task.by_rows and in_parts):
-        return task
-    plain = task._replace(model=Function(task.model.function, task.x_axes), by_rows=False)
-    differs = backend.call_detached(_differs, (arrays, found), options._replace(task=plain))
-    return plain if backend_of(differs).to_host(differs).any() else task
+    if not (isinstance(function, PlainFunction) and function.by_rows and in_parts):
+        return function
+    plain = replace(function, broadcasts=False, takes_duals=False, by_rows=False)
+    differs = backend.call_detached(_differs, (arrays, found), options._replace(function=plain))
+    return plain if backend_of(differs).to_host(differs).any() else function
 
 
 def _differs(
@@ -74,19 +77,19 @@ def _differs(
     )
     x = xp.broadcast_to(backend.cast(x, dtype), (*batch, x.shape[-1]))
     y = xp.broadcast_to(backend.cast(y, dtype), x.shape)[..., None]
-    values = options.task.model.values(backend, x, params)[..., None]
+    values = options.function.values(backend, x, params)[..., None]
     weights = tree_map(lambda w: xp.broadcast_to(w, x.shape)[..., None], weights)
     weights = counted_weights(backend, x, y, weights, options)
     roots = tree_map(lambda w: xp.sqrt(backend.cast(w, dtype)) / found.root_largest, weights)
     residual, size = (safe_column_norms(xp, weighted(backend, a, roots)) for a in (y - values, y))
-    eps = max(options.task.eps, float(xp.finfo(found.residual.dtype).eps))
+    eps = max(options.function.eps, float(xp.finfo(found.residual.dtype).eps))
     differs = xp.abs(residual - found.residual) > 1e-10 * residual + 16 * eps * (size + residual)
     # Values that were wrong only now and then would have stalled the descent.
     return differs if batch else differs | (found.status == int(Status.STOPPED_EARLY))
 
 
 def _without_autodiff(
-    function: Callable[..., Any],
+    model: Callable[..., Any],
     x: Array,
     x_axes: int,
     y: Array,
@@ -94,7 +97,7 @@ def _without_autodiff(
     working: Precision,
     *,
     try_duals: bool,
-) -> Task:
+) -> MeanFunction:
     views = {
         name: backend_of(a).host_view(backend_of(a).autodiff.detach(a))
         for name, a in dict(x=x, y=y, start=start).items()
@@ -110,24 +113,24 @@ def _without_autodiff(
             engine.xp.reshape(x, (-1, *x.shape[-x_axes:]))[0, ...],
             engine.xp.reshape(start, (-1, start.shape[-1]))[0, :],
         )
-        return _tried(function, engine, x, y, start, working, try_duals and engine is NUMPY)
+        return _tried(model, engine, x, y, start, working, try_duals and engine is NUMPY)
 
 
 def _tried(
-    function: Callable[..., Any],
+    call: Callable[..., Any],
     backend: Backend,
     x: Array,
     y: Array,
     start: Array,
     working: Precision,
     try_duals: bool,
-) -> Task:
+) -> MeanFunction:
     """`x` and `start` are those of one member."""
-    xp, x_axes, model = backend.xp, x.ndim, Function(function, x.ndim)
+    xp, x_axes, model = backend.xp, x.ndim, PlainFunction(call, x_axes=x.ndim, eps=working.eps)
     values = model.values(backend, x, start, strict=True)
     _require_shape(values, y)
     if backend is NUMPY and np.may_share_memory(values, model.values(backend, x, start)):
-        model = model._replace(function=lambda *arguments: np.array(function(*arguments)))
+        model = replace(model, call=lambda *arguments: np.array(call(*arguments)))
         values = values.copy()
     eps = SINGLE.eps if backend.bits(values.dtype) <= 32 else working.eps
 
@@ -152,7 +155,7 @@ def _tried(
         ]
     by_rows = x_axes == 1 and all(map(gives_part, parts))
     if y.ndim > 1 and by_rows:
-        pair, together = xp.stack([start, 1.01 * start]), model._replace(broadcasts=True)
+        pair, together = xp.stack([start, 1.01 * start]), replace(model, broadcasts=True)
         want = model.values(backend, x, pair)
         if all(
             agrees(partial(together.values, backend, each, pair), want)
@@ -161,11 +164,11 @@ def _tried(
             model = together
     if try_duals and (y.ndim == 1 or model.broadcasts):
         rows = slice(None, None, max(n // _TRIAL_ROWS, 1) if by_rows else 1)
-        model = model._replace(takes_duals=_takes_duals(model, x[rows], start, values[rows], eps))
-    return Task(model, x_axes, eps, by_rows)
+        model = replace(model, takes_duals=_takes_duals(model, x[rows], start, values[rows], eps))
+    return replace(model, eps=eps, by_rows=by_rows)
 
 
-def _takes_duals(model: Function, x: Array, start: Array, want: Array, eps: float) -> bool:
+def _takes_duals(model: PlainFunction, x: Array, start: Array, want: Array, eps: float) -> bool:
     try:
         values, columns, _ = model.by_duals(NUMPY, x, start)
     except Exception:  # whatever the function makes of an argument that it did not expect

@@ -3,9 +3,9 @@
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.backends.precision import highest_precision
 from arrayfit.curves.curve import Curve
-from arrayfit.curves.descent import Points, Task, descend, weighted
 from arrayfit.curves.dual import ONE, Dual, Maths
-from arrayfit.curves.models import Bounds
+from arrayfit.curves.functions import Bounds, MeanFunction
+from arrayfit.curves.minimisation import Points, minimise, weighted
 
 _TRIAL_STEPS = 40
 
@@ -70,19 +70,19 @@ def nonlinear(curve: Curve, params: Array) -> list[Array]:
 
 
 def best_minimum(
-    backend: Backend, task: Task, points: Points, starts: Array, bounds: Bounds = None
+    backend: Backend, function: MeanFunction, points: Points, starts: Array, bounds: Bounds = None
 ) -> Array:
     """(..., P, 1): the lowest minimum that the starts lead to."""
-    params, residual = minima_from(backend, task, points, starts, bounds)
+    params, residual = minima_from(backend, function, points, starts, bounds)
     return backend.blocks.take_columns(
         params.mT, backend.xp.argmin(residual.mT, axis=-1, keepdims=True)
     )
 
 
 def minima_from(
-    backend: Backend, task: Task, points: Points, starts: Array, bounds: Bounds = None
+    backend: Backend, function: MeanFunction, points: Points, starts: Array, bounds: Bounds = None
 ) -> tuple[Array, Array]:
-    """Where each start leads, and the residuals' norm there. All descend as one batch."""
+    """Where each start leads, and the residuals' norm there. All minimise as one batch."""
     xp, (*batch, tries, count) = backend.xp, starts.shape
 
     def repeated(array: Array) -> Array:
@@ -90,10 +90,12 @@ def minima_from(
         return xp.reshape(spread, (-1, array.shape[-1]))
 
     own = Points(
-        points.x if task.shares_x(points) else repeated(points.x), *tree_map(repeated, points[1:])
+        points.x if function.is_shared(points.x) else repeated(points.x),
+        *tree_map(repeated, points[1:]),
     )
     bounds = tree_map(lambda bound: repeated(bound[..., 0])[..., None], bounds)
-    task = task._replace(most_steps=_TRIAL_STEPS)
-    found = descend(backend, task, own, xp.reshape(starts, (-1, count, 1)), bounds)
+    found = minimise(
+        backend, function, own, xp.reshape(starts, (-1, count, 1)), bounds, most_steps=_TRIAL_STEPS
+    )
     residual = xp.where(xp.isnan(found.residual), xp.inf, found.residual)
     return xp.reshape(found.params, starts.shape), xp.reshape(residual, (*batch, tries, 1))

@@ -18,8 +18,8 @@ from arrayfit.backends.precision import precision_of
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions, had_weights
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.differentiation import with_captured
-from arrayfit.curves.models import Differentiated, Function, Named
-from arrayfit.curves.placing import to_u
+from arrayfit.curves.functions import AutodiffFunction, NamedCurve, PlainFunction
+from arrayfit.curves.scaling import to_u
 from arrayfit.curves.text import equation_of, summary_of
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_inputs, read_numbers, read_row_weights, read_scored
@@ -85,7 +85,7 @@ class CurveFit(Result):
         backend, x = self._read(x)
         options = self._options_at(x)
         values = backend.call(_predict, (x, self._estimates), options)
-        return with_captured(backend, options.task, x, self._estimates, values)
+        return with_captured(backend, options.function, x, self._estimates, values)
 
     @graph_break
     def interval(
@@ -103,7 +103,7 @@ class CurveFit(Result):
         options, arrays = self._options_at(x), (x, self._estimates, weights)
         ends = backend.call_detached(_interval, arrays, (options, kind, float(level)))
         ends = backend.autodiff.nan_derivative(ends, arrays)
-        return with_captured(backend, options.task, x, self._estimates, ends)
+        return with_captured(backend, options.function, x, self._estimates, ends)
 
     @graph_break
     def score(self, x: Any, y: Any = None, weights: Any = None) -> metrics.Scores:
@@ -142,17 +142,19 @@ class CurveFit(Result):
 
     @property
     def _curve(self) -> Curve | None:
-        model = self._options.task.model
-        return model.curve if isinstance(model, Named) else None
+        model = self._options.function
+        return model.curve if isinstance(model, NamedCurve) else None
 
     def _options_at(self, x: Array) -> CurveOptions:
         """What the fit found out about a function on its own x need not hold on this one."""
-        task, model = self._options.task, self._options.task.model
-        if isinstance(model, Differentiated):
-            model = Differentiated(model.autodiff.renewed(x, self._estimates.own_params[..., 0]))
-        elif isinstance(model, Function) and x.ndim > task.x_axes:
-            model = model._replace(broadcasts=False)
-        return self._options._replace(task=task._replace(model=model))
+        model = self._options.function
+        if isinstance(model, AutodiffFunction):
+            model = replace(
+                model, autodiff=model.autodiff.renewed(x, self._estimates.own_params[..., 0])
+            )
+        elif isinstance(model, PlainFunction) and x.ndim > model.x_axes:
+            model = replace(model, broadcasts=False)
+        return self._options._replace(function=model)
 
     def _require_no_weights(self) -> None:
         found = self.detach()._estimates
@@ -162,7 +164,7 @@ class CurveFit(Result):
             raise ValueError(NEEDS_WEIGHTS)
 
     def _read(self, x: Any) -> tuple[Backend, Array]:
-        x, axes = read_inputs(self._model, x), self._options.task.x_axes
+        x, axes = read_inputs(self._model, x), self._options.function.x_axes
         batch = tuple(self._estimates.params.shape[:-2])
         if axes == 1 and (
             x.ndim == 0 or (x.ndim == 2 and x.shape[1] == 1 and x.shape[:1] != batch)
@@ -195,7 +197,7 @@ def _own_form(backend: Backend, x: Array, found: CurveEstimates) -> tuple[Array,
 def _predict(
     backend: Backend, arrays: tuple[Array, CurveEstimates], options: CurveOptions
 ) -> Array:
-    values = options.task.model.values(backend, *_own_form(backend, *arrays))
+    values = options.function.values(backend, *_own_form(backend, *arrays))
     return backend.cast(values, precision_of(backend, arrays[0]).dtype(backend))
 
 
@@ -204,7 +206,7 @@ def _interval(
 ) -> tuple[Array, Array]:
     xp, (x, found, weights), (options, kind, level) = backend.xp, arrays, static
     steps = tree_map(lambda steps: steps[..., 0, :], found.differences)
-    values, columns, _ = options.task.model.linearised(
+    values, columns, _ = options.function.linearised(
         backend, *_own_form(backend, x, found), steps, None
     )
     jacobian = xp.stack([column + xp.zeros_like(values) for column in columns], axis=-1)

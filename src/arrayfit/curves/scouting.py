@@ -7,8 +7,8 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend
 from arrayfit.curves.curve import Curve
-from arrayfit.curves.descent import Points, Task, weighted
-from arrayfit.curves.models import Named
+from arrayfit.curves.functions import MeanFunction, NamedCurve
+from arrayfit.curves.minimisation import Points, weighted
 from arrayfit.curves.projection import known_terms, minima_from, nonlinear, solve_linear
 from arrayfit.curves.sampling import count_above, in_order, is_long, random_sample
 from arrayfit.curves.scouts import DECISIVE, Leads, Trials, Window
@@ -18,14 +18,14 @@ _FINALISTS_ROWS = 2**19
 _MANY_ALIASES = 16
 _ALIAS_MOVES = np.outer(2.0 ** np.arange(9), [-1, 1]).reshape(-1, 1)
 
-# The user's lower and upper bounds, (..., P, 1), and the placing that turns them into u's.
+# The user's lower and upper bounds, (..., P, 1), and the scaling that turns them into u's.
 Confines = tuple[Array, Array, Array] | None
 
 
 def with_scout(
     backend: Backend,
     curve: Curve,
-    task: Task,
+    function: MeanFunction,
     points: Points,
     confines: Confines,
     before: Array | None,
@@ -41,7 +41,7 @@ def with_scout(
 
     def ranked(rows: Points, rest: Points, starts: Array) -> tuple[Array, Array]:
         """The minima and their merits, each in a column, with the best first."""
-        params, residual = minima_from(backend, task, rows, starts)
+        params, residual = minima_from(backend, function, rows, starts)
         merit = _merit(backend, rest, params, residual, leads)
         params = xp.where(xp.isnan(merit) & (residual < xp.inf), xp.nan, params)
         if curve.window is not None and confines is not None:
@@ -101,7 +101,9 @@ def _along_aliases(
     return backend.flow.loop(lambda state: state[0], move, (merit[..., :1] > 0, minima, merit))[1:]
 
 
-def revisited(backend: Backend, curve: Curve, task: Task, points: Points, params: Array) -> Array:
+def revisited(
+    backend: Backend, curve: Curve, function: MeanFunction, points: Points, params: Array
+) -> Array:
     """Each wave sought again among the others, which across a gap may have led to its alias."""
     assert curve.before is not None
     size = len(curve.names) - len(curve.before.names)
@@ -112,7 +114,9 @@ def revisited(backend: Backend, curve: Curve, task: Task, points: Points, params
     def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
         left, params = state[0] - 1, turned(state[1])
         guesses = backend.xp.concat(nonlinear(curve, params), axis=-1)
-        return left, with_scout(backend, curve, task, points, None, params[..., :-size, :], guesses)
+        return left, with_scout(
+            backend, curve, function, points, None, params[..., :-size, :], guesses
+        )
 
     left = backend.xp.full_like(params[..., :1, :], len(curve.names) // size - 1)
     return turned(backend.flow.loop(lambda state: state[0] > 0, again, (left, params))[1])
@@ -121,7 +125,9 @@ def revisited(backend: Backend, curve: Curve, task: Task, points: Points, params
 def _unexplained(backend: Backend, curve: Curve, points: Points, before: Array | None) -> Points:
     if curve.before is None or before is None:
         return points
-    values = Named(curve.before, True).values(backend, points.x, before[..., 0])
+    values = NamedCurve(curve.before, scaled=True, eps=0.0).values(
+        backend, points.x, before[..., 0]
+    )
     return points._replace(y=points.y - values)
 
 
@@ -130,9 +136,9 @@ def _window(backend: Backend, curve: Curve, points: Points, confines: Confines) 
     if curve.window is None or confines is None:
         infinite = backend.full((*points.y.shape[:-1], 1, 1), math.inf, points.y.dtype)
         return -infinite, infinite
-    (j, in_u), (*bounds, placing) = curve.window, confines
+    (j, in_u), (*bounds, scaling) = curve.window, confines
     low, high = (bound[..., j : j + 1, :] for bound in bounds)
-    return in_u(backend.xp, low, high, placing[..., :1], placing[..., 1:])
+    return in_u(backend.xp, low, high, scaling[..., :1], scaling[..., 1:])
 
 
 def _best_leads(

@@ -13,8 +13,8 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend
 from arrayfit.curves.curve import Curve
-from arrayfit.curves.descent import Points, Task
-from arrayfit.curves.models import Named
+from arrayfit.curves.functions import MeanFunction, NamedCurve
+from arrayfit.curves.minimisation import Points
 from arrayfit.curves.projection import best_minimum, known_terms, solve_linear
 from arrayfit.curves.sampling import random_sample
 from arrayfit.curves.scouting import Confines, revisited, with_scout
@@ -25,7 +25,7 @@ _BOUNDED_TRIES = 12
 def find_start(
     backend: Backend,
     curve: Curve,
-    task: Task,
+    function: MeanFunction,
     points: Points,
     confines: Confines = None,
     polish: bool = False,
@@ -33,28 +33,28 @@ def find_start(
     """(..., P, 1), for the curve in u."""
     xp, sample, before = backend.xp, random_sample(backend, points), None
     if curve.before is not None:
-        before = find_start(backend, curve.before, task, points, confines, polish=True)
+        before = find_start(backend, curve.before, function, points, confines, polish=True)
     grid, known = curve.grid(points.y.shape[-1]), known_terms(curve, before)
     parts = [_best_guesses(backend, curve, sample, grid, known)]
     if known:
         parts += _splits(backend, curve, known, len(grid))
         parts += [_best_guesses(backend, curve, sample, curve.afresh(), [])] if curve.afresh else []
-    guesses, task = xp.concat(parts, axis=-2), task._replace(model=Named(curve, True))
+    guesses, function = xp.concat(parts, axis=-2), NamedCurve(curve, scaled=True, eps=function.eps)
     if curve.scout is not None:
-        best = with_scout(backend, curve, task, points, confines, before, guesses)
+        best = with_scout(backend, curve, function, points, confines, before, guesses)
         is_revisited = curve.periodic and known and confines is None and not polish
-        return revisited(backend, curve, task, points, best) if is_revisited else best
+        return revisited(backend, curve, function, points, best) if is_revisited else best
     starts = solve_linear(backend, curve, sample, guesses, want_params=True)
     if starts.shape[-2] == 1 and not polish:
         return starts.mT
-    return best_minimum(backend, task, sample, starts)
+    return best_minimum(backend, function, sample, starts)
 
 
 def many_starts(
-    backend: Backend, curve: Curve, task: Task, points: Points, confines: Confines
+    backend: Backend, curve: Curve, function: MeanFunction, points: Points, confines: Confines
 ) -> Array:
     """(..., starts, P): the best, and others, since bounds may rule it out."""
-    best = find_start(backend, curve, task, points, confines, polish=True).mT
+    best = find_start(backend, curve, function, points, confines, polish=True).mT
     if curve.before is not None and curve.afresh is None:
         return best
     points = random_sample(backend, points)

@@ -8,8 +8,7 @@ from arrayfit.backends import tree_map
 from arrayfit.backends.precision import DOUBLE, SINGLE
 from arrayfit.curves.catalogue import curve_named
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
-from arrayfit.curves.descent import Task
-from arrayfit.curves.models import Named
+from arrayfit.curves.functions import NamedCurve
 from arrayfit.curves.result import CurveFit
 from arrayfit.inputs.values import on_host, readable
 from arrayfit.linear.groups import GroupedFit
@@ -48,8 +47,8 @@ def to_record(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             "groups_column": fit._column,
         }
     if isinstance(fit, CurveFit):
-        task, precision, working, drop_missing = fit._options
-        if not isinstance(task.model, Named):
+        function, precision, working, drop_missing = fit._options
+        if not isinstance(function, NamedCurve):
             raise TypeError("a curve that is a Python function cannot be saved. Use a named one.")
         header |= {
             "kind": "curve",
@@ -72,9 +71,9 @@ def from_record(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fit | 
             CurveEstimates(*map(arrays.get, CurveEstimates._fields)),
         )
         precision, working = (_PRECISIONS[name] for name in header["precisions"])
-        task = Task(Named(curve, inner=found.placing is not None), 1, working.eps, by_rows=True)
+        function = NamedCurve(curve, scaled=found.placing is not None, eps=working.eps)
         _require_count(found.params.shape[-2], found.own_params.shape[-2], len(curve.names))
-        options = CurveOptions(task, precision, working, header["drops"])
+        options = CurveOptions(function, precision, working, header["drops"])
         return CurveFit(found, model, options, curve.names, curve.name)
 
     evidence = Evidence(*(arrays.get(_EVIDENCE + name) for name in Evidence._fields))

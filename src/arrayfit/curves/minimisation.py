@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.backends.precision import highest_precision
-from arrayfit.curves.models import Bounds, Differentiated, Function, Model
+from arrayfit.curves.functions import AutodiffFunction, Bounds, MeanFunction
 from arrayfit.estimators.trust_region import Linearisation, Search, Setting, State
 from arrayfit.linalg.arithmetic import add_trees, diagonal, everywhere, nonzero, safe_column_norms
 from arrayfit.linalg.qr import Factor, merge_factors, triangularise
@@ -21,57 +21,49 @@ class Points(NamedTuple):
     roots: Array | None  # (..., n) of the weights over the largest
 
 
-class Task(NamedTuple):
-    """What is not an array."""
-
-    model: Model
-    x_axes: int
-    eps: float
-    by_rows: bool  # whether the model may be given some rows at a time
-    most_steps: int = 1000
-
-    @property
-    def by_differences(self) -> bool:
-        return isinstance(self.model, Function) and not self.model.takes_duals
-
-    @property
-    def noise(self) -> float:
-        return 4 * self.eps ** (2 / 3) if self.by_differences else 4 * self.eps
-
-    def shares_x(self, points: Points) -> bool:
-        return points.x.ndim == self.x_axes
-
-
 class Minimum(NamedTuple):
     params: Array  # (..., P, 1)
     residual: Array  # (..., 1, 1) NaN if the model was not finite at the start
     R: Array  # of the weighted Jacobian
-    reached: Array
+    converged: Array
     steps: Array
     rounding: Array  # as `Search.rounding`
-    fuzz: Array  # that of the values alone
+    value_rounding: Array  # that of the values alone
     differences: Array | None  # (..., 1, P) their steps
 
 
-def descend(
+def minimise(
     backend: Backend,
-    task: Task,
+    function: MeanFunction,
     points: Points,
     start: Array,
     bounds: Bounds,
     trusted: bool = False,
+    most_steps: int = 1000,
 ) -> Minimum:
     """`start` and each bound are (..., P, 1). A `trusted` start gets an undamped first step."""
-    search = _search(backend, task, points, bounds)
-    state = search.start(start, _first_linearisation(backend, task, search, start))
+    search = _search(backend, function, points, bounds, most_steps)
+    state = search.start(start, _first_linearisation(backend, function, search, start))
     state = _run(
-        backend, task, points, bounds, state._replace(radius=state.radius * (1e3 if trusted else 1))
+        backend,
+        function,
+        points,
+        bounds,
+        most_steps,
+        state._replace(radius=state.radius * (1e3 if trusted else 1)),
     )
     params, residual, reached = search.finish(state)
     local, rounding = state.point.local, search.rounding(state.point)
-    fuzz = task.eps * (search.y_norm + residual)
+    value_rounding = function.eps * (search.y_norm + residual)
     return Minimum(
-        params, residual, local.factor.R, reached, state.steps, rounding, fuzz, local.carried
+        params,
+        residual,
+        local.factor.R,
+        reached,
+        state.steps,
+        rounding,
+        value_rounding,
+        local.carried,
     )
 
 
@@ -80,9 +72,9 @@ def weighted(backend: Backend, values: Array, roots: Array | None) -> Array:
     return values if roots is None else backend.blocks.weigh(values, roots)
 
 
-def residual_norm(backend: Backend, task: Task, points: Points, params: Array) -> Array:
+def residual_norm(backend: Backend, function: MeanFunction, points: Points, params: Array) -> Array:
     def squares(x: Array, y: Array, roots: Array | None) -> Array:
-        misses = weighted(backend, y - task.model.values(backend, x, params[..., 0]), roots)
+        misses = weighted(backend, y - function.values(backend, x, params[..., 0]), roots)
         return backend.linalg.column_dots(misses[..., None], misses[..., None])
 
     return backend.xp.sqrt(_reduce_points(backend, squares, add_trees, points))
@@ -99,21 +91,34 @@ def _reduce_points(backend: Backend, function: Any, merge: Any, points: Points) 
     )
 
 
-def _search(backend: Backend, task: Task, points: Points, bounds: Bounds) -> Search:
+def _search(
+    backend: Backend, function: MeanFunction, points: Points, bounds: Bounds, most_steps: int
+) -> Search:
     y = weighted(backend, backend.cast(points.y, backend.highest), points.roots)
     y_norm = safe_column_norms(backend.xp, y[..., None])
-    linearise = partial(_linearise, backend, task, points, y_norm, bounds)
+    linearise = partial(_linearise, backend, function, points, y_norm, bounds)
     return Search(
-        backend, linearise, y_norm, bounds, Setting(task.eps, task.noise, task.most_steps)
+        backend,
+        linearise,
+        y_norm,
+        bounds,
+        Setting(function.eps, function.jacobian_error, most_steps),
     )
 
 
-def _run(backend: Backend, task: Task, points: Points, bounds: Bounds, state: State) -> State:
+def _run(
+    backend: Backend,
+    function: MeanFunction,
+    points: Points,
+    bounds: Bounds,
+    most_steps: int,
+    state: State,
+) -> State:
     """Once few members are left, they go on without those that have arrived."""
-    xp, search = backend.xp, _search(backend, task, points, bounds)
+    xp, search = backend.xp, _search(backend, function, points, bounds, most_steps)
     members = points.y.shape[0] if points.y.ndim > 1 else 1
     # Each new shape may have to be compiled.
-    compiles = isinstance(task.model, Differentiated) or not backend.is_concrete(state.radius)
+    compiles = isinstance(function, AutodiffFunction) or not backend.is_concrete(state.radius)
     few = members // (8 if compiles else 2)
     if few < (_FEWEST_SET_ASIDE * 8 if compiles else _FEWEST_SET_ASIDE):
         return backend.flow.loop(search.active, search.step, state)
@@ -132,8 +137,12 @@ def _run(backend: Backend, task: Task, points: Points, bounds: Bounds, state: St
     def take(array: Array) -> Array:
         return xp.take(array, slow, axis=0)
 
-    own = Points(points.x if task.shares_x(points) else take(points.x), *tree_map(take, points[1:]))
-    finished = _run(backend, task, own, tree_map(take, bounds), tree_map(take, state))
+    own = Points(
+        points.x if function.is_shared(points.x) else take(points.x), *tree_map(take, points[1:])
+    )
+    finished = _run(
+        backend, function, own, tree_map(take, bounds), most_steps, tree_map(take, state)
+    )
     place = xp.clip(
         xp.cumulative_sum(backend.cast(flags[:, 0, 0], slow.dtype)) - 1, 0, slow.shape[0] - 1
     )
@@ -143,13 +152,13 @@ def _run(backend: Backend, task: Task, points: Points, bounds: Bounds, state: St
 
 
 def _first_linearisation(
-    backend: Backend, task: Task, search: Search, start: Array
+    backend: Backend, function: MeanFunction, search: Search, start: Array
 ) -> Linearisation:
     """A parameter's size is only a guess at its step: it may be zero, or a timestamp."""
-    if not task.by_differences:
+    if not function.by_differences:
         return search.linearise(start, None)
     xp = backend.xp
-    steps = first = task.eps ** (1 / 3) * nonzero(xp, xp.abs(start.mT))
+    steps = first = function.eps ** (1 / 3) * nonzero(xp, xp.abs(start.mT))
     for _ in range(_MOST_CALIBRATIONS):
         local = search.linearise(start, steps)
         norms = safe_column_norms(xp, local.factor.R)
@@ -166,7 +175,7 @@ def _first_linearisation(
 
 def _linearise(
     backend: Backend,
-    task: Task,
+    function: MeanFunction,
     points: Points,
     y_norm: Array,
     bounds: Bounds,
@@ -182,7 +191,7 @@ def _linearise(
     )
 
     def evaluate(x: Array, y: Array, roots: Array | None) -> tuple[Array, Array | None]:
-        values, columns, bends = task.model.linearised(backend, x, flat, flat_steps, flat_bounds)
+        values, columns, bends = function.linearised(backend, x, flat, flat_steps, flat_bounds)
         columns = [*columns, y - values]
         matrix = xp.stack([_spread(backend, column, y) for column in columns], axis=-2)
         matrix = weighted(backend, matrix, None if roots is None else roots[..., None, :]).mT
@@ -191,7 +200,7 @@ def _linearise(
             ..., None, :
         ] if bends else None
 
-    whole = None if task.by_rows and n > FEWEST_ROWS_IN_BLOCKS else evaluate(*points)
+    whole = None if function.by_rows and n > FEWEST_ROWS_IN_BLOCKS else evaluate(*points)
 
     def reduce(function: Any, merge: Any) -> Any:
         if whole is not None:
@@ -222,7 +231,7 @@ def _linearise(
     factor = backend.flow.when(~sound & ~xp.isnan(norms[..., count:]), by_qr, factor)
     if steps is not None:
         steps = _better_steps(
-            backend, task, steps, factor, xp.sqrt(bends), y_norm + norms[..., count:]
+            backend, function, steps, factor, xp.sqrt(bends), y_norm + norms[..., count:]
         )
     return Linearisation(factor, ~sound, steps)
 
@@ -235,14 +244,19 @@ def _spread(backend: Backend, column: Any, y: Array) -> Array:
 
 
 def _better_steps(
-    backend: Backend, task: Task, steps: Array, factor: Factor, bends: Array, size: Array
+    backend: Backend,
+    function: MeanFunction,
+    steps: Array,
+    factor: Factor,
+    bends: Array,
+    size: Array,
 ) -> Array:
     """The steps that balance rounding against the curvature, which the last ones measured."""
     xp = backend.xp
     slopes = safe_column_norms(xp, factor.R)
     reach = size / slopes  # the change in a parameter that would double the values
     straight = xp.minimum(reach, steps * (steps * slopes / bends))
-    best = straight * (task.eps * reach / straight) ** (1 / 3)
+    best = straight * (function.eps * reach / straight) ** (1 / 3)
     best = xp.minimum(xp.maximum(best, steps / 1e3), steps * 1e3)
     best = xp.where(xp.isfinite(best) & (slopes > 0), best, steps)
     overshot = (slopes == 0) & (bends > 0)  # both sides lie beyond a peak

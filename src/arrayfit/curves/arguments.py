@@ -10,10 +10,9 @@ from arrayfit.backends import Array, Backend, backend_of, is_foreign, tree_map
 from arrayfit.backends.precision import DOUBLE, highest_precision, precision_of
 from arrayfit.curves.catalogue import curve_named
 from arrayfit.curves.conclusion import CurveOptions
-from arrayfit.curves.descent import Task
 from arrayfit.curves.estimation import CurveArrays
-from arrayfit.curves.models import Named
-from arrayfit.curves.probing import task_for
+from arrayfit.curves.functions import MeanFunction, NamedCurve
+from arrayfit.curves.probing import probe
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_tables
 from arrayfit.design.tables import is_series, require_same_order
@@ -22,7 +21,7 @@ from arrayfit.inputs.limits import require_in_memory
 from arrayfit.linear.options import check_missing
 
 
-class CurveProblem(NamedTuple):
+class CurveArguments(NamedTuple):
     backend: Backend
     arrays: CurveArrays
     options: CurveOptions
@@ -31,9 +30,9 @@ class CurveProblem(NamedTuple):
     title: str
 
 
-def pose(
+def read_arguments(
     model: Any, x: Any, y: Any, start: Any, bounds: Any, weights: Any, terms: Any, missing: str
-) -> CurveProblem:
+) -> CurveArguments:
     drop_missing = check_missing(missing) == "drop"
     curve = curve_named(model, terms) if isinstance(model, str) else None
     if curve is None and (not callable(model) or terms is not None):
@@ -74,12 +73,11 @@ def pose(
     precision = precision_of(backend, x)
     on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
     working = DOUBLE if on_host else highest_precision(backend)
+    function: MeanFunction
     if curve:
-        task = Task(
-            Named(curve, inner=start is None and bounds is None), 1, working.eps, by_rows=True
-        )
+        function = NamedCurve(curve, scaled=start is None and bounds is None, eps=working.eps)
     else:
-        task, working = task_for(
+        function, working = probe(
             model, backend, x, x_axes, y, start, precision, working, bounds is not None
         )
 
@@ -94,8 +92,8 @@ def pose(
         reader,
     )
     title = curve.name if curve else getattr(model, "__name__", "<f>")
-    options = CurveOptions(task, precision, working, drop_missing)
-    return CurveProblem(
+    options = CurveOptions(function, precision, working, drop_missing)
+    return CurveArguments(
         backend, arrays, options, described, names, title if title.isidentifier() else "f"
     )
 
@@ -119,10 +117,10 @@ def _x_axes(x: Array, y: Array, weights: Array | None) -> int:
     return len(own)
 
 
-def _parameter_names(function: Callable[..., Any], start: Any) -> tuple[str, ...]:
+def _parameter_names(model: Callable[..., Any], start: Any) -> tuple[str, ...]:
     """Those after x. A start says how many, if some have defaults or they are `*params`."""
     try:
-        first, *parameters = inspect.signature(function).parameters.values()
+        first, *parameters = inspect.signature(model).parameters.values()
         parameters = [first] if first.kind is first.VAR_POSITIONAL else parameters
     except ValueError:
         parameters = []

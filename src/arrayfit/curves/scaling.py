@@ -3,14 +3,14 @@
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.backends.precision import Precision
 from arrayfit.curves.dual import Dual, Maths
-from arrayfit.curves.models import Named, as_duals
+from arrayfit.curves.functions import NamedCurve, as_duals
 from arrayfit.design.basis import extent
 from arrayfit.linalg.arithmetic import nonzero
 
 _OFF_CENTRE = 0.0137
 
 
-def placing_of(
+def scaling_of(
     backend: Backend, x: Array, weights: Array | None, where: str, dtype: DType, stored: Precision
 ) -> Array:
     xp, column = backend.xp, x[..., None]
@@ -24,14 +24,16 @@ def placing_of(
     return xp.concat([origin, nonzero(xp, xp.maximum(high - origin, origin - low))], axis=-1)
 
 
-def to_u(backend: Backend, x: Array, placing: Array) -> Array:
-    return (backend.blocks.subtract(x[..., None], placing[..., :1]) / placing[..., 1:])[..., 0]
+def to_u(backend: Backend, x: Array, scaling: Array) -> Array:
+    return (backend.blocks.subtract(x[..., None], scaling[..., :1]) / scaling[..., 1:])[..., 0]
 
 
-def to_users(backend: Backend, model: Named, params: Array, placing: Array) -> tuple[Array, Array]:
+def params_for_x(
+    backend: Backend, model: NamedCurve, params: Array, scaling: Array
+) -> tuple[Array, Array]:
     """The parameters for x, (..., P, 1), and their derivatives in those for u."""
     xp, count = backend.xp, params.shape[-2]
-    origin, unit = Dual(placing[..., 0, :1]), Dual(placing[..., 0, 1:])
+    origin, unit = Dual(scaling[..., 0, :1]), Dual(scaling[..., 0, 1:])
     duals = model.curve.to_x(Maths(xp), origin, unit, *as_duals(params[..., 0]))
     zero = xp.zeros_like(params[..., 0, :])
     slopes = [

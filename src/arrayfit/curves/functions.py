@@ -3,7 +3,9 @@
 `x` is shared by all members or has their batch axes, `params` is (..., P), and values are (..., n).
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,25 +20,57 @@ from arrayfit.linalg.arithmetic import nonzero
 Bounds = tuple[Array, Array] | None
 
 
-class Linear(NamedTuple):
+class Derivatives(NamedTuple):
     values: Array
     columns: list[Array]  # one for each parameter; they broadcast against the values
     bends: list[Array]  # second differences, if there are any
 
 
-class Named(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class MeanFunction(ABC):
+    """`f(x, θ)`, the expected value of y, and how it may be evaluated."""
+
+    eps: float  # the relative rounding of its values
+    x_axes: int = 1  # how many of x's axes are not the batch's
+    by_rows: bool = True  # whether it may be given some rows at a time
+
+    @abstractmethod
+    def values(self, backend: Backend, x: Array, params: Array) -> Array: ...
+
+    @abstractmethod
+    def linearised(
+        self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
+    ) -> Derivatives:
+        """The values and the Jacobian. Only differences need `steps` and `bounds`."""
+
+    @property
+    def by_differences(self) -> bool:
+        return False
+
+    @property
+    def jacobian_error(self) -> float:
+        """Relative to each column's norm."""
+        return 4 * self.eps ** (2 / 3) if self.by_differences else 4 * self.eps
+
+    def is_shared(self, x: Array) -> bool:
+        """Whether all members of a batch have this one x."""
+        return x.ndim == self.x_axes
+
+
+@dataclass(frozen=True)
+class NamedCurve(MeanFunction):
     curve: Curve
-    inner: bool  # whether it takes u and the parameters for that
+    scaled: bool  # whether it takes u and the parameters for that
 
     def values(self, backend: Backend, x: Array, params: Array) -> Array:
         return self._of(backend, x, as_duals(params, varying=False)).value
 
-    def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Linear:
+    def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Derivatives:
         result = self._of(backend, x, as_duals(params))
-        return Linear(result.value, [result.partials[j] for j in range(params.shape[-1])], [])
+        return Derivatives(result.value, [result.partials[j] for j in range(params.shape[-1])], [])
 
     def _of(self, backend: Backend, x: Array, params: list[Dual]) -> Dual:
-        formula = (self.inner and self.curve.inner) or self.curve.formula
+        formula = (self.scaled and self.curve.inner) or self.curve.formula
         return formula(Maths(backend.xp), Dual(x), *params)
 
 
@@ -45,29 +79,34 @@ def as_duals(params: Array, varying: bool = True) -> list[Dual]:
     return [Dual(params[..., j : j + 1], {j: ONE} if varying else None) for j in each]
 
 
-class Differentiated(NamedTuple):
+@dataclass(frozen=True)
+class AutodiffFunction(MeanFunction):
     autodiff: Autodiff
 
     def values(self, backend: Backend, x: Array, params: Array) -> Array:
         return self.autodiff.values(x, params)
 
-    def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Linear:
+    def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Derivatives:
         values, jacobian = self.autodiff.linearised(x, params)
         if x.shape[-1] == values.shape[-1] and x.ndim <= values.ndim:
             # A power of x is flat in its parameters at zero, where autodiff finds 0 · ∞.
             jacobian = backend.xp.where(
                 (x == 0)[..., None] & backend.xp.isnan(jacobian), 0.0, jacobian
             )
-        return Linear(values, [jacobian[..., j] for j in range(params.shape[-1])], [])
+        return Derivatives(values, [jacobian[..., j] for j in range(params.shape[-1])], [])
 
 
-class Function(NamedTuple):
+@dataclass(frozen=True)
+class PlainFunction(MeanFunction):
     """A user's function that its library cannot differentiate."""
 
-    function: Callable[..., Any]
-    x_axes: int
+    call: Callable[..., Any]
     broadcasts: bool = False  # whether it takes all members at once, with parameters as columns
     takes_duals: bool = False  # otherwise central differences stand in for its derivatives
+
+    @property
+    def by_differences(self) -> bool:
+        return not self.takes_duals
 
     def values(self, backend: Backend, x: Array, params: Array, strict: bool = False) -> Array:
         """A complex value counts as outside the model's domain, or is an error if `strict`."""
@@ -76,7 +115,7 @@ class Function(NamedTuple):
         count, own = params.shape[-1], _copy(params)
         each = [own[j] if own.ndim == 1 else own[..., j : j + 1] for j in range(count)]
         try:
-            values = self.function(_copy(x), *each)
+            values = self.call(_copy(x), *each)
         except OverflowError:  # from Python's math, where NumPy would give infinity
             return x * backend.xp.nan
         if type(values) is np.ndarray and values.dtype.kind == "f":
@@ -98,12 +137,12 @@ class Function(NamedTuple):
         return backend.adopt(values)
 
     def _each(self, x: Array, params: Array) -> list[tuple[Array, Array]]:
-        shared = x.ndim == self.x_axes
+        shared = self.is_shared(x)
         return [(x if shared else x[i, ...], params[i, ...]) for i in range(params.shape[0])]
 
     def linearised(
         self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
-    ) -> Linear:
+    ) -> Derivatives:
         if not self.takes_duals:
             return self._by_differences(backend, x, params, steps, bounds)
         xp, exact = backend.xp, self.by_duals(backend, x, params)
@@ -118,27 +157,27 @@ class Function(NamedTuple):
         )
         return exact._replace(columns=[xp.where(xp.isnan(own), near, own) for own, near in pairs])
 
-    def by_duals(self, backend: Backend, x: Array, params: Array) -> Linear:
+    def by_duals(self, backend: Backend, x: Array, params: Array) -> Derivatives:
         if params.ndim > 1 and not self.broadcasts:
             own = [self.by_duals(backend, *each) for each in self._each(x, params)]
             rows = [np.broadcast_arrays(each.values, *each.columns) for each in own]
             values, *columns = map(np.stack, zip(*rows, strict=True))
-            return Linear(values, columns, [])
-        result = self.function(_copy(x), *as_duals(params))
+            return Derivatives(values, columns, [])
+        result = self.call(_copy(x), *as_duals(params))
         partials = (result.partials.get(j, 0.0) for j in range(params.shape[-1]))
-        return Linear(
+        return Derivatives(
             result.value, [backend.xp.asarray(p, dtype=params.dtype) for p in partials], []
         )
 
     def _by_differences(
         self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
-    ) -> Linear:
+    ) -> Derivatives:
         xp, count = backend.xp, params.shape[-1]
         values = backend.cast(self.values(backend, x, params), params.dtype)
         below, above = params - steps, params + steps
         if bounds is not None:
             below, above = xp.maximum(below, bounds[0]), xp.minimum(above, bounds[1])
-        width, linear = above - below, Linear(values, [], [])
+        width, linear = above - below, Derivatives(values, [], [])
         inverse, own = 1 / xp.where(width == 0, 1.0, width), backend.eye(count, params.dtype) > 0
         lean = (params - below) * inverse
         for j in range(count):
@@ -154,6 +193,3 @@ class Function(NamedTuple):
 def _copy(array: Array) -> Array:
     """The function may write to its arguments. Unlike `asarray`, a product keeps derivatives."""
     return array * 1
-
-
-Model = Named | Differentiated | Function
