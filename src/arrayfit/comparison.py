@@ -19,7 +19,7 @@ from arrayfit.backends import (
     default_backend,
     installed_libraries,
 )
-from arrayfit.design.encoding import Design
+from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.reading import read_together
 from arrayfit.design.tables import require_same_order
 from arrayfit.estimators.descent.solver import GradientDescent
@@ -155,7 +155,7 @@ class _Judge:
     """Measures fitted values on the host, in float64, over the rows that count."""
 
     def __init__(
-        self, host: dict[str, np.ndarray], design: Design, options: dict[str, Any]
+        self, host: dict[str, np.ndarray], design: ModelMatrix, options: dict[str, Any]
     ) -> None:
         X, self._y = host["X"], host["y"]
         X = X.astype(np.float64, copy=False) if NUMPY.kind(X.dtype) == "float" else X
@@ -218,6 +218,6 @@ def _row(label: str, backend: Backend, run: partial[Fit], X: Array, judge: _Judg
         while sum(times) < _WARM_SECONDS and len(times) < _MOST_WARM_RUNS:
             times.append(timed()[1])
 
-    distance, scores = judge.measure(backend.to_host(result.predict(Design(X, None))))
+    distance, scores = judge.measure(backend.to_host(result.predict(ModelMatrix(X, None))))
     outcome = result, statistics.median(times), first_time, int(result.n_iter), distance, scores
     return Row(label, backend.name, str(result.status), note, *outcome)

@@ -13,7 +13,7 @@ import numpy as np
 
 import arrayfit as af
 from arrayfit.backends import NUMPY, SPARSE, Array, as_array, backend_of, is_foreign
-from arrayfit.design.encoding import Design
+from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.tables import names_of, require_same_order
 from arrayfit.linear.streams.resuming import resumed
 
@@ -53,7 +53,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         options: dict[str, Any] = dict(
             self._options(), intercept=self.fit_intercept, names=self._names()
         )
-        return self._keep(af.fit(Design(X, None, targets), y, weights=weights, **options))
+        return self._keep(af.fit(ModelMatrix(X, None, targets), y, weights=weights, **options))
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -141,7 +141,7 @@ class _ClosedForm(_Regressor):
                     "partial_fit cannot go on from fit with another alpha or fit_intercept."
                 )
             options["penalty"] = None  # the summary from `fit` holds the penalty's rows
-        stream = af.Accumulator().merge(stream).update(Design(X, None, targets), y, weights)
+        stream = af.Accumulator().merge(stream).update(ModelMatrix(X, None, targets), y, weights)
         with warnings.catch_warnings(action="ignore", category=af.RankWarning):  # rows may follow
             self._keep(stream.fit(intercept=self.fit_intercept, **options))
         self._stream = stream, holds

@@ -12,7 +12,7 @@ import arrayfit as af
 from arrayfit.backends import default_backend
 from arrayfit.cli import output, predicting, report
 from arrayfit.cli import parameters as p
-from arrayfit.cli.dataset import Selection, open_dataset
+from arrayfit.cli.dataset import ColumnChoice, open_dataset
 from arrayfit.cli.example import house_sales
 from arrayfit.cli.parameters import listed, option
 from arrayfit.cli.process import plain_messages, require_apart
@@ -118,7 +118,7 @@ def fit(
         require_apart(files, save, plot, page)
         engine = default_backend(backend, device)
         data = stack.enter_context(
-            open_dataset(files, Selection(target, listed(features), formula, roles), reading)
+            open_dataset(files, ColumnChoice(target, listed(features), formula, roles), reading)
         )
         split = (
             None if test_size is None else (int(test_size) if test_size >= 1 else test_size, seed)
@@ -225,7 +225,7 @@ def compare(
         run = partial(af.compare, solvers=solvers, backends=listed(backend))
         data = None
         if files:
-            selection = Selection(
+            selection = ColumnChoice(
                 target, listed(features), formula, {"weights": weights} if weights else {}
             )
             reading = reading._replace(categorical=tuple(listed(categorical)))

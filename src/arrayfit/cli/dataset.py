@@ -23,7 +23,7 @@ Table = dict[str, Column]
 _MOST_LOADED_CELLS = 2**22
 
 
-class Selection(NamedTuple):
+class ColumnChoice(NamedTuple):
     """Columns as the user named them."""
 
     target: str | None
@@ -113,7 +113,9 @@ def incomplete_rows(table: Table) -> np.ndarray:
 
 
 @contextmanager
-def open_dataset(patterns: list[str], selection: Selection, reading: Reading) -> Iterator[Dataset]:
+def open_dataset(
+    patterns: list[str], selection: ColumnChoice, reading: Reading
+) -> Iterator[Dataset]:
     target, features, formula, roles = selection
     if (target is None) == (formula is None) or (formula and features):
         raise ValueError("give --target, with --features if you wish, or else --formula.")

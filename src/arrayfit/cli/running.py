@@ -11,7 +11,7 @@ import arrayfit as af
 from arrayfit.backends import Backend, progress_bar
 from arrayfit.cli.dataset import Dataset, Table, incomplete_rows, rows_of, take
 from arrayfit.cli.recipe import Recipe
-from arrayfit.design.encoding import Design
+from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.reading import read_scored, read_tables, read_together
 from arrayfit.inputs.values import on_host
 from arrayfit.linear.formula import read_formula
@@ -136,7 +136,7 @@ def _streamed(recipe: Recipe, data: Dataset, backend: Backend) -> Any:
         for i, fold in enumerate(folds):
             own = slice(None) if labels is None else labels[done : done + size] == i
             if len(y := read.y[own]):
-                design = Design(backend.from_host(read.X[own]), reader, read.targets)
+                design = ModelMatrix(backend.from_host(read.X[own]), reader, read.targets)
                 fold.update(design, y, None if weights is None else read.weights[own])
         done += size
     if recipe.function == "fit":
@@ -187,7 +187,7 @@ def _scores(fit: Any, data: Dataset, test: bool) -> tuple[dict[str, float], int]
             continue
         X, y, weights = read_scored(fit._model, batch, data.target, data.roles.get("weights"))
         groups = [batch[data.roles["groups"]]] if "groups" in data.roles else []
-        fitted = fit.predict(Design(X, None), *groups)
+        fitted = fit.predict(ModelMatrix(X, None), *groups)
         if fitted.ndim > 1:
             raise ValueError("the command line fits one target at a time.")
         counted = np.isfinite(fitted + y + (0 if weights is None else weights))

@@ -38,7 +38,7 @@ class Reader(Protocol):
         """
 
 
-class Design(NamedTuple):
+class ModelMatrix(NamedTuple):
     """A table that has been read. It can stand for X."""
 
     X: Any
@@ -200,7 +200,7 @@ def learn_design(
     intercept: bool,
     ignored: Callable[[], np.ndarray],
     levels: Mapping[str, Sequence[Any]] | None = None,
-) -> Design:
+) -> ModelMatrix:
     """The table's matrix, with the levels that occur in the rows that count.
 
     Given `levels`, as a stream does, a categorical column keeps all that it declares.
@@ -209,7 +209,7 @@ def learn_design(
         raise ValueError("the table has no column to predict from.")
     table.require(levels or ())
     if not levels and (matrix := table.floats(names)) is not None:
-        return Design(matrix, Encoding(tuple(map(Variable, names))))
+        return ModelMatrix(matrix, Encoding(tuple(map(Variable, names))))
     columns = {name: table[name] for name in names}
     count_rows(columns)
     left_out = None
@@ -238,7 +238,7 @@ def learn_design(
     if not encoding.names:
         raise ValueError(f"column {names[0]!r} has one level, which leaves nothing to fit with.")
     require_distinct(encoding.names)
-    return Design(encoding.matrix(list(columns.values()), left_out), encoding)
+    return ModelMatrix(encoding.matrix(list(columns.values()), left_out), encoding)
 
 
 def require_distinct(names: Sequence[str]) -> None:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, DType, tree_map
 from arrayfit.design.basis import Basis, RangedBasis, pick_columns
+from arrayfit.design.column_subset import ColumnSubset
 from arrayfit.design.limits import MOST_BASIS_COLUMNS
 from arrayfit.design.polynomial import Number, Polynomial
-from arrayfit.design.selection import Selection
 from arrayfit.linalg.double import Double, exactly, joined
 
 
-class Plan(NamedTuple):
+class BasisPlan(NamedTuple):
     """The part of an expansion that is not an array. Passed columns come last in the design."""
 
     basis: Basis
@@ -25,7 +25,7 @@ class Plan(NamedTuple):
     @property
     def width(self) -> int:
         width = self.basis.width(self.inputs - len(self.passed))
-        if width > MOST_BASIS_COLUMNS and not isinstance(self.basis, Selection):
+        if width > MOST_BASIS_COLUMNS and not isinstance(self.basis, ColumnSubset):
             raise ValueError(
                 f"the basis would make more columns than the limit of {MOST_BASIS_COLUMNS:,}, and "
                 "a closed form takes at most 20,000. Use a smaller basis, or fewer columns of X."
@@ -47,14 +47,14 @@ class Plan(NamedTuple):
 
     def settle(
         self, backend: Backend, X: Array, weights: Array | None, dtype: DType
-    ) -> "Expansion":
+    ) -> "FittedBasis":
         state = self.basis.settle(backend, self.arguments(backend, X), weights, dtype)
-        return Expansion(backend, self, state, dtype)
+        return FittedBasis(backend, self, state, dtype)
 
 
-class Expansion(NamedTuple):
+class FittedBasis(NamedTuple):
     backend: Backend
-    plan: Plan
+    plan: BasisPlan
     state: Array | None
     dtype: DType
 

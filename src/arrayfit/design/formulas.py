@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayfit.design import formula_terms
 from arrayfit.design.encoding import (
-    Design,
+    ModelMatrix,
     Variable,
     count_rows,
     level_codes,
@@ -95,7 +95,7 @@ class FormulaReader:
         values = self._values(self.right, table, ignored, True)[0]
         return [as_codes(value)[0] for value in values.values() if is_categorical(value)]
 
-    def relearned(self, table: Table, ignored: np.ndarray) -> tuple[Design, np.ndarray] | None:
+    def relearned(self, table: Table, ignored: np.ndarray) -> tuple[ModelMatrix, np.ndarray] | None:
         """The same formula with the levels and the state of these rows, if enough of them count."""
         columns = {each.name: _as_category(table[each.name]) for each in self.variables}
         try:
@@ -120,7 +120,7 @@ def learn_formula(
     ignored: np.ndarray | None,
     aside: list[str],
     has_all_columns: bool = True,
-) -> tuple[Design, np.ndarray]:
+) -> tuple[ModelMatrix, np.ndarray]:
     """X and y with a row for each of the table's, and NaN in those that are incomplete.
 
     The columns `aside`, such as the weights, are no part of `.`.
@@ -151,7 +151,7 @@ def _learn(
     columns: dict[str, Column],
     context: Mapping[str, Any],
     ignored: np.ndarray | None,
-) -> tuple[Design, np.ndarray] | None:
+) -> tuple[ModelMatrix, np.ndarray] | None:
     declared = set(map(declared_name, factors_of(right_terms)))
     left_out = _left_out(columns, ignored)
     for _ in range(2):  # a transform may make more rows missing, and with them a level
@@ -176,7 +176,7 @@ def _learn(
         if not column.has_levels
     }
     reader = FormulaReader(left, right._replace(levels=levels), variables, context, names, ranges)
-    return Design(X, reader, target_names(left, targets)), y
+    return ModelMatrix(X, reader, target_names(left, targets)), y
 
 
 def columns_used(formula: str, columns: list[str], aside: list[str]) -> tuple[list[str], list[str]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.design.encoding import Design, Encoding, Reader, Variable, level_codes
+from arrayfit.design.encoding import Encoding, ModelMatrix, Reader, Variable, level_codes
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.labels import encode
 from arrayfit.design.tables import Column, Table, read_labels
@@ -121,8 +121,8 @@ def members_of(known: tuple[Any, ...], groups: Any, rows: int) -> np.ndarray:
 
 
 def read_apart(
-    design: Design, y: Any, labels: np.ndarray, members: np.ndarray, ignored: np.ndarray
-) -> tuple[Design, Any] | None:
+    design: ModelMatrix, y: Any, labels: np.ndarray, members: np.ndarray, ignored: np.ndarray
+) -> tuple[ModelMatrix, Any] | None:
     """X and y with each group read on its own, or None if that would change nothing.
 
     Args:
@@ -159,18 +159,18 @@ def read_apart(
         X[rows[:, None], positions or [0]] = np.nan if found is None else found[0].X
         if found is not None and found[1] is not None:
             targets[rows] = found[1]
-    return Design(X, reader, design.targets), targets
+    return ModelMatrix(X, reader, design.targets), targets
 
 
 def _relearned(
     pooled: Encoding | FormulaReader, table: Table, ignored: np.ndarray
-) -> tuple[Design, np.ndarray | None] | None:
+) -> tuple[ModelMatrix, np.ndarray | None] | None:
     if isinstance(pooled, FormulaReader):
         return pooled.relearned(table, ignored)
     if ignored.all():
         return None
     reader = pooled.relearned(table, ignored)
-    return Design(reader.read(table, ignored), reader), None
+    return ModelMatrix(reader.read(table, ignored), reader), None
 
 
 def _codes(pooled: Encoding | FormulaReader, table: Table, ignored: np.ndarray) -> list[np.ndarray]:

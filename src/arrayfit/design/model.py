@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from arrayfit.design.encoding import Reader
-from arrayfit.design.expansion import Plan
+from arrayfit.design.expansion import BasisPlan
 
 
 class Model(NamedTuple):
@@ -11,7 +11,7 @@ class Model(NamedTuple):
     given_names: tuple[str, ...] | None = None
     targets: tuple[str, ...] | None = None
     reader: Reader | None = None
-    plan: Plan | None = None
+    plan: BasisPlan | None = None
     has_intercept: bool = True
     cov: str = "classical"
     penalty: str | None = None  # its name, or that of a constraint

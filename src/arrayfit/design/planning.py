@@ -6,7 +6,7 @@ from typing import Any
 from arrayfit.backends import NUMPY, Array, Backend, backend_of
 from arrayfit.backends.precision import precision_of
 from arrayfit.design.basis import Basis
-from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.functions import Functions, try_functions
 from arrayfit.design.model import Model
 from arrayfit.design.polynomial import Polynomial
@@ -14,13 +14,13 @@ from arrayfit.design.polynomial import Polynomial
 _TRIAL_ROWS = 16
 
 
-def make_plan(basis: Any, X: Array, model: Model, penalised: bool) -> Plan:
+def make_plan(basis: Any, X: Array, model: Model, penalised: bool) -> BasisPlan:
     passed = () if model.reader is None else model.reader.dummies
     if len(passed) == model.n_inputs:
         raise ValueError("basis= needs a numeric column, but the table has only categories.")
     if isinstance(basis, Polynomial):
         basis = polynomial_for(basis, model.has_intercept, penalised)
-    plan = Plan(basis, model.n_inputs, passed)
+    plan = BasisPlan(basis, model.n_inputs, passed)
     if isinstance(basis, Basis):
         return plan
     backend = backend_of(X)
@@ -37,19 +37,19 @@ def polynomial_for(basis: Polynomial, intercept: bool, penalised: bool) -> Polyn
     return replace(basis, form="chebyshev" if intercept else "through origin")
 
 
-def runs_in_blocks(plan: Plan, backend: Backend) -> bool:
+def runs_in_blocks(plan: BasisPlan, backend: Backend) -> bool:
     """The user's functions expect their own library's arrays, and may close over derivatives."""
     return backend.name == NUMPY.name or not isinstance(plan.basis, Functions)
 
 
-def expand_whole(plan: Plan, X: Array) -> Array:
+def expand_whole(plan: BasisPlan, X: Array) -> Array:
     backend = backend_of(X)
     X = X[:, None] if X.ndim == 1 else X
-    expansion = Expansion(backend, plan, None, precision_of(backend, X).dtype(backend))
+    expansion = FittedBasis(backend, plan, None, precision_of(backend, X).dtype(backend))
     return backend.blocks.map_rows(expansion.columns, (X,), max(X.shape[-2], 1))
 
 
-def require_finite_functions(plan: Plan | None, X: Array, weights: Array | None) -> None:
+def require_finite_functions(plan: BasisPlan | None, X: Array, weights: Array | None) -> None:
     if plan is not None and isinstance(plan.basis, Functions):
         backend = backend_of(X)
         X = X[:, None] if X.ndim == 1 else X

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, backend_of, is_foreign
-from arrayfit.design.encoding import Design, Reader, learn_design
+from arrayfit.design.encoding import ModelMatrix, Reader, learn_design
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.group_reader import GroupReader
 from arrayfit.design.left_scale import scale_of
@@ -42,9 +42,9 @@ def read_tables(
     levels: Mapping[str, Sequence[Any]] | None = None,
 ) -> TableArrays:
     """Arrays in place of tables and series. Beside a table, the others may name its columns."""
-    given = X.X if isinstance(X, Design) else X, y, weights, *labels
+    given = X.X if isinstance(X, ModelMatrix) else X, y, weights, *labels
     if all(value is None or type(value) is np.ndarray or is_foreign(value) for value in given):
-        described = X if isinstance(X, Design) else Design(X, reader)
+        described = X if isinstance(X, ModelMatrix) else ModelMatrix(X, reader)
         labels = tuple(each if each is None else read_labels(each, None) for each in labels)
         return TableArrays(described.X, y, weights, labels, described.reader, described.targets)
     if isinstance(X, str):
@@ -62,12 +62,12 @@ def read_tables(
     )
     labels = tuple(read_labels(each, table) for each in labels)
     if table is not None and reader is not None:
-        X = Design(reader.read(_renamed(X, table, reader), uncounted_rows(y, weights)), reader)
+        X = ModelMatrix(reader.read(_renamed(X, table, reader), uncounted_rows(y, weights)), reader)
     elif table is not None:
         # Arrow keeps a pandas index as a column.
         names = [n for n in table.names if n not in named and not n.startswith("__index_level_")]
         X = learn_design(table, names, intercept, lambda: uncounted_rows(y, weights), levels)
-    if isinstance(X, Design):
+    if isinstance(X, ModelMatrix):
         return TableArrays(X.X, y, weights, labels, X.reader, X.targets or targets)
     return TableArrays(X, y, weights, labels, reader, targets)
 
@@ -80,8 +80,8 @@ def read_together(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple
         options.get("intercept", True),
     )
     read = read_tables(X, y, weights, (labels, clusters), intercept=intercept)
-    table = X.table if isinstance(X, Design) else Table(X) if read.reader else None
-    return Design(read.X, read.reader, read.targets, table), *read[1:4]
+    table = X.table if isinstance(X, ModelMatrix) else Table(X) if read.reader else None
+    return ModelMatrix(read.X, read.reader, read.targets, table), *read[1:4]
 
 
 def _repeated_targets(y: Any, table: Table, named: list[str]) -> list[str]:
@@ -180,7 +180,7 @@ def read_inputs(
 
     `members` is each row's group, where the table's own column does not say.
     """
-    if isinstance(X, Design):
+    if isinstance(X, ModelMatrix):
         return X.X
     reader = model.reader
     if type(X) is np.ndarray or not (is_table(X) or is_series(X)):

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, Tree, tree_map
-from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.spline import Spline
 from arrayfit.linalg.arithmetic import everywhere
 from arrayfit.linalg.derivative import Live, Local, State
@@ -104,7 +104,7 @@ def _changes(backend: Backend, parts: tuple[Arrays, Anchor], options: Options) -
     def powers_of(intercept: Array, _: Array, coef: Array) -> Array:
         assert plan is not None
         numbers = backend.cast(backend.xp.concat([intercept, coef], axis=-2), backend.highest)
-        return Expansion(backend, plan, basis_state, dtype).reported(numbers)
+        return FittedBasis(backend, plan, basis_state, dtype).reported(numbers)
 
     held = in_users_units(tree_map(backend.autodiff.detach, line))
     if anchor.unfinished is not None:
@@ -133,7 +133,9 @@ def _line(backend: Backend, arrays: Arrays, anchor: Anchor, options: Options) ->
     def rows_of(live: tuple[Arrays, Array | None], frame: Frame, failed: Array | None) -> Problem:
         matrices = _matrices(backend, live[0], failed, options)
         if options.plan is not None:
-            expansion = Expansion(backend, options.plan, live[1], options.precision.dtype(backend))
+            expansion = FittedBasis(
+                backend, options.plan, live[1], options.precision.dtype(backend)
+            )
             matrices = matrices._replace(X=expansion.columns(matrices.X))
         return pose_problem(backend, matrices, options.precision, options.intercept, frame)
 
@@ -169,7 +171,7 @@ def _matrices(backend: Backend, arrays: Arrays, failed: Array | None, options: O
     return matrices
 
 
-def _state_matters(plan: Plan, anchor: Anchor) -> bool:
+def _state_matters(plan: BasisPlan, anchor: Anchor) -> bool:
     """Whether the result depends on what the basis learnt of X.
 
     A spline's does, through its knots. A polynomial's range only chooses among equal fits.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.backends.block_size import block_rows
-from arrayfit.design.expansion import Expansion
+from arrayfit.design.expansion import FittedBasis
 from arrayfit.estimators.descent import solver as descent
 from arrayfit.inference import sandwich
 from arrayfit.linalg import ladder, last_digits
@@ -23,7 +23,7 @@ class Solved(NamedTuple):
     problem: Problem
     moments: Moments
     solution: Solution
-    expansion: Expansion | None
+    expansion: FittedBasis | None
 
 
 def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array | None]:
@@ -100,7 +100,7 @@ def in_users_units(
     problem: Problem,
     valid: Array,
     solution: Solution,
-    expansion: Expansion | None,
+    expansion: FittedBasis | None,
     evidence: Evidence | None,
     options: Options,
 ) -> Estimates:
@@ -154,7 +154,7 @@ def in_users_units(
     )
 
 
-def _powers(problem: Problem, expansion: Expansion, numbers: Array) -> Array:
+def _powers(problem: Problem, expansion: FittedBasis, numbers: Array) -> Array:
     """A polynomial's coefficients in powers of x, and NaN for those that the dtype cannot hold."""
     backend, xp = problem.backend, problem.backend.xp
     # Coefficients with no relation among them show each power's natural size.

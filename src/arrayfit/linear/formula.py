@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import graph_break
-from arrayfit.design.encoding import Design
+from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.formulas import FormulaReader, learn_formula
 from arrayfit.design.reading import read_numbers
 from arrayfit.design.tables import Table, is_table, read_labels, require_same_order
@@ -47,7 +47,7 @@ def read_formula(
     options: dict[str, Any],
     scope: Mapping[str, Any],
     has_all_columns: bool = False,
-) -> tuple[Design, np.ndarray, Any, dict[str, Any]]:
+) -> tuple[ModelMatrix, np.ndarray, Any, dict[str, Any]]:
     """X, y, the labels and the options of the fit that a formula describes.
 
     A table that holds only what `columns_used` chose lacks the columns that the formula removes.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
 from arrayfit.backends.precision import Precision
-from arrayfit.design.expansion import Expansion
+from arrayfit.design.expansion import FittedBasis
 from arrayfit.estimators import lasso
 from arrayfit.linalg import ladder
 from arrayfit.linalg.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
@@ -26,7 +26,7 @@ def estimate_from_summary(
     dtype = options.precision.dtype(backend)
     if (plan := options.plan) is not None:
         state = part.basis_state
-        expansion = Expansion(
+        expansion = FittedBasis(
             backend, plan, None if state is None else backend.cast(state, dtype), dtype
         )
     summaries = part.summaries
@@ -51,7 +51,7 @@ def _of_slab(
     summary: Summary,
     alpha: Array | None,
     x_shift: Array,
-    expansion: Expansion | None,
+    expansion: FittedBasis | None,
     options: Options,
     stored: Precision,
 ) -> Estimates:

@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayfit import metrics
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, graph_break, pytree, tree_map
-from arrayfit.design.encoding import Design
+from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.group_reader import GroupReader, members_of, read_apart
 from arrayfit.design.labels import encode
 from arrayfit.design.reading import (
@@ -79,7 +79,7 @@ class GroupedFit(Fit):
             positions,
             lambda rows: predict(self._estimates, self._model, rows, positions),
         )
-        X, y, weights = self._scored_rows(Design(X, None), y, weights)
+        X, y, weights = self._scored_rows(ModelMatrix(X, None), y, weights)
         fitted = predict(self._estimates, self._model, X, positions)
         backend, (_, y, weights, *_) = read_arguments(X, y, weights=weights)[:2]
         backend = backend_of(fitted) if backend is NUMPY else backend
@@ -103,7 +103,7 @@ class GroupedFit(Fit):
             reader = replace(reader, labels=self._labels, column=self._column)
             object.__setattr__(self, "_model", self._model._replace(reader=reader))
 
-    def _fitted(self, X: Any, design: Design) -> Array:
+    def _fitted(self, X: Any, design: ModelMatrix) -> Array:
         return predict(self._estimates, self._model, design.X, self._members(X, None))
 
     @property
@@ -120,7 +120,7 @@ class GroupedFit(Fit):
         shape = (
             (table.rows,)
             if table
-            else numeric_array(X.X if isinstance(X, Design) else X, "X").shape
+            else numeric_array(X.X if isinstance(X, ModelMatrix) else X, "X").shape
         )
         if len(shape) not in (1, 2):
             raise ValueError(f"X has shape {tuple(shape)}. With groups it needs (rows, columns).")
@@ -162,7 +162,7 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
 
 def _read_apart(
     arguments: Arguments,
-    design: Design,
+    design: ModelMatrix,
     y: Any,
     labels: np.ndarray,
     members: np.ndarray,

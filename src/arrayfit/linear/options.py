@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from arrayfit.backends.precision import Precision
-from arrayfit.design.expansion import Plan
+from arrayfit.design.expansion import BasisPlan
 from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
 from arrayfit.estimators.lasso import Shrinkage
 from arrayfit.estimators.penalties import shrinkage_of
@@ -26,7 +26,7 @@ class Options(NamedTuple):
     one_target: bool
     must_stream: bool  # wide and out of core, so that QR's factor would be X made dense
     last_digits: bool  # whether the fit is small enough to be given them
-    plan: Plan | None
+    plan: BasisPlan | None
     cov: str
     shrinkage: Shrinkage | None
     robust: RobustLoss | None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.backends.precision import Precision
 from arrayfit.design.basis import RangedBasis
-from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.linalg.problem import Arrays
 from arrayfit.linalg.summarising import summarise
 from arrayfit.linalg.summary import Summary, merge_summaries, recombined, target_slabs
@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
 
 def summarise_part(
-    backend: Backend, batches: tuple[Arrays, ...], static: tuple[Precision, Plan | None]
+    backend: Backend, batches: tuple[Arrays, ...], static: tuple[Precision, BasisPlan | None]
 ) -> tuple[Part, Array, Array]:
     """As `summarise`, of all the batches' rows."""
     (stored, plan), expansion = static, None
@@ -37,7 +37,7 @@ def summarise_part(
     return Part(summaries, expansion and expansion.state), counts[0], reduce(and_, valid)
 
 
-def merge_parts(backend: Backend, pair: tuple[Part, Part], plan: Plan | None) -> Part:
+def merge_parts(backend: Backend, pair: tuple[Part, Part], plan: BasisPlan | None) -> Part:
     """Each part of a polynomial or spline has its own range, and moves stably into a wider one."""
     first, second = pair
     if plan is not None and isinstance(plan.basis, RangedBasis):
@@ -47,9 +47,9 @@ def merge_parts(backend: Backend, pair: tuple[Part, Part], plan: Plan | None) ->
     return Part(tuple(merged), first.basis_state)
 
 
-def in_basis(backend: Backend, part: Part, plan: Plan, state: Array) -> Part:
+def in_basis(backend: Backend, part: Part, plan: BasisPlan, state: Array) -> Part:
     """The part, for the columns of another form or range."""
-    expansion = Expansion(backend, plan, state, backend.highest)
+    expansion = FittedBasis(backend, plan, state, backend.highest)
     matrix = expansion.rewritten(backend.eye(1 + plan.width, backend.highest), part.basis_state)
     summaries = (recombined(backend, s, matrix[:, 1:], expansion.rounding) for s in part.summaries)
     return Part(tuple(summaries), state)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.design.encoding import Design, Variable
+from arrayfit.design.encoding import ModelMatrix, Variable
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_scored
 from arrayfit.design.tables import Column, Table, is_series, is_table, read_column
@@ -57,7 +57,7 @@ def target(
 def fitted(fit: Any, X: Any, y: Any, weights: Any = None) -> np.ndarray:
     """Read with y, so that a level in a row that does not count is no error."""
     if is_table(X) and not isinstance(fit, GroupedFit):
-        X = Design(read_scored(fit._model, X, y, weights)[0], None)
+        X = ModelMatrix(read_scored(fit._model, X, y, weights)[0], None)
     return one_column(fit.predict(X))
 
 

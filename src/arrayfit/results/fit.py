@@ -18,7 +18,7 @@ from arrayfit.backends import (
     share_pytrees,
     tree_map,
 )
-from arrayfit.design.encoding import Design, Variable
+from arrayfit.design.encoding import ModelMatrix, Variable
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_inputs, read_numbers, read_scored
 from arrayfit.design.tables import Table, is_table, require_same_order
@@ -70,13 +70,13 @@ class Result:
             A row without a target or a weight may have NaN for its fitted value.
         """
         matrix, y, weights = read_scored(self._model, X, y, weights)
-        return y, self._fitted(X, Design(matrix, None)), weights
+        return y, self._fitted(X, ModelMatrix(matrix, None)), weights
 
     def to_numpy(self) -> Self:
         """The same fit on NumPy arrays, without derivatives."""
         return replace(self, _estimates=on_host(self.detach()._estimates))  # type: ignore[type-var, attr-defined]
 
-    def _fitted(self, X: Any, design: Design) -> Array:
+    def _fitted(self, X: Any, design: ModelMatrix) -> Array:
         return self.predict(design)  # type: ignore[attr-defined]
 
 

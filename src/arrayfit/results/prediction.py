@@ -10,10 +10,10 @@ import numpy as np
 from arrayfit.backends import Array, Backend, DType, backend_of, is_chunked, tree_leaves, tree_map
 from arrayfit.backends.block_size import block_rows
 from arrayfit.backends.precision import Precision, precision_of
-from arrayfit.design.expansion import Expansion, Plan
+from arrayfit.design.column_subset import ColumnSubset
+from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.model import Model
 from arrayfit.design.planning import expand_whole, runs_in_blocks
-from arrayfit.design.selection import Selection
 from arrayfit.inference.sandwich import kept_directions, meat_noise
 from arrayfit.inputs.arrays import shared_backend
 from arrayfit.linalg.rank import is_estimable
@@ -25,7 +25,7 @@ _NEAR_SPREADS = 3
 
 class Request(NamedTuple):
     precision: Precision
-    plan: Plan | None
+    plan: BasisPlan | None
     has_intercept: bool
     one_target: bool
     differentiated: bool = False
@@ -86,10 +86,10 @@ def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | 
     )
 
 
-def _plan_for(X: Array, model: Model) -> Plan | None:
+def _plan_for(X: Array, model: Model) -> BasisPlan | None:
     """The plan that expands X, once that is known to have the right columns."""
     columns, plan, given = model.n_inputs, model.plan, X.shape[-1] if X.ndim > 1 else X.ndim
-    if plan and isinstance(plan.basis, Selection) and given == plan.width != columns:
+    if plan and isinstance(plan.basis, ColumnSubset) and given == plan.width != columns:
         return None
     if X.ndim == 0 or given != columns:
         raise ValueError(
@@ -194,7 +194,7 @@ def _of_block(
         complete, X = xp.all(xp.isfinite(X), axis=-1, keepdims=True), backend.finite(X)
     if request.plan is not None:
         X = xp.broadcast_to(X, (*shift.shape[:-2], *X.shape[-2:])) if X.ndim < shift.ndim else X
-        X = Expansion(backend, request.plan, state, shift.dtype).columns(X)
+        X = FittedBasis(backend, request.plan, state, shift.dtype).columns(X)
     shifted = (
         backend.blocks.as_block(X, slopes.dtype)
         if shift is None

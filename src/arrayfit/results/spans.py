@@ -11,7 +11,7 @@ import numpy as np
 
 from arrayfit.backends import NUMPY
 from arrayfit.design.encoding import Variable
-from arrayfit.design.expansion import Expansion
+from arrayfit.design.expansion import FittedBasis
 from arrayfit.design.formula_text import declared_name
 from arrayfit.design.fourier import Fourier
 from arrayfit.design.functions import Functions
@@ -139,5 +139,5 @@ def _design(described: Described, table: Table) -> np.ndarray:
     else:
         X = reader.read(table, None, False)
     if model.plan is not None:
-        X = Expansion(NUMPY, model.plan, _state(estimates), np.float64).columns(X)
+        X = FittedBasis(NUMPY, model.plan, _state(estimates), np.float64).columns(X)
     return np.column_stack([X, *[np.ones(len(X))] * model.has_intercept])

@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayfit.backends import NUMPY, backend_of, tree_map
 from arrayfit.backends.precision import precision_of
-from arrayfit.design.expansion import Expansion
+from arrayfit.design.expansion import FittedBasis
 from arrayfit.design.model import Model
 from arrayfit.inference.covariance import Covariance
 from arrayfit.inference.equation import digits_for, linear_equation
@@ -111,7 +111,7 @@ def target_names(estimates: Estimates, model: Model) -> tuple[str, ...]:
 def _to_users(estimates: Estimates, model: Model, numbers: np.ndarray) -> np.ndarray:
     if model.plan is None:
         return numbers
-    return Expansion(NUMPY, model.plan, estimates.basis_state, np.float64).reported(numbers)
+    return FittedBasis(NUMPY, model.plan, estimates.basis_state, np.float64).reported(numbers)
 
 
 def _reported(estimates: Estimates, model: Model) -> np.ndarray:

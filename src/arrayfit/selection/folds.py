@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, backend_of, is_chunked, tree_map
-from arrayfit.design.encoding import Design
+from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.planning import polynomial_for
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.reading import read_together
@@ -36,7 +36,7 @@ _FEWEST_ROWS_PER_COLUMN = 32  # of each fold in a window: a summary has a fixed 
 class Problem(NamedTuple):
     """The rows to be summarised, as arrays."""
 
-    design: Design
+    design: ModelMatrix
     y: Array
     weights: Array | None
     options: dict[str, Any]  # missing, names and basis
@@ -128,7 +128,7 @@ def _merged(first: list[Gathered], second: list[Gathered]) -> list[Gathered]:
 
 
 def _summarise_folds(
-    design: Design,
+    design: ModelMatrix,
     count: int,
     shrinkage: Shrinkage | None,
     options: dict[str, Any],

@@ -9,7 +9,7 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend
 from arrayfit.backends.precision import highest_precision
-from arrayfit.design.expansion import Expansion
+from arrayfit.design.expansion import FittedBasis
 from arrayfit.inputs.values import detached, on_host
 from arrayfit.linalg.arithmetic import add_trees
 from arrayfit.linalg.problem import Arrays
@@ -70,7 +70,9 @@ def _sums(
     ridge, p = paths.ridge_of(backend, summary, setting), summary.offset.shape[-1]
     gain = ridge.gain(backend, backend.cast(alphas, backend.highest)[:, None])
     slopes, reach = gain[:, :, None] * ridge.along, xp.where(gain > 0, gain / ridge.values, 0.0)
-    expansion = options.plan and Expansion(backend, options.plan, part.basis_state, backend.highest)
+    expansion = options.plan and FittedBasis(
+        backend, options.plan, part.basis_state, backend.highest
+    )
 
     def of_block(X: Array, Y: Array, weights: Array | None) -> _Sums:
         X = X if expansion is None else expansion.columns(X)

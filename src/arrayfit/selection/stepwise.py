@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, graph_break, tree_map, with_borrowed_threads
+from arrayfit.design.column_subset import ColumnSubset
 from arrayfit.design.encoding import Encoding
-from arrayfit.design.expansion import Plan
+from arrayfit.design.expansion import BasisPlan
 from arrayfit.design.model import Model
-from arrayfit.design.selection import Selection
 from arrayfit.design.tables import Table, is_table
 from arrayfit.estimators import lasso
 from arrayfit.inference.summary import FitSummary
@@ -209,7 +209,7 @@ def _fit_selected(
             estimates,
             model._replace(n_inputs=len(columns), given_names=reader.names, reader=reader),
         )
-    model = model._replace(plan=Plan(Selection(columns), model.n_inputs))
+    model = model._replace(plan=BasisPlan(ColumnSubset(columns), model.n_inputs))
     return Fit(estimates if columns else _without_slopes(estimates), model)
 
 

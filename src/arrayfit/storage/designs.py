@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from arrayfit.design.column_subset import ColumnSubset
 from arrayfit.design.encoding import Encoding, Reader, Variable
-from arrayfit.design.expansion import Plan
+from arrayfit.design.expansion import BasisPlan
 from arrayfit.design.formula_factors import state_keys
 from arrayfit.design.formula_matrix import Side
 from arrayfit.design.formula_text import (
@@ -25,14 +26,13 @@ from arrayfit.design.group_reader import GroupReader
 from arrayfit.design.limits import MOST_TERMS, require_at_most
 from arrayfit.design.model import Model
 from arrayfit.design.polynomial import Polynomial
-from arrayfit.design.selection import Selection
 from arrayfit.design.spline import Spline
 
 _BASES: dict[str, Any] = {
     "polynomial": Polynomial,
     "fourier": Fourier,
     "spline": Spline,
-    "selection": Selection,
+    "selection": ColumnSubset,
 }
 _INTERCEPT = [["literal", "1"]]
 _PLAIN_FIELDS = (
@@ -83,11 +83,13 @@ def model_from(record: dict[str, Any]) -> Model:
     plan = None
     if (basis := record["basis"]) is not None:
         settings = restored(basis["settings"])
-        plan = Plan(_BASES[basis["kind"]](**settings), record["n_inputs"], tuple(basis["passed"]))
+        plan = BasisPlan(
+            _BASES[basis["kind"]](**settings), record["n_inputs"], tuple(basis["passed"])
+        )
     return Model(**fields, plan=plan, reader=record["table"] and _reader_from(record["table"]))
 
 
-def _plan_record(plan: Plan) -> dict[str, Any]:
+def _plan_record(plan: BasisPlan) -> dict[str, Any]:
     kind = next((name for name, cls in _BASES.items() if type(plan.basis) is cls), None)
     if kind is None:
         raise TypeError(

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from arrayfit.backends import Array, graph_break
 from arrayfit.backends.precision import Precision
-from arrayfit.design.encoding import Design
+from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_tables
 from arrayfit.design.spline import Spline
@@ -71,7 +71,7 @@ class Accumulator:
         if (backend := shared_backend(arrays)).chunked:
             empty = Accumulator(self._basis, missing=self._missing)
             return self.merge(backend.blocks.reduce_chunks(empty._of_chunk, _merged, arrays))
-        self._add(Design(X, reader, targets), y, weights)
+        self._add(ModelMatrix(X, reader, targets), y, weights)
         return self
 
     @graph_break
@@ -130,11 +130,13 @@ class Accumulator:
 
     def _of_chunk(self, X: Array, y: Array, weights: Array | None, first_row: int) -> "Accumulator":
         part = Accumulator(self._basis, missing=self._missing)
-        part._add(Design(X, None), y, weights, first_row)
+        part._add(ModelMatrix(X, None), y, weights, first_row)
         part._stream = part._stream and part._stream.flushed()
         return part
 
-    def _add(self, design: Design, y: Array, weights: Array | None, first_row: int = 0) -> None:
+    def _add(
+        self, design: ModelMatrix, y: Array, weights: Array | None, first_row: int = 0
+    ) -> None:
         if design.X.shape[:1] == y.shape[:1] == (0,):
             return
         arguments = with_functions_applied(

@@ -7,7 +7,7 @@ import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, tree_map
 from arrayfit.design.basis import RangedBasis
-from arrayfit.design.expansion import Plan
+from arrayfit.design.expansion import BasisPlan
 from arrayfit.design.functions import Functions
 from arrayfit.design.model import Model
 from arrayfit.design.planning import expand_whole, polynomial_for, require_finite_functions
@@ -91,7 +91,7 @@ def _estimate(stream: Stream, part: Part, alpha: Array | None, options: Options)
     return backend.call_detached(estimate_from_summary, (destination.answer(part), alpha), static)
 
 
-def in_form(stream: Stream, part: Part, plan: Plan | None, state: Array | None = None) -> Part:
+def in_form(stream: Stream, part: Part, plan: BasisPlan | None, state: Array | None = None) -> Part:
     """The part in another form of its basis, as some options need, or for another range."""
     if (
         plan is None
@@ -104,7 +104,7 @@ def in_form(stream: Stream, part: Part, plan: Plan | None, state: Array | None =
     )
 
 
-def _in_form(backend: Backend, arrays: tuple[Part, Array], plan: Plan) -> Part:
+def _in_form(backend: Backend, arrays: tuple[Part, Array], plan: BasisPlan) -> Part:
     return in_basis(backend, arrays[0], plan, arrays[1])
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from arrayfit.backends import Array, Backend, DType, backend_of, tree_leaves, tree_map
 from arrayfit.backends.block_size import block_rows
 from arrayfit.backends.precision import Precision, highest_precision
-from arrayfit.design.expansion import Plan
+from arrayfit.design.expansion import BasisPlan
 from arrayfit.inputs.destination import Destination, Origins
 from arrayfit.inputs.values import on_host
 from arrayfit.linalg.arithmetic import everywhere
@@ -28,7 +28,7 @@ class Stream(NamedTuple):
     columns: int
     targets: tuple[int, ...]  # () for a vector y
     stored: Precision  # the coarsest of the batches', which decides the rank
-    plan: Plan | None
+    plan: BasisPlan | None
     n_dropped: int = 0
     n_obs: int = 0  # of the rows in the tree
     tree: MergeTree[Part] = MergeTree()

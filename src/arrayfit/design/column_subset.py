@@ -8,7 +8,7 @@ from arrayfit.design.basis import Basis, pick_columns
 
 
 @dataclass(frozen=True)
-class Selection(Basis):
+class ColumnSubset(Basis):
     selected: tuple[int, ...]
 
     def width(self, inputs: int) -> int:
