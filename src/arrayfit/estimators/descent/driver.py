@@ -16,7 +16,7 @@ from arrayfit.backends.jax_compiling import jit_recent
 from arrayfit.backends.progress import progress_bar
 from arrayfit.estimators.descent import loop
 from arrayfit.estimators.descent.preconditioner import Whitening
-from arrayfit.estimators.descent.setup import BasisPlan, Calibration, Data, calibrate, recalibrate
+from arrayfit.estimators.descent.setup import Calibration, Data, Plan, calibrate, recalibrate
 from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
 from arrayfit.estimators.descent.stopping import Tolerance
 from arrayfit.estimators.descent.variables import Units
@@ -68,7 +68,7 @@ def descend(
 
 def _plan(
     problem: Problem, settings: GradientDescent, loss: RowLoss | None, whitening: Whitening | None
-) -> BasisPlan:
+) -> Plan:
     batch_size = None if settings.batch_size is None else min(int(settings.batch_size), problem.n)
     quick = settings.optimizer is None and loss is None and whitening is not None
     max_steps = 1_000 if quick and settings.precondition is True else 10_000
@@ -76,7 +76,7 @@ def _plan(
         max_steps = max(10_000, 100 * -(-problem.n // batch_size))
     allowed = min(int(settings.max_steps or max_steps), _MOST_STEPS)
     only_scale = settings.precondition == "scale" or (settings.precondition and whitening is None)
-    return BasisPlan(
+    return Plan(
         problem.precision,
         problem.intercept,
         "scale" if only_scale else bool(settings.precondition),
@@ -88,7 +88,7 @@ def _plan(
     )
 
 
-def _calibrated(plan: BasisPlan, data: Data) -> tuple[BasisPlan, Calibration]:
+def _calibrated(plan: Plan, data: Data) -> tuple[Plan, Calibration]:
     """Apart from the loop, so that only the code for this kind of loss is compiled."""
 
     def possibly(flags: Array, value: bool) -> bool:
@@ -121,7 +121,7 @@ def _is_64_bit(problem: Problem, array: Array) -> bool:
 
 
 @partial(jit_recent, most=120)
-def _each(function: Callable[..., Any], plan: BasisPlan, members: Any, shared: Any) -> Any:
+def _each(function: Callable[..., Any], plan: Plan, members: Any, shared: Any) -> Any:
     """`function(plan, *member, *shared)` for each member of the batch."""
 
     mapped = over_batch_axes(lambda *member: function(plan, *member, *shared), members[0].X)
@@ -131,7 +131,7 @@ def _each(function: Callable[..., Any], plan: BasisPlan, members: Any, shared: A
 
 
 def _in_stretches(
-    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: BasisPlan, rows: int
+    advance: Callable[[loop.Run, int], loop.Run], run: loop.Run, plan: Plan, rows: int
 ) -> loop.Run:
     """Return to Python a few times a second, to draw progress and to notice an interrupt."""
     done, stretch = 0, 16

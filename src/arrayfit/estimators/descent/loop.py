@@ -16,7 +16,7 @@ from arrayfit.backends import Array
 from arrayfit.estimators.descent import kinks, steps, stopping
 from arrayfit.estimators.descent.curvature import Curvature, measure
 from arrayfit.estimators.descent.objective import Objective
-from arrayfit.estimators.descent.setup import BasisPlan, Calibration, Data, calibrate, objective_of
+from arrayfit.estimators.descent.setup import Calibration, Data, Plan, calibrate, objective_of
 from arrayfit.linalg.refinement import Line
 from arrayfit.linalg.solution import Status
 
@@ -43,7 +43,7 @@ class Run(NamedTuple):
 
 
 def start(
-    plan: BasisPlan, data: Data, calibration: Calibration | None, tolerance: stopping.Tolerance
+    plan: Plan, data: Data, calibration: Calibration | None, tolerance: stopping.Tolerance
 ) -> Run:
     calibration, dtype = calibration or calibrate(plan, data), data.weight.dtype
     ones, variables = jnp.ones(data.Y.shape[1], dtype), calibration.origin
@@ -75,7 +75,7 @@ def start(
     return _assess(plan, data, objective, run)
 
 
-def advance(plan: BasisPlan, data: Data, run: Run, seed: Array, until: Array) -> Run:
+def advance(plan: Plan, data: Data, run: Run, seed: Array, until: Array) -> Run:
     """Go on until the run ends, or has taken at least `until` steps."""
     optimizer = _optimizer(plan, data)
 
@@ -104,7 +104,7 @@ def advance(plan: BasisPlan, data: Data, run: Run, seed: Array, until: Array) ->
     return lax.while_loop(goes_on, to_a_checked_end if is_checked else one_round, run)
 
 
-def finish(plan: BasisPlan, data: Data, run: Run) -> tuple[Line, Array, Array, Array]:
+def finish(plan: Plan, data: Data, run: Run) -> tuple[Line, Array, Array, Array]:
     """The line, the status, the number of steps and the history, each with two axes."""
     variables, state = objective_of(plan, data, run.calibration).variables, run.state
     finite = jnp.isfinite(state.current.value)
@@ -115,7 +115,7 @@ def finish(plan: BasisPlan, data: Data, run: Run) -> tuple[Line, Array, Array, A
     return line, status[None, None], state.step[None, None], state.history[None]
 
 
-def _optimizer(plan: BasisPlan, data: Data) -> Any:
+def _optimizer(plan: Plan, data: Data) -> Any:
     if plan.optimizer is not None:
         return plan.optimizer.value
     if plan.batch_size is None and plan.loss is None:
@@ -130,7 +130,7 @@ def _optimizer(plan: BasisPlan, data: Data) -> Any:
     return steps.self_tuning_sgd(plan.batch_size, data.X.shape[1])
 
 
-def _assess(plan: BasisPlan, data: Data, objective: Objective, run: Run) -> Run:
+def _assess(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:
     state, (error, arrived) = run.state, _judge_smooth(plan, data, objective, run)
     if state.current.blur is not None:
         verdict, kinked = (
@@ -150,9 +150,7 @@ def _assess(plan: BasisPlan, data: Data, objective: Objective, run: Run) -> Run:
     return run._replace(error=error, best=best, idle=idle, arrived=arrived, active=active)
 
 
-def _judge_smooth(
-    plan: BasisPlan, data: Data, objective: Objective, run: Run
-) -> tuple[Array, Array]:
+def _judge_smooth(plan: Plan, data: Data, objective: Objective, run: Run) -> tuple[Array, Array]:
     """The worst error in the fitted values, and whether all are small enough."""
     weakest, typical, scale = run.measured
     curvature = jnp.minimum(run.secant, weakest)
@@ -173,7 +171,7 @@ def _judge_smooth(
     return error, jnp.all(errors <= tol) | (jnp.all(errors <= tol + rounding) & stalled)
 
 
-def _check_curvature(plan: BasisPlan, data: Data, run: Run) -> Run:
+def _check_curvature(plan: Plan, data: Data, run: Run) -> Run:
     """Judge a smooth loss again by its weakest curvature. The run may then have to go on."""
     objective = objective_of(plan, data, run.calibration, run.smoothing.width)
     whitened = plan._replace(precondition="scale" if data.whitener is None else True)
@@ -184,7 +182,7 @@ def _check_curvature(plan: BasisPlan, data: Data, run: Run) -> Run:
     return checked._replace(active=checked.active & (run.arrived | (run.idle < _PATIENCE)))
 
 
-def _narrow_smoothing(plan: BasisPlan, data: Data, objective: Objective, run: Run) -> Run:
+def _narrow_smoothing(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:
     state, verdict = run.state, kinks.judge(objective, run.state, run.smoothing, run.tol)
     waited = (run.stage >= _LONGEST_STAGE) | (run.idle >= _PATIENCE // 5)
     ready = jnp.all(verdict.caught_up | ~verdict.too_wide) | waited

@@ -22,7 +22,7 @@ from arrayfit.linalg.weights import read_weights
 _SAMPLE_ROWS = 1024
 
 
-class BasisPlan(NamedTuple):
+class Plan(NamedTuple):
     """What a compiled loop depends on, beside the shapes."""
 
     precision: Precision
@@ -67,7 +67,7 @@ class Calibration(NamedTuple):
 
 
 def objective_of(
-    plan: BasisPlan, data: Data, calibration: Calibration, smoothing: Array | None = None
+    plan: Plan, data: Data, calibration: Calibration, smoothing: Array | None = None
 ) -> Objective:
     mean, spread = (
         Units(data.mean.x, calibration.y_start),
@@ -78,7 +78,7 @@ def objective_of(
     return Objective(variables, data.weight, plan.loss, calibration.loss_unit, smoothing)
 
 
-def _variables(plan: BasisPlan, data: Data) -> Variables:
+def _variables(plan: Plan, data: Data) -> Variables:
     weights = read_weights(JAX, data.weights)
     problem = Problem(
         JAX, plan.precision, plan.intercept, data.X, data.Y, weights, data.frame, data.alpha
@@ -86,7 +86,7 @@ def _variables(plan: BasisPlan, data: Data) -> Variables:
     return Variables(problem, data.mean, data.spread, data.whitener, data.gain, plan.precondition)
 
 
-def calibrate(plan: BasisPlan, data: Data) -> Calibration:
+def calibrate(plan: Plan, data: Data) -> Calibration:
     """For squared error, y's mean and variance.
 
     A user's loss may be meant for outliers, so it starts from y's median and its typical
@@ -131,7 +131,7 @@ def calibrate(plan: BasisPlan, data: Data) -> Calibration:
     return _in_units(plan, variables, start, unit, jnp.broadcast_to(start, Y.shape))
 
 
-def recalibrate(plan: BasisPlan, data: Data, constant: Calibration) -> Calibration:
+def recalibrate(plan: Plan, data: Data, constant: Calibration) -> Calibration:
     """A loss that is not convex starts from Huber's fit, in the units of its residuals, if it is
     lower there than at the constant."""
     objective = objective_of(plan, data, constant)
@@ -146,7 +146,7 @@ def recalibrate(plan: BasisPlan, data: Data, constant: Calibration) -> Calibrati
 
 
 def _in_units(
-    plan: BasisPlan, variables: Variables, start: Array, unit: Array, predictions: Array
+    plan: Plan, variables: Variables, start: Array, unit: Array, predictions: Array
 ) -> Calibration:
     """The loss's unit follows from its slopes at those predictions of the counted targets."""
     loss, Y = plan.loss, counted_targets(variables.problem)
@@ -168,7 +168,7 @@ def _pooled(loss: RowLoss, statistic: Array) -> Array:
     return statistic if loss.separable else jnp.broadcast_to(jnp.mean(statistic), statistic.shape)
 
 
-def _centred_share(plan: BasisPlan, Y: Array, spread: Array) -> Array:
+def _centred_share(plan: Plan, Y: Array, spread: Array) -> Array:
     centred = jnp.std((Y - Y[:1]) / spread, axis=0)
     return jnp.where(plan.intercept | ~(centred > 0), 1.0, jnp.minimum(centred, 1))
 
