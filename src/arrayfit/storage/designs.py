@@ -1,14 +1,11 @@
-"""A fit's way from X to its columns, as JSON."""
+"""A fit's names, options and way from X to its columns, as the key `model` of a file's header."""
 
-import re
 from typing import Any
 
-import numpy as np
-
+from arrayfit.design.basis import Basis
 from arrayfit.design.column_subset import ColumnSubset
 from arrayfit.design.encoding import Encoding, Reader, Variable
 from arrayfit.design.expansion import BasisPlan
-from arrayfit.design.formula_factors import state_keys
 from arrayfit.design.formula_matrix import Side
 from arrayfit.design.formula_text import (
     LISTED,
@@ -27,136 +24,157 @@ from arrayfit.design.limits import MOST_TERMS, require_at_most
 from arrayfit.design.model import Model
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
+from arrayfit.storage.values import from_json, to_json
 
-_BASES: dict[str, Any] = {
-    "polynomial": Polynomial,
-    "fourier": Fourier,
-    "spline": Spline,
-    "selection": ColumnSubset,
-}
 _INTERCEPT = [["literal", "1"]]
-_PLAIN_FIELDS = (
-    "n_inputs",
-    "given_names",
-    "targets",
-    "has_intercept",
-    "cov",
-    "penalty",
-    "robust_loss",
-    "notes",
-)
 
 
-def plain(value: Any) -> Any:
-    """As JSON holds it. A mapping becomes pairs, since its keys need not be text."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {"pairs": [[plain(key), plain(entry)] for key, entry in value.items()]}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    if not isinstance(value, str | int | float | None):
-        raise TypeError(
-            f"a saved fit cannot hold {value!r}. Levels and labels must be text or numbers."
-        )
-    return value
-
-
-def restored(value: Any, sequence: type = tuple) -> Any:
-    if isinstance(value, dict):
-        return {key: restored(entry, sequence) for key, entry in value["pairs"]}
-    return (
-        sequence(restored(entry, sequence) for entry in value) if isinstance(value, list) else value
-    )
-
-
-def model_record(model: Model) -> dict[str, Any]:
-    fields = {name: plain(getattr(model, name)) for name in _PLAIN_FIELDS}
-    return fields | {
-        "basis": model.plan and _plan_record(model.plan),
-        "table": model.reader and _reader_record(model.reader),
+def write_model(model: Model) -> dict[str, Any]:
+    return {
+        "n_inputs": to_json(model.n_inputs),
+        "given_names": to_json(model.given_names),
+        "targets": to_json(model.targets),
+        "has_intercept": to_json(model.has_intercept),
+        "cov": model.cov,
+        "penalty": model.penalty,
+        "robust_loss": model.robust_loss,
+        "notes": to_json(model.notes),
+        "basis": model.plan and _write_plan(model.plan),
+        "table": model.reader and _write_reader(model.reader),
     }
 
 
-def model_from(record: dict[str, Any]) -> Model:
-    fields = {name: restored(record[name]) for name in _PLAIN_FIELDS}
+def read_model(record: dict[str, Any]) -> Model:
     plan = None
     if (basis := record["basis"]) is not None:
-        settings = restored(basis["settings"])
-        plan = BasisPlan(
-            _BASES[basis["kind"]](**settings), record["n_inputs"], tuple(basis["passed"])
-        )
-    return Model(**fields, plan=plan, reader=record["table"] and _reader_from(record["table"]))
+        plan = BasisPlan(_read_basis(basis), record["n_inputs"], tuple(basis["passed"]))
+    return Model(
+        n_inputs=record["n_inputs"],
+        given_names=from_json(record["given_names"]),
+        targets=from_json(record["targets"]),
+        has_intercept=record["has_intercept"],
+        cov=record["cov"],
+        penalty=record["penalty"],
+        robust_loss=record["robust_loss"],
+        notes=from_json(record["notes"]),
+        plan=plan,
+        reader=record["table"] and _read_reader(record["table"]),
+    )
 
 
-def _plan_record(plan: BasisPlan) -> dict[str, Any]:
-    kind = next((name for name, cls in _BASES.items() if type(plan.basis) is cls), None)
-    if kind is None:
+def _write_plan(plan: BasisPlan) -> dict[str, Any]:
+    basis = plan.basis  # a subclass may have other columns, so only the exact types will do
+    settings: dict[str, Any]
+    if type(basis) is Polynomial:
+        kind, settings = "polynomial", {"degree": basis.degree, "form": basis.form}
+    elif type(basis) is Fourier:
+        kind, settings = "fourier", {"terms": basis.terms, "period": basis.period}
+    elif type(basis) is Spline:
+        kind, settings = "spline", {"knots": basis.knots}
+    elif type(basis) is ColumnSubset:
+        kind, settings = "selection", {"selected": basis.selected}
+    else:
         raise TypeError(
             "a basis of Python functions cannot be saved. Use a built-in basis, or a formula with "
             f"the transforms {', '.join(LISTED)}."
         )
-    return {"kind": kind, "settings": plain(vars(plan.basis)), "passed": list(plan.passed)}
+    return {"kind": kind, "settings": to_json(settings), "passed": list(plan.passed)}
 
 
-def _reader_record(reader: Reader) -> dict[str, Any]:
+def _read_basis(record: dict[str, Any]) -> Basis:
+    settings = from_json(record["settings"])
+    match record["kind"]:
+        case "polynomial":
+            return Polynomial(settings["degree"], form=settings["form"])
+        case "fourier":
+            return Fourier(settings["terms"], settings["period"])
+        case "spline":
+            return Spline(settings["knots"])
+        case "selection":
+            return ColumnSubset(settings["selected"])
+    raise ValueError(f"there is no basis {record['kind']!r}")
+
+
+def _write_reader(reader: Reader) -> dict[str, Any]:
     if isinstance(reader, GroupReader):
         return {
-            "pooled": _reader_record(reader.pooled),
-            "parts": [part and _reader_record(part) for part in reader.parts],
+            "pooled": _write_reader(reader.pooled),
+            "parts": [part and _write_reader(part) for part in reader.parts],
             "part_of": list(reader.part_of),
         }
     if not isinstance(reader, FormulaReader):
-        return {"variables": plain(reader.inputs), "formula": None}
+        return {"variables": _write_variables(reader.inputs), "formula": None}
     for name in reader.context:
         raise TypeError(f"the formula uses {name!r} from your program, so it cannot be saved.")
-    sides = {"left": reader.left, "right": reader.right}
-    for side in sides.values():
-        _require_listed(side.terms, reader.variables)
-    formula = {name: _side_record(side) for name, side in sides.items()}
-    return {
-        "variables": plain(reader.variables),
-        "formula": formula | {"names": list(reader.names), "ranges": plain(reader.ranges)},
+    formula = {
+        "left": _write_side(reader.left, reader.variables),
+        "right": _write_side(reader.right, reader.variables),
+        "names": list(reader.names),
+        "ranges": to_json(reader.ranges),
     }
+    return {"variables": _write_variables(reader.variables), "formula": formula}
 
 
-def _reader_from(record: dict[str, Any]) -> Reader:
+def _read_reader(record: dict[str, Any]) -> Reader:
     if "parts" in record:
-        parts = tuple(part and _reader_from(part) for part in record["parts"])
-        return GroupReader(_reader_from(record["pooled"]), parts, tuple(record["part_of"]))
-    variables = tuple(Variable(*restored(each)) for each in record["variables"])
+        return GroupReader(
+            pooled=_read_reader(record["pooled"]),
+            parts=tuple(part and _read_reader(part) for part in record["parts"]),
+            part_of=tuple(record["part_of"]),
+        )
+    variables = _read_variables(record["variables"])
     if (formula := record["formula"]) is None:
         return Encoding(variables)
-    left, right = (_side_from(formula[side], variables) for side in ("left", "right"))
-    ranges = restored(formula.get("ranges")) or {}
-    return FormulaReader(left, right, variables, {}, tuple(formula["names"]), ranges)
+    return FormulaReader(
+        left=_read_side(formula["left"], variables),
+        right=_read_side(formula["right"], variables),
+        variables=variables,
+        context={},
+        names=tuple(formula["names"]),
+        ranges=from_json(formula["ranges"]),
+    )
 
 
-def _side_record(side: Side) -> dict[str, Any]:
+def _write_variables(variables: tuple[Variable, ...]) -> list[Any]:
+    return to_json([[v.name, v.is_date, v.levels, v.has_baseline] for v in variables])
+
+
+def _read_variables(records: list[Any]) -> tuple[Variable, ...]:
+    return tuple(
+        Variable(name=name, is_date=is_date, levels=levels, has_baseline=has_baseline)
+        for name, is_date, levels, has_baseline in from_json(records)
+    )
+
+
+def _write_side(side: Side, variables: tuple[Variable, ...]) -> dict[str, Any]:
+    _require_listed(side.terms, variables)
+    terms = [[[factor.method, factor.text] for factor in term] for term in side.terms]
     return {
-        "terms": [plain(term) or _INTERCEPT for term in side.terms],
-        "state": plain(side.state),
-        "levels": plain(side.levels),
+        "terms": [term or _INTERCEPT for term in terms],
+        "state": to_json(side.state),
+        "levels": to_json(side.levels),
     }
 
 
-def _side_from(record: dict[str, Any], variables: tuple[Variable, ...]) -> Side:
-    require_at_most(len(record["terms"]) - 1, MOST_TERMS, "its number of terms", "")
-    terms = tuple(
-        () if term == _INTERCEPT else tuple(map(Factor._make, term)) for term in record["terms"]
-    )
-    require_small(" ".join(text for method, text in factors_of(terms) if method != "lookup"))
+def _read_side(record: dict[str, Any], variables: tuple[Variable, ...]) -> Side:
+    terms = read_terms(record["terms"])
     _require_listed(terms, variables)
-    state = restored(record["state"], list)
-    for key in (key for factor in factors_of(terms) for key in state_keys(factor)):
-        # The format also allows a key with underscores in place of a name in backticks.
-        if key not in state and (other := re.sub("`([^`]*)`", _as_identifier, key)) in state:
-            state[key] = state[other]
-    return Side(terms, state, restored(record["levels"], list))
+    return Side(
+        terms=terms,
+        state=from_json(record["state"], list),
+        levels=from_json(record["levels"], list),
+    )
 
 
-def _as_identifier(quoted: re.Match[str]) -> str:
-    return re.sub(r"\W|^(?=\d)", "_", quoted[1])
+def read_terms(records: list[Any]) -> tuple[Term, ...]:
+    """One side of a formula, if it is small enough to be parsed."""
+    require_at_most(len(records) - 1, MOST_TERMS, "its number of terms", "")
+    terms = tuple(
+        () if term == _INTERCEPT else tuple(Factor(method=m, text=text) for m, text in term)
+        for term in records
+    )
+    require_small(" ".join(f.text for f in factors_of(terms) if f.method != "lookup"))
+    return terms
 
 
 def _require_listed(terms: tuple[Term, ...], variables: tuple[Variable, ...]) -> None:
@@ -165,7 +183,7 @@ def _require_listed(terms: tuple[Term, ...], variables: tuple[Variable, ...]) ->
     others = [
         f.text for f in factors if f.method not in ("lookup", "python", "numpy") or not is_listed(f)
     ]
-    literals = (text for term in terms for method, text in term if method == "literal")
+    literals = (f.text for term in terms for f in term if f.method == "literal")
     others += [text for text in literals if not text.isdigit()]
     known = {*(each.name for each in variables), *TRANSFORMS, *LISTED, "np"}
     for text in others or sorted(values_in(factors) - known):

@@ -1,6 +1,6 @@
-"""A fit as a JSON header and named arrays."""
+"""A fit of any kind as a JSON header and named arrays."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,39 +12,35 @@ from arrayfit.curves.functions import NamedCurve
 from arrayfit.curves.result import CurveFit
 from arrayfit.inputs.values import on_host, readable
 from arrayfit.linear.groups import GroupedFit
-from arrayfit.results.estimates import Estimates, Evidence
 from arrayfit.results.fit import Fit
-from arrayfit.storage.designs import model_from, model_record, plain, restored
+from arrayfit.storage.arrays import read_estimates, write_estimates
+from arrayfit.storage.designs import read_model, write_model
+from arrayfit.storage.values import from_json, to_json
 
-_PRECISIONS = {each.name: each for each in (SINGLE, DOUBLE)}
-_EVIDENCE = "evidence/"
+_PRECISIONS = {"float32": SINGLE, "float64": DOUBLE}
 
 
-def to_record(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+class Record(NamedTuple):
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def write_fit(fit: Any) -> Record:
     if not isinstance(fit, Fit | CurveFit):
         raise TypeError(
             f"af.save(fit, path) takes a fit first, such as result.fit or accumulator.fit(). "
             f"It got {type(fit).__name__}."
         )
     refusal = "a traced fit cannot be saved. Return it, and save it outside."
-    estimates: Any = tree_map(lambda array: readable(array, refusal), fit._estimates)
-    arrays = on_host(estimates)._asdict()
-    if (evidence := arrays.pop("evidence", None)) is not None:
-        arrays |= {_EVIDENCE + name: array for name, array in evidence._asdict().items()}
-    arrays = {name: np.asarray(array) for name, array in arrays.items() if array is not None}
-
-    header: dict[str, Any] = {
-        "kind": "linear",
-        "arrays": list(arrays),
-        "model": model_record(fit._model),
-    }
+    estimates: Any = on_host(tree_map(lambda array: readable(array, refusal), fit._estimates))
+    header: dict[str, Any] = {"kind": "linear", "model": write_model(fit._model)}
     if isinstance(fit, GroupedFit):
-        labels = fit.groups.astype(str) if fit.groups.dtype.kind in "mM" else fit._labels
+        groups = fit.groups
         header |= {
             "kind": "grouped",
-            "groups": plain(labels),
-            "groups_dtype": fit._label_dtype,
-            "groups_column": fit._column,
+            "groups": to_json(groups.astype(str) if groups.dtype.kind in "mM" else groups),
+            "groups_dtype": groups.dtype.str,
+            "groups_column": fit.group_column,
         }
     if isinstance(fit, CurveFit):
         function, precision, working, drop_missing = fit._options
@@ -56,35 +52,29 @@ def to_record(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             "precisions": [precision.name, working.name],
             "drops": drop_missing,
         }
-    return header, arrays
+        return Record(header, {k: a for k, a in estimates._asdict().items() if a is not None})
+    return Record(header, write_estimates(estimates))
 
 
-def from_record(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Fit | CurveFit:
-    if set(arrays) != set(header["arrays"]) or any(
-        a.dtype.kind not in "bif" for a in arrays.values()
-    ):
-        raise ValueError("its arrays are not those that it lists")
-    model = model_from(header["model"])
+def read_fit(record: Record) -> Fit | CurveFit:
+    header, arrays = record
+    model = read_model(header["model"])
     if header["kind"] == "curve":
-        curve, found = (
-            curve_named(header["curve"]),
-            CurveEstimates(*map(arrays.get, CurveEstimates._fields)),
-        )
+        curve = curve_named(header["curve"])
+        found = CurveEstimates(*map(arrays.get, CurveEstimates._fields))
         precision, working = (_PRECISIONS[name] for name in header["precisions"])
         function = NamedCurve(curve, scaled=found.placing is not None, eps=working.eps)
         _require_count(found.params.shape[-2], found.own_params.shape[-2], len(curve.names))
         options = CurveOptions(function, precision, working, header["drops"])
         return CurveFit(found, model, options, curve.names, curve.name)
 
-    evidence = Evidence(*(arrays.get(_EVIDENCE + name) for name in Evidence._fields))
-    estimates = Estimates._make(map(arrays.get, Estimates._fields))
-    estimates = estimates._replace(evidence=None if evidence.residual is None else evidence)
+    estimates = read_estimates(arrays)
     width = model.n_inputs if model.plan is None else model.plan.width
     _require_count(estimates.shift.shape[-1], estimates.line()[2].shape[-2], width)
     if header["kind"] == "linear":
         return Fit(estimates, model)
     dtype = header["groups_dtype"]
-    labels = np.fromiter(restored(header["groups"]), dtype)
+    labels = np.fromiter(from_json(header["groups"]), dtype)
     _require_count(len(labels), len(estimates.shift))
     return GroupedFit(estimates, model, tuple(labels.tolist()), dtype, header["groups_column"])
 
