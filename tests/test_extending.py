@@ -9,7 +9,6 @@ import arrayfit as af
 from arrayfit import backends
 from arrayfit.curves import catalogue
 from arrayfit.curves.curve import Curve
-from arrayfit.linalg import ladder, orthogonal
 
 
 def test_a_backend(monkeypatch, tmp_path):
@@ -28,20 +27,6 @@ def test_a_backend(monkeypatch, tmp_path):
     fit = af.fit(array_api_strict.asarray(X), array_api_strict.asarray(y), intercept=False)
     assert backends.backend_of(fit.coef).blocks.block_entries == 64
     np.testing.assert_allclose(host(fit.coef), np.linalg.lstsq(X, y)[0], rtol=1e-10)
-
-
-def test_a_solver(monkeypatch):
-    calls = []
-
-    def solve(rows, moments, for_inference):
-        calls.append(rows.n)
-        return orthogonal.solve(rows, moments)
-
-    monkeypatch.setitem(ladder.SOLVERS, "mine", ladder.ClosedForm(solve, False))
-    X, y = ordinary()
-    fit = af.fit(X, y, solver="mine", intercept=False)
-    assert calls == [len(X)]
-    np.testing.assert_allclose(fit.coef, np.linalg.lstsq(X, y)[0], rtol=1e-10)
 
 
 def test_a_curve(monkeypatch):

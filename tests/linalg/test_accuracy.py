@@ -10,7 +10,7 @@ from problems import conditioned, hard, ordinary
 
 import arrayfit as af
 from arrayfit.backends import NUMPY
-from arrayfit.linalg.normal import _size_of_inverse
+from arrayfit.linalg.normal import _estimate_inverse_norm
 
 DTYPES = ["float32", "float64"]
 
@@ -196,5 +196,5 @@ def test_the_weakness_of_many_columns_is_estimated_well(weak):
     direction = directions.get(weak, (-1.0) ** np.arange(p) * (weak != "none"))
     inverse = np.eye(p) + 1e6 * np.outer(direction, direction)
     root = np.linalg.cholesky(inverse)
-    size = _size_of_inverse(NUMPY, root, np.diag(inverse)[None]).item()
+    size = _estimate_inverse_norm(NUMPY, root).item()
     assert size == pytest.approx(np.linalg.norm(inverse), rel=0.3)

@@ -110,9 +110,9 @@ def test_auto_keeps_its_accuracy_under_vmap(x64, small_blocks):
 def test_the_fallback_runs_only_when_a_member_needs_it(monkeypatch):
     runs, solve = [], orthogonal.solve
 
-    def counted(*arguments):
+    def counted(*arguments, **options):
         jax.debug.callback(lambda: runs.append(1))
-        return solve(*arguments)
+        return solve(*arguments, **options)
 
     monkeypatch.setattr(orthogonal, "solve", counted)
     X, y = ordinary(n=37, p=9, batch=(2, 3), dtype="float32")

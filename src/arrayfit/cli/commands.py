@@ -21,7 +21,6 @@ from arrayfit.cli.running import ranked
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import open_files
 from arrayfit.inference.tables import as_text
-from arrayfit.linalg import ladder
 from arrayfit.linear.formula import read_formula
 from arrayfit.storage.atomic import replacing
 
@@ -221,7 +220,7 @@ def compare(
     with plain_messages(), ExitStack() as stack:
         require_apart(files or [], plot)
         setting: Any = {"whiten": True, "scale": "scale", "none": False}[precondition]
-        solvers: list[Any] = [*ladder.SOLVERS, af.GradientDescent(precondition=setting)]
+        solvers: list[Any] = ["auto", "normal", "lstsq", af.GradientDescent(precondition=setting)]
         run = partial(af.compare, solvers=solvers, backends=listed(backend))
         data = None
         if files:

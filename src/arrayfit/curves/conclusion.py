@@ -172,7 +172,7 @@ def _inverse(backend: Backend, function: MeanFunction, found: Minimum) -> tuple[
     problem = Problem(
         backend, precision, False, unit, target, None, Frame(zero, zero[..., :1]), offset=offset
     )
-    _, _, solution = ladder.solve(problem, "lstsq")
+    _, _, solution = ladder.solve(problem, ladder.Demand("lstsq"))
     idle = (norms == 0) | (offset * function.jacobian_error > 0.01)
     return solution.whitener / nonzero(xp, norms.mT), solution.rank, solution.aliased.mT, idle.mT
 

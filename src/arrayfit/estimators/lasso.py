@@ -11,7 +11,7 @@ from arrayfit.backends.precision import DOUBLE, Precision, highest_precision
 from arrayfit.estimators import active_set
 from arrayfit.linalg.arithmetic import nonzero, safe_column_norms
 from arrayfit.linalg.derivative import Live, State
-from arrayfit.linalg.refinement import Line
+from arrayfit.linalg.solution import Line
 from arrayfit.linalg.summary import Summary, as_problem
 
 _MOST_FACE_ENTRIES = 2**21
@@ -151,7 +151,7 @@ def newton_step(live: Live, state: State, shrinkage: Shrinkage) -> State:
     backend, xp = problem.backend, problem.backend.xp
     inverse: FaceInverse = local.inverse
     total, gradient = live.against(live.residuals(line))
-    if problem.alpha is not None:
+    if problem.penalty is not None:
         gradient = gradient - _penalty_gradient(live, line.coef, inverse, shrinkage)
     unit = (gradient / inverse.x_norm / local.weight).mT
     along = (
@@ -167,7 +167,8 @@ def _penalty_gradient(live: Live, coef: Array, inverse: FaceInverse, shrinkage: 
     """Against the sum of squares, in which the weights and the deviations are live too."""
     problem, xp = live.problem, live.problem.backend.xp
     weights = live.weights + xp.zeros_like(live.X[..., :1])
-    weight, alpha = xp.sum(weights, axis=-2, keepdims=True), problem.narrow(problem.alpha)
+    assert problem.penalty is not None
+    weight, alpha = xp.sum(weights, axis=-2, keepdims=True), problem.narrow(problem.penalty.alpha)
     spread: Array = 1.0
     if shrinkage.standardize:
         centred = live.X - xp.sum(weights * live.X, axis=-2, keepdims=True) / weight

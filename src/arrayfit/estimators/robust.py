@@ -1,7 +1,7 @@
 """Huber's and Tukey's M-estimators, by reweighting the closed form, as R's `MASS::rlm` does."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,11 +10,10 @@ from arrayfit.inference.sandwich import orthonormaliser
 from arrayfit.linalg import ladder
 from arrayfit.linalg.arithmetic import column_norms, nonzero
 from arrayfit.linalg.derivative import Live, Local, State
-from arrayfit.linalg.frames import frame_scales, pose_problem
 from arrayfit.linalg.moments import Moments
-from arrayfit.linalg.problem import Arrays, Frame, Problem, count_rows
-from arrayfit.linalg.refinement import Line, residuals
-from arrayfit.linalg.solution import Solution, Status
+from arrayfit.linalg.problem import Arrays, Frame, Problem, count_rows, pose_problem
+from arrayfit.linalg.refinement import residuals
+from arrayfit.linalg.solution import Line, Solution, Status
 
 _MEDIAN_DEVIATION = 0.6745  # of a standard normal, as R rounds it
 _MOST_STEPS = 1000
@@ -89,7 +88,7 @@ class Robust(NamedTuple):
 
 
 def reweight(
-    problem: Problem, moments: Moments, solution: Solution, loss: RobustLoss, solver: str
+    problem: Problem, moments: Moments, solution: Solution, loss: RobustLoss, solver: ladder.Method
 ) -> Robust:
     """From the least-squares solution, with the scale estimated anew at each step."""
     backend, xp, precision = problem.backend, problem.backend.xp, problem.precision
@@ -102,7 +101,7 @@ def reweight(
         own = pose_problem(
             backend, arrays, precision, problem.intercept, expansion=problem.expansion
         )
-        new = _iterate(problem, *ladder.solve(own, solver))
+        new = _iterate(problem, *ladder.solve(own, ladder.Demand(solver)))
         change = new.errors - state.guide
         # Far rows may be so large that their rounding alone would hide the others' progress.
         moved = change * loss.weight(xp, xp.abs(new.errors) / state.scale)
@@ -139,9 +138,9 @@ def _leap(xp: Any, move: Array, last: Array) -> Array:
 
 def _iterate(given: Problem, problem: Problem, moments: Moments, solution: Solution) -> Iterate:
     xp, (level, coef) = problem.backend.xp, solution.line
-    x_scale, y_scale = frame_scales(problem)
+    x_scale, y_scale = problem.scales
     frame, line = Frame(*problem.frame[:2]), Line(level / y_scale, coef * x_scale.mT / y_scale)
-    shifted = given._replace(frame=frame)
+    shifted = replace(given, frame=frame)
     terms = moments.norm[..., : problem.p] @ xp.abs(coef)  # y's own norm may be all outlier
     size = terms / xp.sqrt(moments.weight) / y_scale + xp.abs(line.level)
     rounding = xp.clip(problem.narrow(problem.precision.eps * size), min=problem.precision.tiny)
@@ -223,7 +222,7 @@ def freeze(
 
     # From the first solution's frame to the last one's, which has no scale.
     moved = backend.cast(last.frame.x_shift - problem.frame.x_shift, backend.highest)
-    slopes = whiten[..., 1:, :] * frame_scales(problem)[0].mT
+    slopes = whiten[..., 1:, :] * problem.scales[0].mT
     whiten = xp.concat([whiten[..., :1, :] + moved @ slopes, slopes], axis=-2)
     inverse = problem.narrow((whiten @ Vt.mT * values) @ (whiten @ U).mT)
     mean = xp.zeros_like(last.frame.x_shift)

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 from arrayfit.backends import Array, Backend
 from arrayfit.linalg.arithmetic import nonzero
 from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.refinement import Line
-from arrayfit.linalg.ridge import penalty_gradient
+from arrayfit.linalg.solution import Line
 
 
 class RowSpace(NamedTuple):
@@ -79,8 +78,10 @@ class Live:
     def conditions(self, line: Line, residuals: Array) -> tuple[Array, Array]:
         """`Σ w r` and `Aᵀ(w r) - α x`, which vanish at the solution."""
         total, gradient = self.against(residuals)
-        if self.problem.alpha is not None:
-            gradient = gradient - penalty_gradient(self.problem, line.coef)
+        if self.problem.penalty is not None:
+            gradient = gradient - self.problem.penalty.gradient(
+                self.problem.backend, self.problem.scales[0], line.coef
+            )
         return total, gradient
 
 
@@ -126,7 +127,7 @@ def _dual_step(live: Live, line: Line, dual: Array) -> Array:
     problem, local, space = live.problem, live.local, live.local.row_space
     backend, xp = problem.backend, problem.backend.xp
     assert space is not None
-    if problem.alpha is not None and problem.is_wide:
+    if problem.penalty is not None and problem.is_wide:
         from_ridge = _ridge_dual(live, live.residuals(line), dual)
         if problem.intercept:
             drift = xp.sum(from_ridge, axis=-2, keepdims=True) / local.weight
@@ -145,10 +146,13 @@ def _ridge_dual(live: Live, residuals: Array, dual: Array) -> Array:
     """Newton's step for `α λ = w r`, where the penalty counts; otherwise zero."""
     problem, space = live.problem, live.local.row_space
     assert space is not None
-    if problem.alpha is None:
+    if problem.penalty is None:
         return problem.backend.xp.zeros_like(dual)
-    frozen = nonzero(problem.backend.xp, problem.backend.autodiff.detach(problem.alpha))
-    return residuals * space.dual_per_residual - problem.narrow(problem.alpha / frozen - 1) * dual
+    frozen = nonzero(problem.backend.xp, problem.backend.autodiff.detach(problem.penalty.alpha))
+    return (
+        residuals * space.dual_per_residual
+        - problem.narrow(problem.penalty.alpha / frozen - 1) * dual
+    )
 
 
 def _centred_product(backend: Backend, live: Live, slopes: Array) -> Array:

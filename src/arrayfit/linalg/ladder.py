@@ -1,43 +1,214 @@
-"""The closed-form solvers by name."""
+"""The one choice between the normal equations and QR. A problem climbs only as far as it must.
 
-from collections.abc import Callable
-from typing import NamedTuple
+1. Cholesky of the Gram matrix (`normal`). For most data one flag shows that this is enough.
+2. The same in a frame from all rows, if sums overflowed or cancelled (`frames`).
+3. A proof of full rank, corrections from the rows, and a sharper factor (`seminormal`).
+4. Householder QR (`qr`), and the decision on the rank (`orthogonal`).
+5. The last digits, with residuals in double-double arithmetic (`last_digits`).
 
-from arrayfit.linalg import normal, orthogonal, wide
+Callers say what they need in a `Demand`, and never which rung gives it.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+from arrayfit.backends import Array
+from arrayfit.linalg import last_digits, normal, orthogonal, qr, seminormal, wide
+from arrayfit.linalg.frames import in_sound_frame
 from arrayfit.linalg.moments import Moments, measure
-from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.solution import Solution, Status
+from arrayfit.linalg.problem import NO_FRAME, Problem
+from arrayfit.linalg.qr import Factor
+from arrayfit.linalg.ridge import Inverse
+from arrayfit.linalg.solution import Solution, Solver, Status
+
+Method = Literal["auto", "normal", "lstsq"]
 
 
-def _normal(problem: Problem, moments: Moments, for_inference: bool) -> Solution:
-    if problem.is_wide:
-        return wide.solve(problem, moments)
-    return normal.solve(problem, moments, for_inference=for_inference)
+class Demand(NamedTuple):
+    """What a caller needs of a problem. By default, coefficients that meet the contract."""
+
+    #: "normal" never climbs to QR, and is REFUSED instead. "lstsq" starts there.
+    method: Method = "auto"
+    #: The relative error that the factor may have, which variances and derivatives inherit.
+    factor_error: float = math.inf
+    #: False for a step of an iteration, which the next step corrects.
+    corrected: bool = True
+    #: True for the triangular factor in place of a solution, with the rank left undecided.
+    factor_only: bool = False
+    #: Whether the inverse of the Gram matrix is kept, for further right-hand sides.
+    inverse: bool = False
+    last_digits: bool = False
 
 
-def _auto(problem: Problem, moments: Moments, for_inference: bool) -> Solution:
-    solution = _normal(problem, moments, for_inference)
-    refused = moments.valid & (solution.status == int(Status.REFUSED))
-    return problem.backend.flow.when(refused, lambda: orthogonal.solve(problem, moments), solution)
+class Factorisation(NamedTuple):
+    """In the frame. What was not demanded is None."""
+
+    solution: Solution | None = None
+    inverse: Inverse | None = None
+    null_space: orthogonal.NullSpace | None = None  # with the inverse
+    # For `factor_only`: that of the centred columns, their means, and who needed QR.
+    factor: Factor | None = None
+    mean: Array = None
+    by_qr: Array = None
 
 
-class ClosedForm(NamedTuple):
-    solve: Callable[
-        [Problem, Moments, bool], Solution
-    ]  # the flag asks for a whitener fit for tests
-    needs_gram: bool
+def factorise(
+    problem: Problem, demand: Demand, moments: Moments | None = None
+) -> tuple[Problem, Moments, Factorisation]:
+    """Factor and solve a problem. It comes back in the frame that the results refer to.
+
+    Given `moments` fix the frame. Without a Gram matrix among them, the ladder starts at QR.
+    """
+    backend, xp = problem.backend, problem.backend.xp
+    may_reframe = moments is None and problem.frame is not NO_FRAME
+    if moments is None:
+        moments = measure(problem, gram=demand.method != "lstsq" and not problem.is_wide)
+
+    first = None
+    if moments.gram is not None and _may_stop_at_first_rung(problem, demand, moments):
+        first = normal.solve(problem, moments)
+        if not backend.flow.possibly(~_is_enough(problem, demand, moments, first)):
+            return problem, moments, _from_cholesky(problem, demand, moments, first, None)
+
+    if may_reframe:
+        first_moments = moments
+        problem, moments = in_sound_frame(problem, moments)
+        first = first if moments is first_moments else None
+    elif problem.frame is NO_FRAME:  # QR is safe from the overflow that a frame would prevent
+        moments = moments._replace(valid=~xp.any(xp.isnan(moments.norm), axis=-1, keepdims=True))
+
+    def by_qr() -> Factorisation:
+        return _from_qr(problem, demand, moments)
+
+    if moments.gram is not None:
+        first = first or normal.solve(problem, moments)
+        found, accurate = _mended_from_rows(problem, demand, moments, first)
+    elif problem.is_wide and _suits_kernel(demand):
+        solution = wide.solve(problem, moments)
+        found, accurate = Factorisation(solution), solution.status == int(Status.OK)
+    else:
+        found, accurate = by_qr(), None
+    if accurate is not None and demand.method == "auto":
+        found = backend.flow.when(moments.valid & ~accurate, by_qr, found)
+
+    if demand.last_digits and found.solution and backend.is_concrete(problem.X):
+        found = found._replace(solution=last_digits.polish(problem, moments, found.solution))
+    return problem, moments, found
 
 
-SOLVERS = {
-    "auto": ClosedForm(_auto, needs_gram=True),
-    "normal": ClosedForm(_normal, needs_gram=True),
-    "lstsq": ClosedForm(lambda rows, moments, _: orthogonal.solve(rows, moments), needs_gram=False),
-}
+def solve(problem: Problem, demand: Demand) -> tuple[Problem, Moments, Solution]:
+    """As `factorise`, for a caller that needs only the solution."""
+    problem, moments, found = factorise(problem, demand)
+    assert found.solution is not None
+    return problem, moments, found.solution
 
 
-def solve(
-    problem: Problem, name: str, *, for_inference: bool = False
-) -> tuple[Problem, Moments, Solution]:
-    solver = SOLVERS[name]
-    problem, moments = measure(problem, gram=solver.needs_gram and not problem.is_wide)
-    return problem, moments, solver.solve(problem, moments, for_inference)
+def _suits_kernel(demand: Demand) -> bool:
+    """Wide data's n × n Gram matrix gives a solution, but no factor or inverse for the columns."""
+    if demand.method == "auto":
+        return not (demand.inverse or demand.factor_only)
+    return demand.method == "normal"
+
+
+def _most_amplification(problem: Problem, demand: Demand) -> float:
+    """The largest `‖(XᵀX)⁻¹‖` at which the Gram matrix's rounding does not matter."""
+    precision = problem.precision
+    if not demand.corrected:
+        return min(demand.factor_error, 1 / seminormal.GRAM_NOISE) / precision.eps
+    return min(demand.factor_error, precision.floor / seminormal.GRAM_NOISE) / precision.eps
+
+
+def _may_stop_at_first_rung(problem: Problem, demand: Demand, moments: Moments) -> bool:
+    """Float32 always needs a correction, and a trace holds every rung anyway."""
+    return _most_amplification(problem, demand) > 2 and problem.backend.is_concrete(moments.sound)
+
+
+def _is_enough(problem: Problem, demand: Demand, moments: Moments, first: normal.Normal) -> Array:
+    """Flags for the members that every later rung would leave as they are.
+
+    These are cheap bounds on those rungs' own tests. Where one fails, the test itself decides.
+    """
+    xp, p, precision = problem.backend.xp, problem.p, problem.precision
+    inverse_norm, most = first.cholesky.inverse_norm, _most_amplification(problem, demand)
+    if not demand.corrected:
+        return moments.sound & (inverse_norm <= most) & demand.factor_only
+
+    # No correction is due, and 1 - R² has not cancelled.
+    size = 1 + first.length
+    noise = seminormal.TYPICAL_GRAM_NOISE * precision.eps / precision.inference
+    accurate = (inverse_norm * size <= most) & (first.unexplained > noise * size * size)
+    if problem.penalty is not None:
+        accurate = accurate & (first.inverse_error <= precision.eps * inverse_norm)
+
+    # No column is so far from zero that storing it has blurred its variation.
+    root_weight = xp.sqrt(moments.weight)
+    distances = problem.rounded_offset(precision) / moments.norm[..., :p]
+    distance = xp.sqrt(xp.vecdot(distances, distances))[..., None] * root_weight
+    enough = moments.sound & accurate & (distance < 0.25 / precision.eps / most**0.5 - 17 * p)
+    if not demand.last_digits:
+        return enough
+    if problem.expansion is not None and problem.expansion.rewrites:
+        return enough & False
+
+    # Nor is the intercept a small difference of large numbers, or the signal faint.
+    (level, coef), (x_shift, y_shift, _) = first.line, problem.frame
+    intercept = xp.abs(y_shift + level - x_shift @ coef) * root_weight
+    condition = xp.sqrt(inverse_norm)
+    of_intercept = (
+        (2 * distance + 1) * moments.norm[..., p:] / xp.maximum(intercept, first.residual)
+    )
+    error = condition * (size + condition) * (17 / first.length + of_intercept)
+    return enough & (error <= last_digits.TOLERATED_ERROR)
+
+
+def _mended_from_rows(
+    problem: Problem, demand: Demand, moments: Moments, first: normal.Normal
+) -> tuple[Factorisation, Array]:
+    """The best that the Gram matrix can give, and flags for the members to whom that is enough."""
+    if demand.factor_only and not demand.corrected:
+        accurate = _is_enough(problem, demand, moments, first)
+        return _from_cholesky(problem, demand, moments, first, accurate), accurate
+
+    accurate = seminormal.has_full_rank(problem, moments, first.cholesky)
+    if demand.corrected:
+        first, accurate = seminormal.corrected(problem, moments, first, accurate)
+    first = seminormal.sharpened(problem, moments, first, accurate, demand.factor_error)
+    return _from_cholesky(problem, demand, moments, first, accurate), accurate
+
+
+def _from_cholesky(
+    problem: Problem, demand: Demand, moments: Moments, found: normal.Normal, accurate: Array | None
+) -> Factorisation:
+    """`accurate` is None if all members are."""
+    backend, xp, p, shape = problem.backend, problem.backend.xp, problem.p, moments.weight.shape
+    if demand.factor_only:
+        # With `R coef` for QᵀY, an error in R multiplies only the distance from this solution.
+        R = found.cholesky.R * moments.norm[..., :p]
+        factor = Factor(R, R @ found.line.coef, found.residual)
+        return Factorisation(
+            factor=factor, mean=moments.mean, by_qr=backend.full(shape, False, xp.bool)
+        )
+
+    status = solver = backend.full(shape, int(Solver.NORMAL), backend.integer)  # as is Status.OK
+    if accurate is not None:
+        status = xp.where(accurate, status, int(Status.REFUSED))
+    aliased = backend.full((*shape[:-1], p), False, xp.bool)
+    solution = Solution(
+        found.line, status, solver, solver + p, aliased, found.cholesky.W, found.residual
+    )
+    if not demand.inverse:
+        return Factorisation(solution)
+    inverse = seminormal.in_frame(found.inverse, moments)
+    no_null_space = orthogonal.NullSpace(found.cholesky.R, xp.ones_like(inverse.whitener[..., :1]))
+    return Factorisation(solution, inverse, no_null_space)
+
+
+def _from_qr(problem: Problem, demand: Demand, moments: Moments) -> Factorisation:
+    if demand.factor_only:
+        mean, factor = qr.lasting_factor(problem, moments.mean)
+        by_qr = problem.backend.full(moments.weight.shape, True, problem.backend.xp.bool)
+        return Factorisation(factor=factor, mean=mean, by_qr=by_qr)
+    solution, inverse, null_space = orthogonal.solve(problem, moments, corrected=demand.corrected)
+    return (
+        Factorisation(solution, inverse, null_space) if demand.inverse else Factorisation(solution)
+    )

@@ -10,29 +10,29 @@ from arrayfit.backends import Array, tree_map
 from arrayfit.linalg import double
 from arrayfit.linalg.arithmetic import column_norms, everywhere, row_norms
 from arrayfit.linalg.double import Double, exactly
-from arrayfit.linalg.frames import frame_scales
 from arrayfit.linalg.moments import Moments
 from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.refinement import Line
-from arrayfit.linalg.solution import Solution, Solver
+from arrayfit.linalg.solution import Line, Solution, Solver
 
 MOST_ENTRIES = 2**20
 # In eps: an error this large leaves 13 digits.
-_TOLERATED_ERROR = 512
+TOLERATED_ERROR = 512
 _MOST_SLICES = 3
 _MOST_PASSES = 8
 _BLOCK_ENTRIES = 2**16
 
 
 def polish(problem: Problem, moments: Moments, solution: Solution) -> Solution:
-    """For an unpenalised float64 fit of tall rows. Members below full rank stay as they are."""
+    """For an unpenalised float64 fit. Members below full rank stay as they are."""
     backend, xp, p, eps = problem.backend, problem.backend.xp, problem.p, problem.precision.eps
+    if problem.is_wide:
+        return solution
     assert solution.whitener is not None
     error, leverage, weakest = _estimate_error(problem, moments, solution)
-    if not backend.flow.possibly(error > _TOLERATED_ERROR):
+    if not backend.flow.possibly(error > TOLERATED_ERROR):
         return solution
     rate = 64 * eps * xp.where(solution.solver == int(Solver.NORMAL), weakest**2, weakest)
-    wanted = (error > _TOLERATED_ERROR) & (solution.status == 0) & (solution.rank == p)
+    wanted = (error > TOLERATED_ERROR) & (solution.status == 0) & (solution.rank == p)
     wanted = wanted & (xp.minimum(rate, 64 * eps * weakest) < 1)
     if not backend.flow.possibly(wanted):
         return solution
@@ -87,15 +87,18 @@ def _estimate_error(problem: Problem, moments: Moments, solution: Solution) -> t
         own = spread / xp.maximum(xp.abs(constant), residual / root)
         leverage = xp.maximum(leverage, own)
     leverage = xp.max(leverage, axis=-2, keepdims=True)
-    if (
-        problem.expansion is not None and problem.expansion.rewrites
-    ):  # rounding averages out over rows
-        x_scale = frame_scales(problem)[0].mT
+    if problem.expansion is not None and problem.expansion.rewrites:
+        # The same for the coefficients that the user sees, which are combinations of these.
+        x_scale = problem.scales[0].mT
         numbers = xp.concat([constant, coef * x_scale], axis=-2)
         roots = xp.concat([-constant_root, whitener / norm * x_scale], axis=-2)
-        both = problem.expansion.reported(xp.concat([numbers, roots], axis=-1))[..., 1:, :]
-        own = row_norms(xp, both[..., problem.k :]) / xp.abs(both[..., : problem.k])
-        leverage = xp.maximum(leverage, xp.max(own, axis=-2, keepdims=True) * 16 / problem.n**0.5)
+        both = problem.expansion.reported(xp.concat([numbers, roots], axis=-1))
+        sizes, spreads = xp.abs(both[..., : problem.k]), row_norms(xp, both[..., problem.k :])
+        own = xp.max(spreads[..., 1:, :] / sizes[..., 1:, :], axis=-2, keepdims=True)
+        leverage = xp.maximum(leverage, own * 16 / problem.n**0.5)  # rounding averages out
+        if problem.intercept:
+            least = xp.maximum(sizes[..., :1, :], residual / root)
+            leverage = xp.maximum(leverage, (spreads[..., :1, :] + 1 / root) / least)
     error = leverage * (moments.norm[..., p:] + length + weakest * residual)
     return xp.max(xp.where(length > 0, error, 0.0), axis=-1, keepdims=True), leverage, weakest
 
@@ -136,7 +139,7 @@ def _exact_gradient(problem: Problem, line: Double, slices: int) -> tuple[Array,
 def _reported(problem: Problem, line: Double) -> Array:
     """The intercept above the coefficients, as the user sees them."""
     backend, xp = problem.backend, problem.backend.xp
-    x_scale, y_scale = frame_scales(problem)
+    x_scale, y_scale = problem.scales
     level = tree_map(lambda a: a[..., :1, :] / y_scale, line)
     coef = tree_map(lambda a: a[..., 1:, :] * x_scale.mT / y_scale, line)
     shift = double.sliced(xp, exactly(backend, problem.frame.x_shift), _MOST_SLICES)

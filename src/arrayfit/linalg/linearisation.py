@@ -1,38 +1,24 @@
 """The frozen Jacobian that the derivative rule needs. Only differentiated fits pay for it."""
 
 from arrayfit.backends import Array, tree_map
-from arrayfit.linalg import normal, orthogonal
 from arrayfit.linalg.derivative import Local, RowSpace
+from arrayfit.linalg.ladder import Demand, Factorisation, factorise
 from arrayfit.linalg.moments import Moments, longest_column
 from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.refinement import Line, through_means
-from arrayfit.linalg.ridge import spread_over_alphas
-
-# Correction repairs coefficients but not a factor, whose error every derivative inherits.
-_ROUGHEST_GRAM = {"float64": 1e-9, "float32": 2.0**-10}
+from arrayfit.linalg.solution import Line
 
 
-def linearise(problem: Problem, moments: Moments, line: Line | None) -> tuple[Local, Line]:
-    """The Jacobian at a closed-form solution; without one, that solution too."""
+def linearise(problem: Problem, moments: Moments, found: Factorisation) -> tuple[Local, Line]:
+    """The Jacobian at the solution, from the factorisation that found it if there was one."""
     backend, xp, p = problem.backend, problem.backend.xp, problem.p
-
-    def from_rows() -> tuple[Array, ...]:
-        pseudo, inverse, _, _ = orthogonal.factorise(problem, moments)
-        deficient = (pseudo.rank < p) | problem.is_wide
-        return inverse, deficient, pseudo.cowhitener, pseudo.units, pseudo.coef
-
-    if moments.gram is None or line is None:
-        inverse, deficient, cowhitener, units, coef = from_rows()
-        line = line or through_means(moments, coef)
-    else:
-        gram, norm = normal.invert_gram(problem, moments.gram[..., :p]), moments.norm[..., :p].mT
-        inverse = spread_over_alphas(problem, gram.whitener / norm)[0]
-        precise = normal.looks_independent(problem, moments, gram)
-        precise = precise & (gram.rate < _ROUGHEST_GRAM[problem.precision.name])
-        from_gram = inverse, xp.zeros_like(precise), gram.R, xp.ones_like(norm), line.coef
-        inverse, deficient, cowhitener, units, _ = backend.flow.when(
-            moments.valid & ~precise, from_rows, from_gram
-        )
+    if found.inverse is None:
+        found = factorise(
+            problem, Demand("lstsq", corrected=False, inverse=True), moments._replace(gram=None)
+        )[2]
+    assert found.solution is not None
+    assert found.null_space is not None
+    line, inverse, (cowhitener, units) = found.solution.line, found.inverse, found.null_space
+    deficient = (found.solution.rank < p) | problem.is_wide
 
     space = None
     if backend.flow.possibly(deficient):
@@ -51,8 +37,8 @@ def _row_space(
     units = xp.where(deficient & (largest > 0), units / largest, 1.0)
     units = xp.clip(units, precision.tiny**0.4, precision.huge**0.4)
     dual_per_residual = xp.zeros_like(moments.weight)
-    if problem.alpha is not None and problem.is_wide:
+    if problem.penalty is not None and problem.is_wide:
         largest = longest_column(problem, moments)
-        alpha = problem.alpha / largest / largest
+        alpha = problem.penalty.alpha / largest / largest
         dual_per_residual = xp.where(alpha > precision.tiny**0.5, 1 / alpha, 0.0)
     return RowSpace(deficient, cowhitener, units, dual_per_residual)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array
 from arrayfit.linalg.arithmetic import column_norms, everywhere, nonzero
-from arrayfit.linalg.frames import frame_scales
 from arrayfit.linalg.moments import Moments
 from arrayfit.linalg.problem import Problem
 from arrayfit.linalg.rank import Directions, aliased_columns, null_directions
@@ -49,7 +48,7 @@ def minimum_norm(
     )
     rank = xp.sum(backend.cast(kept, backend.integer), axis=-1, keepdims=True)
     cowhitener = V * xp.where(kept, S, 0.0) * backend.finite(resolution).mT
-    units = 1 / xp.where(harmless, frame_scales(problem)[0], resolution).mT
+    units = 1 / xp.where(harmless, problem.scales[0], resolution).mT
     null = None if problem.is_wide else null_directions(problem, moments, directions, resolution)
     coef, whitener = coef / resolution.mT, whitener / resolution.mT
     return PseudoInverse(coef, whitener, cowhitener, units, rank, aliased, null)
@@ -63,7 +62,7 @@ def _relative_units(problem: Problem, resolution: Array, aliased: Array) -> Arra
     """
     xp = problem.backend.xp
     counts = aliased & xp.isfinite(resolution)
-    units = xp.where(counts, resolution / frame_scales(problem)[0], 0.0)
+    units = xp.where(counts, resolution / problem.scales[0], 0.0)
     return xp.where(counts, units / xp.max(units, axis=-1, keepdims=True), 1.0)
 
 
@@ -86,9 +85,7 @@ def _is_harmless(
     length = column_norms(xp, unit_scale * candidate)
     longest = _WIDEST_SCALE_RATIO * column_norms(xp, unit_scale * fallback)
     residual = xp.sqrt(xp.abs(1 - column_norms(xp, transposed @ fallback) ** 2))
-    y_offset = (
-        xp.abs(backend.cast(problem.frame.y_shift, backend.highest)) * frame_scales(problem)[1]
-    )
+    y_offset = xp.abs(backend.cast(problem.frame.y_shift, backend.highest)) * problem.scales[1]
     rounding = (
         problem.precision.floor
         + 10 * eps * xp.minimum(length, longest)

@@ -3,65 +3,55 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.linalg.arithmetic import column_norms, column_squares, nonzero
-from arrayfit.linalg.frames import frame_scales
+from arrayfit.linalg.arithmetic import column_norms, nonzero
 from arrayfit.linalg.minimum_norm import PseudoInverse, minimum_norm
 from arrayfit.linalg.moments import Moments, longest_column
 from arrayfit.linalg.problem import Problem
 from arrayfit.linalg.qr import Factor, factor_rows, merge_factors, without_targets
-from arrayfit.linalg.rank import (
-    FACTOR_NOISE,
-    LARGEST_IN_RESOLUTIONS,
-    decompose,
-    shortest_in_resolutions,
-)
-from arrayfit.linalg.refinement import correct, through_means
-from arrayfit.linalg.ridge import Inverse, smallest_alpha, spread_over_alphas
+from arrayfit.linalg.rank import FACTOR_NOISE, LARGEST_IN_RESOLUTIONS, decompose, shortest_direction
+from arrayfit.linalg.refinement import correct
+from arrayfit.linalg.ridge import Inverse
 from arrayfit.linalg.solution import Solution, Solver, Status
 
 
-class Factorisation(NamedTuple):
-    pseudo: PseudoInverse  # with the coefficients and the whitener for every target's alpha
-    inverse: Inverse
-    accurate: Array  # (..., 1, 1) false if the alphas lie too far apart for one factor
-    unit_whitener: Array | None  # as `Solution.whitener`
+class NullSpace(NamedTuple):
+    """What it takes to keep a solution the shortest, as in `PseudoInverse`."""
+
+    cowhitener: Array
+    units: Array
 
 
-def solve(problem: Problem, moments: Moments) -> Solution:
-    backend = problem.backend
-    pseudo, inverse, accurate, unit_whitener = factorise(problem, moments)
-    line = through_means(moments, pseudo.coef)
+def solve(
+    problem: Problem, moments: Moments, *, corrected: bool
+) -> tuple[Solution, Inverse, NullSpace]:
+    """With `X = Q R`, the solution of `R coef = QᵀY`: the shortest one, if there are many."""
+    backend, penalty = problem.backend, problem.penalty
+    invert = _invert_wide if problem.is_wide else _invert_tall
+    pseudo = invert(problem, moments, factor_rows(problem))
+    coef, inverse, cowhitener = pseudo.coef, Inverse(pseudo.whitener), pseudo.cowhitener
+    accurate = moments.valid
+    if penalty is not None and penalty.varies:
+        inverse, rotation, error = penalty.for_each_target(
+            backend, problem.scales[0], pseudo.whitener
+        )
+        cowhitener = cowhitener @ rotation
+        coef = inverse.whitener @ (inverse.gain * (cowhitener.mT @ coef))
+        accurate = accurate & (error < problem.precision.floor**0.25)
+
     # Repeated values bias the rounding of a long QR, which one correction removes. The SVD
     # that serves several alphas can be rougher.
-    for _ in range(1 if inverse.gain is None else 3):
+    line, residual = moments.line(coef), moments.norm[..., problem.p :]
+    for _ in range(0 if not corrected else 1 if inverse.gain is None else 3):
         line, _, residual = correct(problem, moments, line, inverse)
-    return Solution(
-        line,
-        status=backend.cast(~accurate, backend.integer) * int(Status.REFUSED),
-        solver=backend.full(accurate.shape, int(Solver.LSTSQ), backend.integer),
-        rank=pseudo.rank,
-        aliased=pseudo.aliased,
-        whitener=unit_whitener,
-        residual=residual,
-    )
 
-
-def factorise(problem: Problem, moments: Moments) -> Factorisation:
-    factor = factor_rows(problem)
-    pseudo, unit_whitener = (
-        (_invert_wide if problem.is_wide else _invert_tall)(problem, moments, factor),
-        None,
-    )
+    whitener = None
     if pseudo.null is not None:
-        norm = nonzero(problem.backend.xp, moments.norm[..., : problem.p])
-        unit_whitener = (pseudo.whitener + pseudo.null) * norm.mT
-    inverse, rotation, error = spread_over_alphas(problem, pseudo.whitener)
-    if rotation is not None:
-        cowhitener = pseudo.cowhitener @ rotation
-        coef = inverse.whitener @ (inverse.gain * (cowhitener.mT @ pseudo.coef))
-        pseudo = pseudo._replace(coef=coef, whitener=inverse.whitener, cowhitener=cowhitener)
-    accurate = moments.valid & (error < problem.precision.floor**0.25)
-    return Factorisation(pseudo, inverse, accurate, unit_whitener)
+        norm = nonzero(backend.xp, moments.norm[..., : problem.p])
+        whitener = (pseudo.whitener + pseudo.null) * norm.mT
+    status = backend.cast(~accurate, backend.integer) * int(Status.REFUSED)
+    solver = backend.full(accurate.shape, int(Solver.LSTSQ), backend.integer)
+    solution = Solution(line, status, solver, pseudo.rank, pseudo.aliased, whitener, residual)
+    return solution, inverse, NullSpace(cowhitener, pseudo.units)
 
 
 def _by_svd(problem: Problem, moments: Moments, factor: Factor) -> PseudoInverse:
@@ -74,7 +64,7 @@ def _invert_tall(problem: Problem, moments: Moments, factor: Factor) -> PseudoIn
     norm = nonzero(xp, moments.norm[..., : problem.p])
     unit_factor = factor.R / norm
     whitener = backend.linalg.invert_triangular(unit_factor)
-    shortest = shortest_in_resolutions(problem, moments, column_squares(xp, whitener.mT))
+    shortest = shortest_direction(problem, moments, whitener)
     full_rank = shortest > problem.precision.eps * (1 + FACTOR_NOISE * LARGEST_IN_RESOLUTIONS)
     coef = backend.linalg.solve_triangular(unit_factor, factor.projected) / norm.mT
     pseudo = _of_full_rank(problem, coef, whitener / norm.mT, factor.R.mT)
@@ -84,13 +74,16 @@ def _invert_tall(problem: Problem, moments: Moments, factor: Factor) -> PseudoIn
 
 def _invert_wide(problem: Problem, moments: Moments, factor: Factor) -> PseudoInverse:
     """A ridge solution lies in the row space, where it solves a small ridge problem."""
-    if problem.alpha is None:
+    if problem.penalty is None:
         return _by_svd(problem, moments, factor)
     backend, xp, height = problem.backend, problem.backend.xp, factor.R.shape[-2]
-    x_scale = frame_scales(problem)[0]
+    x_scale = problem.scales[0]
     largest = nonzero(xp, longest_column(problem, moments))
     units = 1 / (x_scale * largest)  # from the frame to the user's units, over the largest
-    design, root = backend.finite(factor.R * units), xp.sqrt(smallest_alpha(problem)) / largest
+    design, root = (
+        backend.finite(factor.R * units),
+        xp.sqrt(problem.penalty.smallest(problem.backend)) / largest,
+    )
 
     # Householder QR keeps the small rows of a matrix accurate only if the large ones come first.
     norms = column_norms(xp, design)
@@ -119,7 +112,7 @@ def _of_full_rank(
         coef,
         whitener,
         cowhitener,
-        units=1 / frame_scales(problem)[0].mT,
+        units=1 / problem.scales[0].mT,
         rank=backend.full((*batch, 1, 1), problem.p, backend.integer),
         aliased=backend.full((*batch, 1, problem.p), False, backend.xp.bool),
         null=None if problem.is_wide else backend.xp.zeros_like(whitener),

@@ -4,9 +4,8 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend
-from arrayfit.linalg.arithmetic import safe_column_norms
+from arrayfit.linalg.arithmetic import column_norms, safe_column_norms
 from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.ridge import penalty_rows
 
 _SHORTEST_RUN = 256
 
@@ -29,16 +28,42 @@ def factor_rows(problem: Problem, rotation: Array | None = None) -> Factor:
     It includes the rows of a ridge penalty, unless the data is wide.
     """
     backend = problem.backend
-    factor = factor_with_constant(problem, rotation)
+    factor = _factor_with_constant(problem, rotation)
     factor = factor.centred() if problem.intercept else factor
-    if problem.alpha is None or problem.is_wide:
+    if problem.penalty is None or problem.is_wide:
         return factor
     columns = backend.eye(problem.p, factor.R.dtype) if rotation is None else rotation
-    penalty = without_targets(backend.xp, penalty_rows(problem).mT * columns, factor)
-    return merge_factors(backend, factor, penalty)
+    added = problem.penalty.diagonal(backend, problem.scales[0]).mT * columns
+    return merge_factors(backend, factor, without_targets(backend.xp, added, factor))
 
 
-def factor_with_constant(
+def lasting_factor(problem: Problem, mean: Array) -> tuple[Array, Factor]:
+    """The means and the factor of the centred columns, for rows that will not be read again."""
+    if problem.is_wide and problem.intercept:
+        return mean, _centred_rows(problem)
+    factor = _factor_with_constant(problem, in_runs=True)
+    if not problem.intercept:
+        return mean, factor
+    totals = problem.backend.xp.concat(
+        [factor.R[..., :1, 1:], factor.projected[..., :1, :]], axis=-1
+    )
+    return totals / factor.R[..., :1, :1], factor.centred()
+
+
+def _centred_rows(problem: Problem) -> Factor:
+    """Wide rows are their own factor, once a Householder reflection has taken out the constant."""
+    backend, xp, p = problem.backend, problem.backend.xp, problem.p
+    block = backend.blocks.map_rows(problem.joined_block, problem.arrays, problem.n)
+    if problem.n == 1:
+        block = xp.concat([block, xp.zeros_like(block)], axis=-2)
+    constant, values = block[..., :1], block[..., 1:]
+    length = column_norms(xp, constant)
+    along = backend.linalg.matmul(constant.mT, values) / length + values[..., :1, :]
+    centred = values[..., 1:, :] - constant[..., 1:, :] * (along / (length + constant[..., :1, :]))
+    return Factor(centred[..., :p], centred[..., p:], xp.zeros_like(along[..., p:]))
+
+
+def _factor_with_constant(
     problem: Problem, rotation: Array | None = None, *, in_runs: bool = False
 ) -> Factor:
     """The factor of the constant, if there is an intercept, and the shifted columns.
@@ -56,7 +81,7 @@ def factor_with_constant(
         if rotation is not None:
             rotated = backend.linalg.matmul(block[..., 1 : 1 + p], problem.narrow(rotation))
             block = xp.concat([block[..., :1], rotated, block[..., 1 + p :]], axis=-1)
-        return of_block(backend, block[..., 1 - lead :], width, height)
+        return of_block(backend, block[..., -(width + problem.k) :], width, height)
 
     if problem.n <= width:  # the factors of parts would not merge into as few rows
         return factor_block(

@@ -9,9 +9,7 @@ when its norm, in resolutions, is at most eps. Neither units nor the number of r
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.backends.precision import Precision
-from arrayfit.linalg.arithmetic import column_norms, nonzero, row_norms
-from arrayfit.linalg.frames import frame_scales
+from arrayfit.linalg.arithmetic import column_norms, column_squares, nonzero, row_norms
 from arrayfit.linalg.moments import Moments
 from arrayfit.linalg.problem import Problem
 from arrayfit.linalg.qr import Factor, factor_rows
@@ -32,38 +30,25 @@ class Directions(NamedTuple):
     projected: Array  # (..., m, k) UᵀY
 
 
-def rounded_offset(problem: Problem, precision: Precision) -> Array:
-    """The part of the columns' distance from zero that costs stored digits."""
-    backend = problem.backend
-    offset = backend.xp.abs(backend.cast(problem.frame.x_shift, backend.highest))
-    if problem.expansion is not None:
-        return offset + problem.expansion.rounding
-    if backend.kind(problem.X.dtype) == "float":
-        return offset
-    return backend.xp.clip(offset, max=1 / (1024 * precision.eps))  # integers are stored exactly
-
-
 def resolutions(problem: Problem, moments: Moments, largest_singular_value: Array | float) -> Array:
     """The resolution of each column, as a row."""
     xp, p = problem.backend.xp, problem.p
-    offset = (
-        rounded_offset(problem, problem.precision) if problem.offset is None else problem.offset
-    )
+    offset = problem.rounded_offset(problem.precision)
     if problem.frame.scale is not None:
-        offset = offset * frame_scales(problem)[0]
+        offset = offset * problem.scales[0]
     norm = moments.norm[..., :p]
     uncentred = xp.hypot(norm, offset * xp.sqrt(moments.weight))
     return uncentred + (_ARITHMETIC_ROUNDING * largest_singular_value) * norm
 
 
-def shortest_in_resolutions(problem: Problem, moments: Moments, inverse_diagonal: Array) -> Array:
+def shortest_direction(problem: Problem, moments: Moments, whitener: Array) -> Array:
     """A cheap lower bound on the norm of any direction, in resolutions.
 
-    `inverse_diagonal` is the diagonal of the inverse of the unit-scaled Gram matrix.
+    The whitener is that of the unit-scaled columns.
     """
     xp = problem.backend.xp
     relative = resolutions(problem, moments, problem.p**0.5) / moments.norm[..., : problem.p]
-    return xp.vecdot(relative * relative, inverse_diagonal)[..., None] ** -0.5
+    return xp.vecdot(relative * relative, column_squares(xp, whitener.mT))[..., None] ** -0.5
 
 
 def decompose(problem: Problem, moments: Moments, factor: Factor) -> tuple[Directions, Array]:

@@ -7,16 +7,10 @@ from arrayfit.backends import Array, Backend
 from arrayfit.linalg.arithmetic import everywhere
 from arrayfit.linalg.moments import Moments
 from arrayfit.linalg.problem import Block, Problem
-from arrayfit.linalg.ridge import Inverse, penalty_gradient
+from arrayfit.linalg.ridge import Inverse
+from arrayfit.linalg.solution import Line
 
 _MOST_CORRECTIONS = 10
-
-
-class Line(NamedTuple):
-    """A linear function in the frame."""
-
-    level: Array  # (..., 1, k) its value at the shift
-    coef: Array  # (..., p, k)
 
 
 class Correction(NamedTuple):
@@ -25,11 +19,6 @@ class Correction(NamedTuple):
     state: Array
     step: Array
     tolerance: Array  # the error that the contract allows
-
-
-def through_means(moments: Moments, coef: Array) -> Line:
-    p = coef.shape[-2]
-    return Line(moments.mean[..., p:] - moments.mean[..., :p] @ coef, coef)
 
 
 def residuals(problem: Problem, line: Line) -> Callable[[Block], Array]:
@@ -75,8 +64,10 @@ def correct(
     total, products, squares = problem.reduce(sum_block, fewest_rows=min(p, problem.k))
     mean = moments.mean[..., :p]
     gradient = products - mean.mT * total
-    if problem.alpha is not None:
-        gradient = gradient - penalty_gradient(problem, line.coef)
+    if problem.penalty is not None:
+        gradient = gradient - problem.penalty.gradient(
+            problem.backend, problem.scales[0], line.coef
+        )
     step = inverse.apply(backend, gradient)
     level = line.level + total / moments.weight - mean @ step if problem.intercept else line.level
     explained = xp.sum(gradient * step, axis=-2, keepdims=True)

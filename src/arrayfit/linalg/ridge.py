@@ -1,13 +1,12 @@
-"""The ridge penalty, as extra rows `√α I` under the design.
+"""The ridge penalty `α ‖coef‖²`, which is the rows `√α I` under the design, with zero targets.
 
-Factors are taken at the smallest alpha. One SVD then serves every larger one.
+Each target may have its own α. A factor is taken at the smallest, and one SVD of it then serves
+every larger one.
 """
 
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
-from arrayfit.linalg.frames import frame_scales
-from arrayfit.linalg.problem import Problem
 
 
 class Inverse(NamedTuple):
@@ -18,39 +17,45 @@ class Inverse(NamedTuple):
 
     def apply(self, backend: Backend, gradient: Array) -> Array:
         whitened = backend.linalg.matmul(self.whitener.mT, gradient)
-        return backend.linalg.matmul(
-            self.whitener, whitened if self.gain is None else whitened * self.gain
-        )
+        if self.gain is not None:
+            whitened = whitened * self.gain
+        return backend.linalg.matmul(self.whitener, whitened)
 
 
-def smallest_alpha(problem: Problem) -> Array:
-    return problem.backend.xp.min(problem.alpha, axis=-1, keepdims=True)
+class RidgePenalty(NamedTuple):
+    """Its methods take `scale`, (..., 1, p), by which the user's columns have been multiplied."""
 
+    alpha: Array  # (..., 1, 1 or k), over the largest weight
 
-def penalty_rows(problem: Problem) -> Array:
-    """The diagonal of the extra rows in the frame, as a row."""
-    return problem.backend.xp.sqrt(smallest_alpha(problem)) * frame_scales(problem)[0]
+    @property
+    def varies(self) -> bool:
+        """Whether each target has its own α."""
+        return self.alpha.shape[-1] > 1
 
+    def smallest(self, backend: Backend) -> Array:
+        return backend.xp.min(self.alpha, axis=-1, keepdims=True)
 
-def penalty_gradient(problem: Problem, coef: Array) -> Array:
-    scale = problem.backend.cast(frame_scales(problem)[0].mT, coef.dtype)
-    return problem.backend.cast(problem.alpha, coef.dtype) * (coef * scale) * scale
+    def diagonal(self, backend: Backend, scale: Array) -> Array:
+        """Of the rows that are added to the design, as a row."""
+        return backend.xp.sqrt(self.smallest(backend)) * scale
 
+    def gradient(self, backend: Backend, scale: Array, coef: Array) -> Array:
+        """Of half the penalty, for the coefficients of the scaled columns."""
+        scale = backend.cast(scale.mT, coef.dtype)
+        return backend.cast(self.alpha, coef.dtype) * (coef * scale) * scale
 
-def spread_over_alphas(
-    problem: Problem, whitener: Array, unit: Array | None = None
-) -> tuple[Inverse, Array | None, Array | float]:
-    """The inverse for each target, the rotation of its whitener, and its relative error.
+    def for_each_target(
+        self, backend: Backend, scale: Array, whitener: Array
+    ) -> tuple[Inverse, Array, Array]:
+        """From the whitener W for the smallest α: the inverse, W's rotation in it, and its error.
 
-    The penalty matrix is `α · diag(unit²)`; by default that of the coefficients in the frame.
-    In the whitened basis it grows from the smallest alpha by `(α - α₀) BᵀB`, with B = unit ⊙ W.
-    """
-    if problem.alpha is None or problem.alpha.shape[-1] == 1:
-        return Inverse(whitener), None, 0.0
-    backend, xp = problem.backend, problem.backend.xp
-    unit = frame_scales(problem)[0].mT if unit is None else unit
-    _, values, rotation = backend.linalg.svd(unit * whitener)
-    # A compiler that fuses the subtraction with the weights' scaling can make it negative.
-    growth = values[..., None] * xp.sqrt(xp.abs(problem.alpha - smallest_alpha(problem)))
-    error = float(xp.finfo(backend.highest).eps) * xp.max(growth, axis=(-2, -1), keepdims=True)
-    return Inverse(whitener @ rotation.mT, 1 / (1 + growth * growth)), rotation.mT, error
+        In the whitened basis the Gram matrix is `I + (α - α₀) BᵀB`, with B = scale ⊙ W. The right
+        singular vectors of B make that diagonal for every α.
+        """
+        xp = backend.xp
+        _, values, Vt = backend.linalg.svd(scale.mT * whitener)
+        # A compiler that fuses the subtraction with the weights' scaling can make it negative.
+        growth = values[..., None] * xp.sqrt(xp.abs(self.alpha - self.smallest(backend)))
+        eps = float(xp.finfo(backend.highest).eps)
+        error = eps * xp.max(growth, axis=(-2, -1), keepdims=True)
+        return Inverse(whitener @ Vt.mT, 1 / (1 + growth * growth)), Vt.mT, error

@@ -4,7 +4,6 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from arrayfit.backends import Array
-from arrayfit.linalg.refinement import Line
 
 
 class Code(IntEnum):
@@ -47,6 +46,13 @@ class Solver(Code):
     LSTSQ = 1
     GRADIENT = 2
     ACTIVE_SET = 3
+
+
+class Line(NamedTuple):
+    """A linear function in the frame."""
+
+    level: Array  # (..., 1, k) its value at the shift
+    coef: Array  # (..., p, k)
 
 
 class Solution(NamedTuple):

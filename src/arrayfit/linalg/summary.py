@@ -8,6 +8,7 @@ from arrayfit.linalg.arithmetic import safe_column_norms
 from arrayfit.linalg.pooling import Centre, pool
 from arrayfit.linalg.problem import Frame, Problem
 from arrayfit.linalg.qr import Factor, merge_factors
+from arrayfit.linalg.ridge import RidgePenalty
 
 _SLAB_ENTRIES = 2**22
 _FEWEST_SLAB_TARGETS_PER_COLUMN = 3
@@ -97,8 +98,10 @@ def as_problem(
     precision = precision._replace(
         eps=stored.eps * allowance, floor=stored.floor, inference=stored.inference
     )
+    penalty = None
     if alpha is not None:
-        alpha = backend.cast(alpha, backend.highest) / centre.root_weight / centre.root_weight
+        alpha = backend.cast(alpha, backend.highest)
+        penalty = RidgePenalty(alpha / centre.root_weight / centre.root_weight)
     frame = Frame(xp.zeros_like(offset), xp.zeros_like(projected[..., :1, :]))
     offset = offset / (allowance * R.shape[-2] ** 0.5)
-    return Problem(backend, precision, False, R, projected, None, frame, alpha, offset)
+    return Problem(backend, precision, False, R, projected, None, frame, penalty, offset)

@@ -8,43 +8,37 @@ from functools import partial
 
 from arrayfit.backends import Array
 from arrayfit.backends.block_size import block_rows
+from arrayfit.linalg import normal
 from arrayfit.linalg.arithmetic import add_trees, column_norms, column_squares, diagonal, nonzero
-from arrayfit.linalg.frames import frame_scales
 from arrayfit.linalg.moments import Moments, longest_column
-from arrayfit.linalg.normal import SLOWEST_RATE, invert_gram
 from arrayfit.linalg.problem import Problem
 from arrayfit.linalg.rank import resolutions
-from arrayfit.linalg.refinement import (
-    Correction,
-    Line,
-    against_design,
-    as_stored,
-    refine,
-    residuals,
-    through_means,
-)
-from arrayfit.linalg.ridge import smallest_alpha, spread_over_alphas
-from arrayfit.linalg.solution import Solution, Solver, Status
+from arrayfit.linalg.refinement import Correction, against_design, as_stored, refine, residuals
+from arrayfit.linalg.ridge import Inverse
+from arrayfit.linalg.seminormal import SLOWEST_RATE, convergence_rate
+from arrayfit.linalg.solution import Line, Solution, Solver, Status
 
 
 def solve(problem: Problem, moments: Moments) -> Solution:
     """The solution, or REFUSED unless the rows are clearly independent or the penalty strong."""
     backend, xp, p, eps = problem.backend, problem.backend.xp, problem.p, problem.precision.eps
-    x_scale, _ = frame_scales(problem)
+    x_scale, _ = problem.scales
     largest = longest_column(problem, moments)
     units = xp.where(moments.norm[..., :p] == 0, 0.0, 1 / (x_scale * largest))  # frame to A
     alpha = least_alpha = xp.zeros_like(largest)
-    if problem.alpha is not None:
+    if problem.penalty is not None:
         alpha, least_alpha = (
-            a / largest / largest for a in (problem.alpha, smallest_alpha(problem))
+            a / largest / largest
+            for a in (problem.penalty.alpha, problem.penalty.smallest(problem.backend))
         )
     root = _root_weights(problem)
     kernel, row_norm = _unit_kernel(problem, root, units * x_scale, least_alpha)
-    gram = invert_gram(problem, kernel)
-    whitener = xp.where(root == 0, 0.0, gram.whitener / row_norm)
-    inverse, _, error = spread_over_alphas(problem, whitener, unit=1 / largest)
-
-    rate = gram.rate + error
+    cholesky = normal.factor(backend, kernel)
+    whitener = xp.where(root == 0, 0.0, cholesky.W / row_norm)
+    inverse, rate = Inverse(whitener), convergence_rate(problem, cholesky)
+    if problem.penalty is not None and problem.penalty.varies:
+        inverse, _, error = problem.penalty.for_each_target(backend, 1 / largest, whitener)
+        rate = rate + error
     shortest = xp.sum(whitener * whitener, axis=(-2, -1), keepdims=True) ** -0.5
     coarsest = xp.max(resolutions(problem, moments, p**0.5) * units, axis=-1, keepdims=True)
     independent = (rate < SLOWEST_RATE) & moments.near_mean & (shortest > 2 * eps * coarsest)
@@ -63,10 +57,10 @@ def solve(problem: Problem, moments: Moments) -> Solution:
         line = Line(line.level + drift - mean.mT @ change, line.coef + change)
         length = column_norms(xp, line.coef / y_norm / nonzero(xp, units.mT))
         size = column_norms(xp, step) / nonzero(xp, length)
-        tolerance = xp.ones_like(size) * eps * xp.sqrt(gram.size)
+        tolerance = xp.ones_like(size) * eps * xp.sqrt(cholesky.inverse_norm)
         return Correction((line, dual + dual_step), size, tolerance)
 
-    zero = through_means(moments, xp.zeros_like(mean * y_norm)), xp.zeros_like(root * y_norm)
+    zero = moments.line(xp.zeros_like(mean * y_norm)), xp.zeros_like(root * y_norm)
     start = Correction(zero, xp.ones_like(y_norm), xp.zeros_like(y_norm))
     (line, dual), settled = refine(problem, start, improve, rate, independent)
     count = xp.sum(backend.cast(root != 0, backend.integer), axis=-2, keepdims=True)

@@ -9,10 +9,8 @@ from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.spline import Spline
 from arrayfit.linalg.arithmetic import everywhere
 from arrayfit.linalg.derivative import Live, Local, State
-from arrayfit.linalg.frames import pose_problem
-from arrayfit.linalg.problem import Arrays, Frame, Problem
-from arrayfit.linalg.refinement import Line
-from arrayfit.linalg.solution import Status
+from arrayfit.linalg.problem import Arrays, Frame, Problem, pose_problem
+from arrayfit.linalg.solution import Line, Status
 from arrayfit.linear.estimation import as_matrices
 from arrayfit.linear.options import Options
 from arrayfit.linear.routes import follow_route, newton_step
@@ -37,7 +35,7 @@ def estimate_and_anchor(
     backend: Backend, arrays: Arrays, options: Options
 ) -> tuple[Estimates, Anchor]:
     matrices, dropped = as_matrices(backend, arrays, options)
-    estimates, point = follow_route(backend, matrices, options)
+    estimates, point = follow_route(backend, matrices, options._replace(differentiated=True))
     estimates = estimates._replace(n_dropped=dropped)
     parts, failed = (*point(), estimates.basis_state), None
     if matrices.X.ndim > 2 and backend.flow.possibly(

@@ -1,5 +1,6 @@
 """From arrays to the numbers of a fit, inside a backend call: nothing here can raise."""
 
+import math
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
@@ -7,12 +8,10 @@ from arrayfit.backends.block_size import block_rows
 from arrayfit.design.expansion import FittedBasis
 from arrayfit.estimators.descent import solver as descent
 from arrayfit.inference import sandwich
-from arrayfit.linalg import ladder, last_digits
+from arrayfit.linalg import ladder
 from arrayfit.linalg.arithmetic import everywhere, nonzero
-from arrayfit.linalg.frames import frame_scales, pose_problem
 from arrayfit.linalg.moments import Moments
-from arrayfit.linalg.problem import Arrays, Problem, count_rows, sum_log_weights
-from arrayfit.linalg.ridge import smallest_alpha
+from arrayfit.linalg.problem import Arrays, Problem, count_rows, pose_problem, sum_log_weights
 from arrayfit.linalg.solution import Solution, Status
 from arrayfit.linalg.weights import count_dropped, without_missing
 from arrayfit.linear.options import Options
@@ -24,6 +23,7 @@ class Solved(NamedTuple):
     moments: Moments
     solution: Solution
     expansion: FittedBasis | None
+    found: ladder.Factorisation = ladder.Factorisation()
 
 
 def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array | None]:
@@ -56,23 +56,21 @@ def solve(backend: Backend, matrices: Arrays, options: Options) -> Solved:
         return Solved(*parts, expansion)
 
     problem = pose_problem(backend, matrices, precision, intercept, expansion=expansion)
-    solver, plain = "normal" if options.must_stream else solver, problem.alpha is None
-    problem, moments, solution = ladder.solve(
-        problem, solver, for_inference=plain and not options.coef_only
+    plain = problem.penalty is None
+    factor_error = precision.inference if plain and not options.coef_only else math.inf
+    demand = ladder.Demand(
+        "normal" if options.must_stream else options.solver,
+        precision.inference / 8 if options.differentiated else factor_error,
+        inverse=options.differentiated,
+        last_digits=options.last_digits and plain and not options.robust,
     )
-    if (
-        options.last_digits
-        and plain
-        and not options.robust
-        and not problem.is_wide
-        and backend.is_concrete(problem.X)
-    ):
-        solution = last_digits.polish(problem, moments, solution)
-    return Solved(problem, moments, solution, expansion)
+    problem, moments, found = ladder.factorise(problem, demand)
+    assert found.solution is not None
+    return Solved(problem, moments, found.solution, expansion, found)
 
 
 def estimates_of(solved: Solved, clusters: Array | None, options: Options) -> Estimates:
-    problem, moments, solution, expansion = solved
+    problem, moments, solution, expansion, _ = solved
     evidence = None
     if solution.residual is not None and not options.coef_only:
         evidence = evidence_of(problem, moments, solution.residual)
@@ -88,7 +86,7 @@ def evidence_of(problem: Problem, moments: Moments, residual: Array) -> Evidence
     remainder, x_spread = moments.mean[..., :p], nonzero(xp, moments.norm[..., :p]) / root
     y_spread, residual = moments.norm[..., p:] / root, residual / root
     if problem.frame.scale is not None:
-        x_scale, y_scale = frame_scales(problem)
+        x_scale, y_scale = problem.scales
         remainder, x_spread = remainder / x_scale, x_spread / x_scale
         y_spread, residual = y_spread / y_scale, residual / y_scale
     if problem.weights is not None:
@@ -107,7 +105,7 @@ def in_users_units(
     backend, xp, (level, coef) = problem.backend, problem.backend.xp, solution.line
     shift, y_shift, scale = problem.frame
     if scale is not None:
-        x_scale, y_scale = frame_scales(problem)
+        x_scale, y_scale = problem.scales
         level, coef = level / y_scale, coef * x_scale.mT / y_scale
     value = backend.cast(y_shift, backend.highest) + level
     intercept = value - backend.cast(shift, backend.highest) @ coef
@@ -177,8 +175,8 @@ def _judge(problem: Problem, solution: Solution, valid: Array, finite: Array) ->
     deficient = ((rank >= 0) & (rank < problem.p)) | xp.any(
         solution.aliased, axis=-1, keepdims=True
     )
-    if problem.alpha is not None:
-        deficient = deficient & (smallest_alpha(problem) == 0)
+    if problem.penalty is not None:
+        deficient = deficient & (problem.penalty.smallest(problem.backend) == 0)
     status = xp.where(solved & deficient, int(Status.RANK_DEFICIENT), status)
     status = xp.where(solved & ~finite, int(Status.OVERFLOW), status)
     return xp.where(valid, status, int(Status.INVALID_INPUT))

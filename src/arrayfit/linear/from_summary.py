@@ -1,5 +1,7 @@
 """The numbers of a fit, from a summary in place of the rows."""
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
@@ -8,10 +10,9 @@ from arrayfit.design.expansion import FittedBasis
 from arrayfit.estimators import lasso
 from arrayfit.linalg import ladder
 from arrayfit.linalg.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
-from arrayfit.linalg.frames import frame_scales
 from arrayfit.linalg.problem import Frame
-from arrayfit.linalg.refinement import Line
-from arrayfit.linalg.solution import Solution, Solver, Status
+from arrayfit.linalg.ridge import RidgePenalty
+from arrayfit.linalg.solution import Line, Solution, Solver, Status
 from arrayfit.linalg.summary import Summary, as_problem, target_slabs
 from arrayfit.linear.estimation import in_users_units
 from arrayfit.linear.options import Options
@@ -76,8 +77,12 @@ def _of_slab(
         for explained in (safe_column_norms(xp, problem.Y), solution.residual)
     )
     evidence = Evidence(x_mean, x_spread, y_spread, residual, root_weight, summary.log_weights)
-    problem = problem._replace(
-        precision=options.precision, intercept=options.intercept, frame=frame, alpha=alpha
+    problem = replace(
+        problem,
+        precision=options.precision,
+        intercept=options.intercept,
+        frame=frame,
+        penalty=None if alpha is None else RidgePenalty(alpha),
     )
     return in_users_units(problem, valid, solution, expansion, evidence, options)
 
@@ -91,10 +96,10 @@ def _by_closed_form(
         spread = lasso.deviations(backend, summary, stored)
         unit = nonzero(xp, spread)
         X = xp.where(spread == 0, 0.0, problem.X) if options.intercept else problem.X
-        problem = problem._replace(X=X / unit, offset=problem.offset / unit)
-    assert isinstance(options.solver, str)
-    problem, moments, solution = ladder.solve(problem, options.solver, for_inference=alpha is None)
-    x_scale, y_scale = frame_scales(problem)
+        problem = replace(problem, X=X / unit, offset=problem.offset / unit)
+    demand = ladder.Demand(options.solver, stored.inference if alpha is None else math.inf)
+    problem, moments, solution = ladder.solve(problem, demand)
+    x_scale, y_scale = problem.scales
     line = Line(solution.line.level, solution.line.coef * (x_scale / unit).mT / y_scale)
     solution = solution._replace(line=line, residual=solution.residual / y_scale)
     return _Slopes(

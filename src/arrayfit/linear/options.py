@@ -1,6 +1,6 @@
 """The options of a fit that are not arrays, and their checks."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from arrayfit.backends.precision import Precision
 from arrayfit.design.expansion import BasisPlan
@@ -19,7 +19,7 @@ class Options(NamedTuple):
     precision: Precision
     intercept: bool
     drop_missing: bool
-    solver: str | GradientDescent
+    solver: Any
     loss: RowLoss | None
     # Shapes cannot tell these once vmap has added its axes.
     one_column: bool
@@ -30,6 +30,7 @@ class Options(NamedTuple):
     cov: str
     shrinkage: Shrinkage | None
     robust: RobustLoss | None
+    differentiated: bool = False
     coef_only: bool = False  # no statistics are wanted
 
     @property
@@ -38,7 +39,7 @@ class Options(NamedTuple):
 
 
 class Method(NamedTuple):
-    solver: str | GradientDescent
+    solver: Any
     shrinkage: Shrinkage | None
     robust: RobustLoss | None
     cov: str
@@ -83,7 +84,7 @@ def check_missing(missing: str) -> str:
 
 
 def solver_names() -> list[str]:
-    return [*ladder.SOLVERS, "gradient"]
+    return [*get_args(ladder.Method), "gradient"]
 
 
 def check_solver(solver: Any) -> str | GradientDescent:

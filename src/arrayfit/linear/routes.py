@@ -4,6 +4,7 @@ Each gives the estimates and, on request, the point at which they are differenti
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,8 +14,7 @@ from arrayfit.linalg import derivative
 from arrayfit.linalg.derivative import Live, Local, State
 from arrayfit.linalg.linearisation import linearise
 from arrayfit.linalg.problem import Arrays, Frame
-from arrayfit.linalg.refinement import Line
-from arrayfit.linalg.solution import Solution, Status
+from arrayfit.linalg.solution import Line, Solution, Status
 from arrayfit.linalg.weights import read_weights
 from arrayfit.linear.estimation import as_matrices, estimates_of, evidence_of, in_users_units, solve
 from arrayfit.linear.from_summary import estimate_from_summary
@@ -64,11 +64,11 @@ def newton_step(options: Options) -> Callable[[Live, State], State]:
 
 def _directly(backend: Backend, matrices: Arrays, options: Options) -> Result:
     solved = solve(backend, matrices, options)
-    rows, moments, solution, _ = solved
+    rows, moments, solution, _, found = solved
 
     def point() -> Point:
         # The gradient solver only approaches the solution whose derivative is wanted.
-        local, line = linearise(rows, moments, solution.line if options.closed_form else None)
+        local, line = linearise(rows, moments, found)
         if options.loss is not None:
             return Point(rows.frame, local, State(tree_map(rows.narrow, solution.line), None))
         if local.row_space is None:
@@ -114,8 +114,7 @@ def _from_summary(backend: Backend, matrices: Arrays, options: Options) -> Resul
 def _reweighted(backend: Backend, matrices: Arrays, options: Options) -> Result:
     xp, loss = backend.xp, options.robust
     assert loss is not None
-    assert isinstance(options.solver, str)
-    rows, moments, first, expansion = solve(backend, matrices, options)
+    rows, moments, first, expansion, _ = solve(backend, matrices, options)
     state = robust.reweight(rows, moments, first, loss, options.solver)
     last, scale = state.last, state.scale
 
@@ -134,7 +133,7 @@ def _reweighted(backend: Backend, matrices: Arrays, options: Options) -> Result:
     solution = Solution(
         last.line, status, last.solver, last.rank, last.aliased, whitener, None, state.steps
     )
-    final = rows._replace(frame=last.frame)
+    final = replace(rows, frame=last.frame)
     estimates = in_users_units(final, moments.valid, solution, expansion, evidence, options)
     if rows.weights is not None:
         scale = scale * xp.sqrt(rows.narrow(rows.weights.largest))

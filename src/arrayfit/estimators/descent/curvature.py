@@ -4,6 +4,7 @@ A small gradient does not show that a minimum is near. Where a level has a singl
 logistic loss flattens for ever along one direction, which the optimiser's steps hardly explore.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -104,9 +105,9 @@ def _products(objective: Objective, standard: Array, direction: Array, valley: A
         sums = (jnp.sum(part, axis=0) for part in (bend, squares))
         return *against_design(JAX, block, pull), *against_design(JAX, block, plain), *sums
 
-    sums = problem._replace(weights=None).reduce(sum_block, beside=problem.arrays[1:])
+    sums = replace(problem, weights=None).reduce(sum_block, beside=problem.arrays[1:])
     *sums, bend, squares = (problem.narrow(part) / objective.weight for part in sums)
     hessian, gram = (variables.standard_products(*pair) for pair in (sums[:2], sums[2:]))
-    if problem.alpha is not None:
+    if problem.penalty is not None:
         hessian = hessian.at[1:].add(objective.stiffness() * moved[1:])
     return _Products(pull_back(hessian)[0], pull_back(gram)[0], bend[0], squares[0])

@@ -1,6 +1,7 @@
 """The derivative rule for a user's loss: the same Newton step, with that loss's Hessian."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -15,9 +16,8 @@ from arrayfit.estimators.descent.setup import counted_targets
 from arrayfit.estimators.descent.solver import RowLoss
 from arrayfit.linalg.arithmetic import nonzero
 from arrayfit.linalg.derivative import Live, Local, Loss, State, newton_step, with_dual
-from arrayfit.linalg.frames import frame_scales
 from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.refinement import Line
+from arrayfit.linalg.solution import Line
 
 
 def differentiable_line(
@@ -57,16 +57,16 @@ def _per_member(function: Callable[..., Array], problem: Problem, *others: Array
         problem.Y,
         problem.weights and problem.weights[:2],
         problem.frame,
-        problem.alpha,
+        problem.penalty,
     )
 
     def of_member(arrays: Array, *others: Array) -> Array:
-        X, Y, weights, frame, alpha = arrays
+        X, Y, weights, frame, penalty = arrays
         weights = problem.weights and problem.weights._replace(
             values=weights[0], largest=weights[1]
         )
         return function(
-            problem._replace(X=X, Y=Y, weights=weights, frame=frame, alpha=alpha), *others
+            replace(problem, X=X, Y=Y, weights=weights, frame=frame, penalty=penalty), *others
         )
 
     return over_batch_axes(of_member, problem.X)(arrays, *others)
@@ -74,7 +74,7 @@ def _per_member(function: Callable[..., Array], problem: Problem, *others: Array
 
 def _residuals(loss: RowLoss, problem: Problem, fitted: Array) -> Array:
     """Minus the loss's slope, in the units that make it `Y - fitted` for squared error."""
-    y_scale = problem.narrow(frame_scales(problem)[1])
+    y_scale = problem.narrow(problem.scales[1])
     predictions = problem.narrow(problem.frame.y_shift) + fitted / y_scale
     Y = JAX.finite(problem.narrow(problem.Y))
     # The loss may overflow on a row of no weight, which must not turn every sum into NaN.
@@ -92,7 +92,7 @@ def _is_smooth_minimum(loss: RowLoss, problem: Problem, local: Local, line: Line
     live, targets = Live(problem, local), counted_targets(problem)
     deviation = jnp.median(jnp.abs(targets - jnp.median(targets, axis=0)), axis=0)
     fitted = line.level + live.X @ line.coef
-    offset = problem.narrow(problem.frame.y_shift * frame_scales(problem)[1])
+    offset = problem.narrow(problem.frame.y_shift * problem.scales[1])
     sizes = jnp.abs(offset) + jnp.abs(line.level) + jnp.abs(live.X) @ jnp.abs(line.coef)
     residuals, rounding = jax.jvp(partial(_residuals, loss, problem), (fitted,), (sizes,))
     total, gradient = live.conditions(line, live.weights * residuals)
@@ -123,9 +123,11 @@ def _inverse_hessian(loss: RowLoss, problem: Problem, local: Local, line: Line) 
 
     curvature = jax.vmap(curvature_along, out_axes=-1)(jnp.eye(joined, dtype=fitted.dtype))
     curvature = curvature.reshape(problem.n, -1, joined, joined).swapaxes(0, 1)
-    alpha = jnp.broadcast_to(0.0 if problem.alpha is None else problem.alpha, (1, problem.k))
+    alpha = jnp.broadcast_to(
+        0.0 if problem.penalty is None else problem.penalty.alpha, (1, problem.k)
+    )
     penalised = (
-        problem.narrow(frame_scales(problem)[0]).T * slopes if problem.alpha is not None else slopes
+        problem.narrow(problem.scales[0]).T * slopes if problem.penalty is not None else slopes
     )
 
     def invert_block(block: tuple[Array, Array]) -> Array:

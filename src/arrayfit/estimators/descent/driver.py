@@ -23,7 +23,7 @@ from arrayfit.estimators.descent.variables import Units
 from arrayfit.linalg.arithmetic import nonzero
 from arrayfit.linalg.moments import Moments
 from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.refinement import Line
+from arrayfit.linalg.solution import Line
 
 _DEFAULT_TOL = {"float64": Tolerance(1e-8, 1e-6), "float32": Tolerance(1e-5, 1e-4)}
 _STRETCH_SECONDS = 0.2
@@ -41,7 +41,7 @@ def descend(
     """The line, the status, the number of steps and the history, in the rows' backend."""
     backend = problem.backend
     # On wide data a whitener cannot see error in the null space, which other variables enter.
-    if problem.is_wide and problem.alpha is not None and settings.precondition is not True:
+    if problem.is_wide and problem.penalty is not None and settings.precondition is not True:
         whitening = None
     plan, data = _plan(problem, settings, loss, whitening), _gather(problem, moments, whitening)
     tol = _DEFAULT_TOL[problem.precision.name]
@@ -106,13 +106,15 @@ def _gather(problem: Problem, moments: Moments, whitening: Whitening | None) -> 
     spread = nonzero(xp, moments.norm / xp.sqrt(moments.weight))
     mean, spread = (Units(row[..., :p], row[..., p:]) for row in (moments.mean, spread))
     whitened = (None,) * 3 if whitening is None else (*whitening.inverse, whitening.slack)
-    alpha, small = tree_map(
-        problem.narrow, (problem.alpha, (moments.weight, mean, spread, *whitened))
+    penalty, small = tree_map(
+        problem.narrow, (problem.penalty, (moments.weight, mean, spread, *whitened))
     )
     weights = problem.arrays[2]
     if weights is not None:  # scaled here, since XLA reads subnormal numbers as zero
         weights = problem.root_weights(weights) ** 2
-    return Data._make((problem.X, problem.Y, weights, alpha, problem.frame, *small, moments.valid))
+    return Data._make(
+        (problem.X, problem.Y, weights, penalty, problem.frame, *small, moments.valid)
+    )
 
 
 def _is_64_bit(problem: Problem, array: Array) -> bool:

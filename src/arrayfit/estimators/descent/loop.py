@@ -17,8 +17,7 @@ from arrayfit.estimators.descent import kinks, steps, stopping
 from arrayfit.estimators.descent.curvature import Curvature, measure
 from arrayfit.estimators.descent.objective import Objective
 from arrayfit.estimators.descent.setup import Calibration, Data, Plan, calibrate, objective_of
-from arrayfit.linalg.refinement import Line
-from arrayfit.linalg.solution import Status
+from arrayfit.linalg.solution import Line, Status
 
 # Rounds in which the default optimisers may improve neither the loss nor the error.
 _PATIENCE = 50

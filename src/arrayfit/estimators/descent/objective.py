@@ -1,7 +1,7 @@
 """The loss of one problem, as a function of the optimiser's variables."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,8 @@ from arrayfit.estimators.descent.losses import Blur
 from arrayfit.estimators.descent.solver import RowLoss
 from arrayfit.estimators.descent.variables import Variables
 from arrayfit.linalg.problem import Block, Problem
-from arrayfit.linalg.refinement import Line, against_design, residuals
+from arrayfit.linalg.refinement import against_design, residuals
+from arrayfit.linalg.solution import Line
 
 # Row numbers, and a flag for each that is not padding.
 Batch = tuple[Array, Array]
@@ -68,7 +69,7 @@ class Objective:
             sums(problem, self.variables.line(standard), counts),
         )
         gradient = -self.variables.standard_products(total, products)
-        if problem.alpha is not None:
+        if problem.penalty is not None:
             pull = self.stiffness() * standard[1:]
             penalty = jnp.sum(pull * standard[1:], axis=0) / 2
             value, loss, gradient = value + penalty, loss + penalty, gradient.at[1:].add(pull)
@@ -100,7 +101,8 @@ class Objective:
     def stiffness(self) -> Array:
         """The penalty's second derivative in each standard coefficient."""
         spread = self.variables.users_spread
-        root = jnp.sqrt(self.problem.narrow(self.problem.alpha) / self.weight) / spread.x.T
+        assert self.problem.penalty is not None
+        root = jnp.sqrt(self.problem.narrow(self.problem.penalty.alpha) / self.weight) / spread.x.T
         return root**2 if self.loss is None else root**2 * spread.y * (spread.y / self.loss_unit)
 
     def _squared_sums(self, problem: Problem, line: Line, counts: Array | None) -> _Sums:
@@ -130,7 +132,7 @@ class Objective:
             totals = jax.tree.map(lambda part: jnp.sum(part, axis=0), parts)
             return _Sums._make((*totals, *against_design(JAX, block, -slope / unit * spread)))
 
-        return problem._replace(weights=None).reduce(
+        return replace(problem, weights=None).reduce(
             sum_block, beside=(*problem.arrays[1:], counts)
         )
 

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
 from arrayfit.backends.precision import Precision
-from arrayfit.linalg import normal, orthogonal
 from arrayfit.linalg.arithmetic import everywhere, nonzero
-from arrayfit.linalg.frames import pose_problem
-from arrayfit.linalg.moments import Moments, measure, moments_in_frame
-from arrayfit.linalg.problem import Arrays, Frame, Problem
-from arrayfit.linalg.ridge import Inverse, spread_over_alphas
+from arrayfit.linalg.frames import in_sound_frame
+from arrayfit.linalg.ladder import Demand, Method, factorise
+from arrayfit.linalg.moments import Moments, diagnosed, measure
+from arrayfit.linalg.problem import Arrays, Frame, Problem, pose_problem
+from arrayfit.linalg.ridge import Inverse
+from arrayfit.linalg.solution import Status
 
 MOST_WHITENED_COLUMNS = 2048
 _SAMPLE_ROWS_PER_COLUMN = 40
@@ -29,45 +30,40 @@ def prepare(
     backend: Backend, arrays: Arrays, options: tuple[Precision, bool]
 ) -> tuple[Frame, Moments, Whitening | None]:
     """Scales from all rows, since a sample can miss a rare level, and a whitening if p allows."""
-    problem, moments = measure(pose_problem(backend, arrays, *options), gram=False)
-    return (
-        problem.frame,
-        moments,
-        _whiten(problem, moments) if problem.p <= MOST_WHITENED_COLUMNS else None,
-    )
+    problem = pose_problem(backend, arrays, *options)
+    problem, moments = in_sound_frame(problem, measure(problem, gram=False))
+    whitening = _whiten(problem, moments) if problem.p <= MOST_WHITENED_COLUMNS else None
+    return problem.frame, moments, whitening
 
 
 def _whiten(problem: Problem, moments: Moments) -> Whitening:
     """From a sample that proves full rank, otherwise from the factor of all rows."""
     backend, xp, p = problem.backend, problem.backend.xp, problem.p
     norm = moments.norm[..., :p]
-    one = xp.ones_like(moments.weight)
+
+    def whitening_from(rows: Problem, seen: Moments, method: Method) -> tuple[Whitening, Array]:
+        """With flags for the members that the method served."""
+        demand = Demand(method, corrected=False, inverse=True)
+        solution, inverse = factorise(rows, demand, seen)[2][:2]
+        assert solution is not None
+        assert inverse is not None
+        slack = xp.sqrt(moments.weight / seen.weight)
+        inverse = inverse._replace(whitener=inverse.whitener * norm.mT / slack)
+        whitening = Whitening(inverse, slack, solution.rank, solution.aliased, solution.whitener)
+        return whitening, solution.status == int(Status.OK)
 
     def from_all_rows() -> Whitening:
-        pseudo, inverse, _, unit_whitener = orthogonal.factorise(problem, moments)
-        inverse = inverse._replace(whitener=inverse.whitener * norm.mT)
-        return Whitening(inverse, one, pseudo.rank, pseudo.aliased, unit_whitener)
+        return whitening_from(problem, moments, "lstsq")[0]
 
     if problem.is_wide:
         return from_all_rows()
+    size = max(_SAMPLE_ROWS_PER_COLUMN * p, int(problem.n * _SMALLEST_SAMPLE_SHARE))
+    sample = problem.sample(size)
+    seen = diagnosed(sample, measure(sample, gram=True))
+    from_sample, full_rank = whitening_from(sample, seen, "normal")
 
-    sample = problem.sample(
-        max(_SAMPLE_ROWS_PER_COLUMN * p, int(problem.n * _SMALLEST_SAMPLE_SHARE))
-    )
-    seen = moments_in_frame(sample, gram=True)
-    assert seen.gram is not None
-    gram = normal.invert_gram(sample, seen.gram[..., :p])
-    slack = xp.sqrt(moments.weight / seen.weight)
-    inverse, _, _ = spread_over_alphas(sample, gram.whitener / seen.norm[..., :p].mT)
-    from_sample = Whitening(
-        inverse._replace(whitener=inverse.whitener * norm.mT / slack),
-        slack,
-        rank=backend.full(one.shape, p, backend.integer),
-        aliased=backend.full(norm.shape, False, xp.bool),
-        unit_whitener=gram.whitener,
-    )
     # A sample can be far off in scale, as when it misses an outlier or most of the weight.
-    spread_ratio = seen.norm[..., :p] * slack / nonzero(xp, norm)
+    spread_ratio = seen.norm[..., :p] * from_sample.slack / nonzero(xp, norm)
     typical = everywhere(xp, (spread_ratio > 0.25) & (spread_ratio < 4))
-    usable = typical & (slack < 16) & normal.has_full_rank(sample, seen, gram)
+    usable = typical & (from_sample.slack < 16) & full_rank
     return backend.flow.when(moments.valid & ~usable, from_all_rows, from_sample)

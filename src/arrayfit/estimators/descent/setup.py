@@ -17,6 +17,7 @@ from arrayfit.estimators.descent.resistant import huber_fit
 from arrayfit.estimators.descent.solver import RowLoss
 from arrayfit.estimators.descent.variables import Units, Variables
 from arrayfit.linalg.problem import Frame, Problem
+from arrayfit.linalg.ridge import RidgePenalty
 from arrayfit.linalg.weights import read_weights
 
 _SAMPLE_ROWS = 1024
@@ -43,7 +44,7 @@ class Data(NamedTuple):
     X: Array
     Y: Array
     weights: Array | None
-    alpha: Array | None
+    penalty: RidgePenalty | None
     frame: Frame
     weight: Array
     mean: Units
@@ -81,7 +82,7 @@ def objective_of(
 def _variables(plan: Plan, data: Data) -> Variables:
     weights = read_weights(JAX, data.weights)
     problem = Problem(
-        JAX, plan.precision, plan.intercept, data.X, data.Y, weights, data.frame, data.alpha
+        JAX, plan.precision, plan.intercept, data.X, data.Y, weights, data.frame, data.penalty
     )
     return Variables(problem, data.mean, data.spread, data.whitener, data.gain, plan.precondition)
 

@@ -1,6 +1,6 @@
 """The gradient solver's settings, and its way from any backend to JAX and back."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
@@ -8,9 +8,8 @@ from arrayfit.backends import Backend, tree_map
 from arrayfit.backends.identity import ByValue
 from arrayfit.backends.precision import Precision
 from arrayfit.estimators.descent.preconditioner import prepare
-from arrayfit.linalg.frames import frame_scales, pose_problem
 from arrayfit.linalg.moments import Moments
-from arrayfit.linalg.problem import Arrays, Problem
+from arrayfit.linalg.problem import Arrays, Problem, pose_problem
 from arrayfit.linalg.solution import Solution, Solver
 
 
@@ -109,7 +108,7 @@ def solve(
 def _with_y_unshifted(problem: Problem, moments: Moments) -> tuple[Problem, Moments]:
     """A loss may predict a logarithm, whose digits would be lost beside y's mean."""
     backend, shift, mean = problem.backend, problem.frame.y_shift, moments.mean
-    y_mean = mean[..., problem.p :] + backend.cast(shift * frame_scales(problem)[1], mean.dtype)
+    y_mean = mean[..., problem.p :] + backend.cast(shift * problem.scales[1], mean.dtype)
     frame = problem.frame._replace(y_shift=backend.xp.zeros_like(shift))
     mean = backend.xp.concat([mean[..., : problem.p], y_mean], axis=-1)
-    return problem._replace(frame=frame), moments._replace(mean=mean)
+    return replace(problem, frame=frame), moments._replace(mean=mean)

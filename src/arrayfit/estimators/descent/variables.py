@@ -11,9 +11,8 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 
 from arrayfit.backends import Array
-from arrayfit.linalg.frames import frame_scales
 from arrayfit.linalg.problem import Problem
-from arrayfit.linalg.refinement import Line
+from arrayfit.linalg.solution import Line
 
 
 class Units(NamedTuple):
@@ -72,7 +71,7 @@ class Variables:
 
     @property
     def scales(self) -> Units:
-        return Units(*map(self.problem.narrow, frame_scales(self.problem)))
+        return Units(*map(self.problem.narrow, self.problem.scales))
 
     @property
     def users_spread(self) -> Units:
