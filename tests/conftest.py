@@ -86,7 +86,9 @@ def cases(reference):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Blocks of a few hundred entries, so that small inputs are merged, and on threads."""
-    for backend in ("base.Backend", "numpy.NumpyBackend", "jax.JaxBackend", "torch.TorchBackend"):
-        if not backend.startswith("torch") or importlib.util.find_spec("torch"):
-            monkeypatch.setattr(f"arrayfit.backends.{backend}.block_entries", 300)
-            monkeypatch.setattr(f"arrayfit.backends.{backend}.elementwise_entries", 300)
+    parts = ["blocks.Blocks", "numpy.blocks.NumpyBlocks", "jax.blocks.JaxBlocks"]
+    if importlib.util.find_spec("torch"):
+        parts.append("torch.backend.CpuBlocks")
+    for part in parts:
+        monkeypatch.setattr(f"arrayfit.backends.{part}.block_entries", 300)
+        monkeypatch.setattr(f"arrayfit.backends.{part}.elementwise_entries", 300)

@@ -7,6 +7,7 @@ from problems import ordinary
 
 import arrayfit as af
 from arrayfit import backends
+from arrayfit.backends import dispatch
 from arrayfit.curves import catalogue
 from arrayfit.curves.curve import Curve
 
@@ -15,14 +16,15 @@ def test_a_backend(monkeypatch, tmp_path):
     (tmp_path / "strict.py").write_text(
         "import array_api_strict as xp\n"
         "from arrayfit.backends.base import Backend\n"
-        "class Strict(Backend):\n"
+        "from arrayfit.backends.blocks import Blocks\n"
+        "class SmallBlocks(Blocks):\n"
         "    block_entries = 64\n"
         "def backend_for(array):\n"
-        "    return Strict(xp, array.device)\n"
+        "    return Backend(xp, array.device, blocks=SmallBlocks)\n"
     )
     monkeypatch.setattr(backends, "__path__", [*backends.__path__, str(tmp_path)])
-    monkeypatch.setattr(backends, "_finders", {})
-    monkeypatch.setitem(backends._LIBRARIES, "strict", lambda a: "strict" in type(a).__module__)
+    monkeypatch.setattr(dispatch, "_finders", {})
+    monkeypatch.setitem(dispatch._LIBRARIES, "strict", lambda a: "strict" in type(a).__module__)
     X, y = ordinary()
     fit = af.fit(array_api_strict.asarray(X), array_api_strict.asarray(y), intercept=False)
     assert backends.backend_of(fit.coef).blocks.block_entries == 64

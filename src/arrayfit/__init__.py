@@ -7,7 +7,7 @@ from arrayfit.curves.result import CurveFit
 from arrayfit.design.fourier import Fourier
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
-from arrayfit.estimators.descent.solver import GradientDescent
+from arrayfit.estimators.descent.settings import GradientDescent
 from arrayfit.estimators.penalties import ElasticNet, Lasso, Ridge
 from arrayfit.estimators.robust import Bisquare, Huber
 from arrayfit.files import read_table

@@ -22,7 +22,7 @@ from arrayfit.backends import (
 from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.reading import read_together
 from arrayfit.design.tables import require_same_order
-from arrayfit.estimators.descent.solver import GradientDescent
+from arrayfit.estimators.descent.settings import GradientDescent
 from arrayfit.estimators.penalties import Ridge
 from arrayfit.inputs.arrays import numeric_array
 from arrayfit.inputs.limits import require_in_memory
@@ -127,7 +127,7 @@ def compare(
     rows = []
     names = [backends] if isinstance(backends, str) else backends or installed_libraries()
     own = backend_of(given["X"])
-    own.before_starting_jax()
+    own.handover.before_starting_jax()
     for backend in [own if name == own.name else default_backend(name) for name in names]:
         with backend.keeping_float64(needs_64_bits):
             arrays = {name: backend.from_host(array) for name, array in host.items()}

@@ -14,7 +14,7 @@ from oracle import exact_fit
 from problems import ordinary
 
 import arrayfit as af
-from arrayfit.backends.base import Backend
+from arrayfit.backends.flow import Flow
 
 
 @pytest.fixture
@@ -80,8 +80,8 @@ def test_nothing_crosses_the_transfer_guard(as_on_a_gpu, solver):
 def test_host_synchronisations_do_not_grow_with_the_blocks(monkeypatch, small_blocks):
     torch = pytest.importorskip("torch")
     monkeypatch.setattr("arrayfit.backends.torch.TorchBackend._is_on_host", lambda *_: False)
-    waits, possibly = [], Backend.possibly
-    monkeypatch.setattr(Backend, "possibly", lambda *a: waits.append(1) or possibly(*a))
+    waits, possibly = [], Flow.possibly
+    monkeypatch.setattr(Flow, "possibly", lambda *a: waits.append(1) or possibly(*a))
     af.fit(*map(torch.tensor, ordinary(n=5000, dtype="float32")))
     assert 0 < len(waits) <= 10
 

@@ -14,7 +14,7 @@ from problems import ordinary
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import arrayfit as af
-from arrayfit.backends.jax_compiling import jit_recent
+from arrayfit.backends.jax.compiling import jit_recent
 from arrayfit.backends.threads import parallel_map, with_borrowed_threads, worker_count
 
 

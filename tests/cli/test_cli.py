@@ -240,7 +240,7 @@ def test_a_search_refuses_an_option_by_its_flag(sales):
 
 @pytest.mark.parametrize(("name", "cure"), [("torch", "arrayfit[torch]"), ("cupy", "cupy-cuda")])
 def test_a_missing_backend_says_what_to_install(sales, monkeypatch, name, cure):
-    monkeypatch.setattr("arrayfit.backends.find_spec", lambda _: None)
+    monkeypatch.setattr("arrayfit.backends.dispatch.find_spec", lambda _: None)
     assert cure in fails("fit", sales, "--target", "price", "--backend", name)
 
 

@@ -169,7 +169,7 @@ def test_many_correlated_columns(p):
 @pytest.mark.parametrize("kernels", ["Haswell", "SkylakeX"])
 def test_long_rows_by_each_product(monkeypatch, dtype, kernels):
     """Long blocks take other products, and are not copied or shifted where that is needless."""
-    monkeypatch.setattr("arrayfit.backends.numpy_products.blas_architectures", lambda: {kernels})
+    monkeypatch.setattr("arrayfit.backends.numpy.products.blas_architectures", lambda: {kernels})
     for seed in range(6):
         rng, intercept = np.random.default_rng(seed), seed % 2 == 0
         X = rng.integers(0, 2, (9001, 3 + seed)) * 0.1 + rng.choice([0, 0.01, 3 * intercept])

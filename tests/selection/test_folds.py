@@ -63,7 +63,7 @@ def test_rows_sorted_by_level_do_not_get_a_strong_penalty():
 )
 def test_shuffled_rows_are_read_a_window_at_a_time(store, monkeypatch):
     monkeypatch.setattr("arrayfit.selection.folds._WINDOW_ENTRIES", 1)
-    monkeypatch.setattr("arrayfit.backends.numpy.NumpyBackend.block_entries", 2**11)
+    monkeypatch.setattr("arrayfit.backends.numpy.blocks.NumpyBlocks.block_entries", 2**11)
     X, y = problem(3001, 3)
     want = refitted(X, y, KFold(4, shuffle=True, random_state=8)).mean(axis=1)
     found = af.fit_cv(store(X), y, "ridge", alphas=ALPHAS, folds=4, seed=8)

@@ -12,31 +12,14 @@ import cupyx
 import numpy as np
 
 from arrayfit.backends.base import Backend
-from arrayfit.backends.handover import device_to_jax, spare_gpu_memory
-from arrayfit.backends.trees import Array
+from arrayfit.backends.handover import DeviceHandover
+from arrayfit.backends.linalg import Linalg
+from arrayfit.backends.trees import (
+    Array,
+)
 
 
-class CupyBackend(Backend):
-    highest = np.float64
-    integer = np.int64
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return cupy.asnumpy(array)
-
-    def before_starting_jax(self) -> None:
-        spare_gpu_memory()
-
-    def to_jax(self, array: Array) -> Any:
-        return device_to_jax(cupy.ascontiguousarray(array))
-
-    def from_jax(self, array: Any) -> Array:
-        return cupy.from_dlpack(array).copy()
-
-    @contextmanager
-    def full_precision(self) -> Iterator[None]:
-        with cupy.cuda.Device(self.device.id):
-            yield
-
+class CupyLinalg(Linalg):
     def matmul(self, a: Array, b: Array) -> Array:
         if a.dtype == np.float32 and os.environ.get("CUPY_TF32", "0") != "0":
             return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32)
@@ -47,9 +30,30 @@ class CupyBackend(Backend):
             return super().cholesky(gram)
 
 
+class CupyHandover(DeviceHandover):
+    def to_jax(self, array: Array) -> Any:
+        return super().to_jax(cupy.ascontiguousarray(array))
+
+    def from_jax(self, array: Any) -> Array:
+        return cupy.from_dlpack(array).copy()
+
+
+class CupyBackend(Backend):
+    highest = np.float64
+    integer = np.int64
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return cupy.asnumpy(array)
+
+    @contextmanager
+    def full_precision(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.device.id):
+            yield
+
+
 @cache
 def _on_device(index: int) -> Backend:
-    return CupyBackend(xp, cupy.cuda.Device(index))
+    return CupyBackend(xp, cupy.cuda.Device(index), linalg=CupyLinalg, handover=CupyHandover)
 
 
 def backend_for(array: Array) -> Backend:

@@ -14,6 +14,8 @@ import numpy as np
 from dask.callbacks import Callback
 
 from arrayfit.backends.base import Backend
+from arrayfit.backends.blocks import Blocks
+from arrayfit.backends.merging import merge_in_tree
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.progress import in_terminal, progress_bar
 from arrayfit.backends.threads import with_one_blas_thread
@@ -24,24 +26,7 @@ Part = TypeVar("Part")
 _TITLE = "reading chunks"
 
 
-class DaskBackend(Backend):
-    chunked = True
-    highest = np.float64
-    integer = np.int64
-
-    def __init__(self) -> None:
-        super().__init__(xp)
-        self.name = "dask"
-
-    def kind(self, dtype: DType) -> str:
-        return NUMPY.kind(dtype)
-
-    def bits(self, dtype: DType) -> int:
-        return NUMPY.bits(dtype)
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
-
+class DaskBlocks(Blocks):
     def take_rows(self, array: Array, index: Array) -> Array:
         return array[index]
 
@@ -66,14 +51,10 @@ class DaskBackend(Backend):
             dask.delayed(partial(_on_chunk, function, index, start))(*chunk)
             for index, (start, *chunk) in enumerate(zip(starts, *columns, strict=False))
         ]
-        while len(parts) > 1:
-            pairs = [
-                dask.delayed(merge)(a, b) for a, b in zip(parts[::2], parts[1::2], strict=False)
-            ]
-            parts = pairs + parts[2 * len(pairs) :]
+        total = merge_in_tree(lambda part: part, dask.delayed(merge), parts, chain=1)
         if len(sizes) < dask.system.CPU_COUNT:
-            return _compute(parts[0])
-        return with_one_blas_thread(partial(_compute, parts[0]))
+            return _compute(total)
+        return with_one_blas_thread(partial(_compute, total))
 
     def map_chunks(self, function: Callable[..., Array], array: Array, **beside: Array) -> Array:
         array, vectors = _whole_rows(array), []
@@ -96,6 +77,25 @@ class DaskBackend(Backend):
             concatenate=True,
             meta=one_row[:0],
         )
+
+
+class DaskBackend(Backend):
+    chunked = True
+    highest = np.float64
+    integer = np.int64
+
+    def __init__(self) -> None:
+        super().__init__(xp, blocks=DaskBlocks)
+        self.name = "dask"
+
+    def kind(self, dtype: DType) -> str:
+        return NUMPY.kind(dtype)
+
+    def bits(self, dtype: DType) -> int:
+        return NUMPY.bits(dtype)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
 
 
 def _known(sizes: tuple[float, ...]) -> bool:

@@ -1,39 +1,62 @@
-"""Handing another library's arrays to JAX, on their own device, for the gradient solver."""
+"""Handing a library's arrays to JAX, on their own device: `backend.handover`.
+
+The gradient solver and a user's loss run only on JAX.
+"""
 
 import os
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from arrayfit.backends.trees import Array
+from arrayfit.backends.library import Part, portable
+from arrayfit.backends.trees import (
+    Array,
+    Tree,
+)
 
 
-def spare_gpu_memory() -> None:
-    """Unless the user chose otherwise, keep JAX from taking 75% of the GPU when it starts."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+class Handover(Part):
+    """By way of NumPy."""
+
+    def before_starting_jax(self) -> None:
+        """Protect what this library needs from JAX."""
+
+    def running_jax(self) -> AbstractContextManager[Any]:
+        """A context in which JAX works on this library's arrays at once, even inside a trace."""
+        import jax
+
+        return jax.core.eval_context()
+
+    def to_jax(self, array: Array) -> Any:
+        import jax
+
+        return jax.device_put(portable(self.library.to_host(array)), jax.devices("cpu")[0])
+
+    def from_jax(self, array: Any) -> Array:
+        return self.library.from_host(np.array(array))
+
+    def call_in_jax(self, function: Callable[..., Tree], arrays: Any, options: Hashable) -> Tree:
+        """As `backend.call`, with JAX as the engine. Only a library with derivatives needs it."""
+        raise NotImplementedError
 
 
-def portable(array: np.ndarray) -> np.ndarray:
-    """In a dtype that other libraries have: native byte order, and no long double."""
-    if array.itemsize > 8:
-        return array.astype(np.float64)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+class DeviceHandover(Handover):
+    """By DLPack, for a library that may share a GPU with JAX."""
 
+    def before_starting_jax(self) -> None:
+        """Unless the user chose otherwise, keep JAX from taking 75% of the GPU when it starts."""
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-def host_to_jax(array: np.ndarray) -> Any:
-    import jax
+    def to_jax(self, array: Array) -> Any:
+        """A view of the array, which must be contiguous."""
+        import jax
 
-    return jax.device_put(portable(array), jax.devices("cpu")[0])
-
-
-def device_to_jax(array: Array) -> Any:
-    """A JAX view of a contiguous array."""
-    import jax
-
-    try:
-        return jax.dlpack.from_dlpack(array)
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(
-            f"the gradient solver runs on JAX, which cannot use X's device ({array.device}). "
-            "Install arrayfit[cuda] for a CUDA device, move X to the CPU, or use solver='auto'."
-        ) from error
+        try:
+            return jax.dlpack.from_dlpack(array)
+        except (RuntimeError, TypeError) as error:
+            raise ValueError(
+                f"the gradient solver runs on JAX, which cannot use X's device ({array.device}). "
+                "Install arrayfit[cuda] for a CUDA device, move X to the CPU, or use solver='auto'."
+            ) from error

@@ -1,8 +1,8 @@
 """The two working precisions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend, DType, backend_of
+from arrayfit.backends.trees import DType
 
 
 class Precision(NamedTuple):
@@ -13,7 +13,7 @@ class Precision(NamedTuple):
     floor: float  # an error this small, relative to y's spread, always meets the contract
     inference: float  # the relative error that variances may have
 
-    def dtype(self, backend: Backend) -> DType:
+    def dtype(self, backend: Any) -> DType:
         return getattr(backend.xp, self.name)
 
 
@@ -21,14 +21,5 @@ SINGLE = Precision("float32", 2.0**-23, 2.0**-126, 2.0**127, floor=1e-5, inferen
 DOUBLE = Precision("float64", 2.0**-52, 2.0**-1022, 2.0**1023, floor=1e-12, inference=1e-10)
 
 
-def highest_precision(backend: Backend) -> Precision:
+def highest_precision(backend: Any) -> Precision:
     return SINGLE if backend.highest == backend.xp.float32 else DOUBLE
-
-
-def precision_of(backend: Backend, array: Array) -> Precision:
-    """The precision in which `array`, of this backend or of NumPy, is computed and answered."""
-    owner = backend_of(array)
-    narrow = owner.float_for(array.dtype) == owner.xp.float32
-    if owner.kind(array.dtype) != "float" or owner is not backend:
-        narrow = narrow or backend.highest == backend.xp.float32
-    return SINGLE if narrow else DOUBLE

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends.numpy import NUMPY, NumpyBackend
+from arrayfit.backends.numpy.backend import NumpyBackend
+from arrayfit.backends.numpy.blocks import NumpyBlocks
 from arrayfit.backends.trees import Array, Tree
 
 
@@ -35,7 +36,7 @@ class SparseRows:
         return self._matrix[self._rows.start : self._rows.stop : self._rows.step]
 
 
-class SparseBackend(NumpyBackend):
+class SparseBlocks(NumpyBlocks):
     def reduce_rows(
         self,
         function: Callable[..., Tree],
@@ -50,13 +51,15 @@ class SparseBackend(NumpyBackend):
     ) -> Array:
         return super().map_rows(_on_dense(function), arrays, size)
 
-    def to_host(self, array: Array) -> np.ndarray:
-        return _dense(array)
-
     def take_rows(self, array: Array, index: Array) -> Array:
         if isinstance(array, SparseRows):
             return array.matrix[index]
         return super().take_rows(array, index)
+
+
+class SparseBackend(NumpyBackend):
+    def to_host(self, array: Array) -> np.ndarray:
+        return _dense(array)
 
 
 def _dense(array: Array) -> Array:
@@ -67,4 +70,4 @@ def _on_dense(function: Callable[..., Tree]) -> Callable[..., Tree]:
     return lambda *block: function(*map(_dense, block))
 
 
-SPARSE = SparseBackend(NUMPY.xp)
+SPARSE = SparseBackend(SparseBlocks)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, is_foreign, tree_map
-from arrayfit.backends.precision import DOUBLE, highest_precision, precision_of
+from arrayfit.backends.precision import DOUBLE, highest_precision
 from arrayfit.curves.catalogue import curve_named
 from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.estimation import CurveArrays
@@ -70,7 +70,7 @@ def read_arguments(
     if start is not None and bounds is not None:
         _require_inside(start, bounds, names)
 
-    precision = precision_of(backend, x)
+    precision = backend.precision_of(x)
     on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
     working = DOUBLE if on_host else highest_precision(backend)
     function: MeanFunction

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend
-from arrayfit.backends.precision import Precision, highest_precision, precision_of
+from arrayfit.backends.precision import Precision, highest_precision
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.functions import Bounds, MeanFunction, NamedCurve
 from arrayfit.curves.minimisation import (
@@ -83,7 +83,7 @@ def conclude(
     df = backend.cast(n_obs, backend.highest) - backend.cast(rank, backend.highest)
     real = (
         found.residual
-        > found.rounding * max(1, precision_of(backend, problem.Y).eps / function.eps / 4)
+        > found.rounding * max(1, backend.precision_of(problem.Y).eps / function.eps / 4)
     ) & (df > 0)
     noise = xp.where(real, found.residual, xp.nan)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Autodiff, Backend, as_array, backend_of
-from arrayfit.backends.autodiff import COMPLEX_MODEL
+from arrayfit.backends.model import COMPLEX_MODEL
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.dual import ONE, Dual, Maths
 from arrayfit.inputs.arrays import numeric_array

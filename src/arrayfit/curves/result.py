@@ -14,7 +14,6 @@ from arrayfit.backends import (
     share_pytrees,
     tree_map,
 )
-from arrayfit.backends.precision import precision_of
 from arrayfit.curves.conclusion import CurveEstimates, CurveOptions, had_weights
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.differentiation import with_captured
@@ -198,7 +197,7 @@ def _predict(
     backend: Backend, arrays: tuple[Array, CurveEstimates], options: CurveOptions
 ) -> Array:
     values = options.function.values(backend, *_own_form(backend, *arrays))
-    return backend.cast(values, precision_of(backend, arrays[0]).dtype(backend))
+    return backend.cast(values, backend.precision_of(arrays[0]).dtype(backend))
 
 
 def _interval(
@@ -223,5 +222,5 @@ def _interval(
     quantile = t_quantile_on_device(backend, level, df)
     ends = limits(backend, values[..., None], sigma * spread, new_row, weights, quantile)
     return tree_map(
-        lambda end: backend.cast(end[..., 0], precision_of(backend, x).dtype(backend)), ends
+        lambda end: backend.cast(end[..., 0], backend.precision_of(x).dtype(backend)), ends
     )

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType
-from arrayfit.backends.block_size import block_rows
 from arrayfit.design.limits import require_at_most
 
 
@@ -64,7 +63,7 @@ def extent(
     def merge(first: Any, second: Any) -> Any:
         return xp.minimum(first[0], second[0]), xp.maximum(first[1], second[1])
 
-    return backend.blocks.reduce_rows(of_block, merge, (x, weights), block_rows(backend, x))
+    return backend.blocks.reduce_rows(of_block, merge, (x, weights), backend.blocks.block_rows(x))
 
 
 def require_count(value: Any, name: str, most: int, least: int = 1) -> None:

@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, DType, backend_of
-from arrayfit.backends.block_size import block_rows
-from arrayfit.backends.eager import eagerly
-from arrayfit.backends.precision import precision_of
 from arrayfit.design.angles import zero_at_roots
 from arrayfit.design.basis import Basis
 from arrayfit.design.row_wise import is_row_wise
@@ -46,7 +43,7 @@ class Functions(Basis):
     def columns(self, backend: Backend, x: Array, state: Array, dtype: DType) -> Array:
         parts = self._values(backend, x)
         if backend.name == NUMPY.name and x.ndim == 2:
-            eps = precision_of(backend, x).eps
+            eps = backend.precision_of(x).eps
             parts = [
                 zero_at_roots(partial(self._value, backend, label, function), x, part, eps)
                 for label, function, part in zip(self.labels, self.functions, parts, strict=True)
@@ -86,13 +83,13 @@ class Functions(Basis):
         if not backend.is_concrete(x):  # made-up rows must stand in for those under a trace
             shape = (*x.shape[:-2], _MADE_UP_ROWS, x.shape[-1])
             rows = np.random.default_rng(0).lognormal(0, 2, shape)
-            with eagerly(backend):
-                check_block(backend.from_host(rows.astype(precision_of(backend, x).name)))
+            with backend.flow.eagerly():
+                check_block(backend.from_host(rows.astype(backend.precision_of(x).name)))
         elif backend.name != NUMPY.name:
-            with eagerly(backend):
+            with backend.flow.eagerly():
                 check_block(x)
         else:
-            size = block_rows(backend, x, sum(self.widths))
+            size = backend.blocks.block_rows(x, sum(self.widths))
             backend.blocks.reduce_rows(check_block, lambda *_: None, (x,), size)
 
     def _values(self, backend: Backend, x: Array) -> list[Array]:
@@ -101,7 +98,7 @@ class Functions(Basis):
 
     def _value(self, backend: Backend, label: str, function: Callable[..., Any], x: Array) -> Array:
         # Floats, since integers would wrap round; and a copy, which the function may write into.
-        x = backend.cast(x, precision_of(backend, x).dtype(backend))
+        x = backend.cast(x, backend.precision_of(x).dtype(backend))
         with np.errstate(all="ignore"):
             values = function((x[..., 0] if self.takes_vector else x) * 1)
         values = backend.adopt(numeric_array(values, f"the value of {label}"))
@@ -133,7 +130,7 @@ def _treats_rows_alone(backend: Backend, function: Callable[[Array], Array], x: 
     def of_rows(rows: np.ndarray) -> np.ndarray:
         return by_rows(backend.to_host(function(backend.from_host(inputs.take(rows, axis=-2)))))
 
-    rtol = max(precision_of(backend, array).eps for array in (x, whole)) ** 0.4
+    rtol = max(backend.precision_of(array).eps for array in (x, whole)) ** 0.4
     return is_row_wise(of_rows, by_rows(backend.to_host(whole)), by_rows(inputs), rtol)
 
 

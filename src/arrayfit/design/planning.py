@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from arrayfit.backends import NUMPY, Array, Backend, backend_of
-from arrayfit.backends.precision import precision_of
 from arrayfit.design.basis import Basis
 from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.functions import Functions, try_functions
@@ -45,7 +44,7 @@ def runs_in_blocks(plan: BasisPlan, backend: Backend) -> bool:
 def expand_whole(plan: BasisPlan, X: Array) -> Array:
     backend = backend_of(X)
     X = X[:, None] if X.ndim == 1 else X
-    expansion = FittedBasis(backend, plan, None, precision_of(backend, X).dtype(backend))
+    expansion = FittedBasis(backend, plan, None, backend.precision_of(X).dtype(backend))
     return backend.blocks.map_rows(expansion.columns, (X,), max(X.shape[-2], 1))
 
 

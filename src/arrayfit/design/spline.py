@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, as_array, backend_of
-from arrayfit.backends.block_size import block_rows
 from arrayfit.design.basis import RangedBasis, extent, require_count
 from arrayfit.design.limits import MOST_KNOTS
 from arrayfit.inputs.arrays import require_constant
@@ -55,7 +54,7 @@ class Spline(RangedBasis):
         if self.has_positions:
             return self._state(backend, origin, *extent(backend, x, weights, dtype, origin))
         x = backend.blocks.map_rows(
-            lambda x: backend.blocks.subtract(x, origin), (x,), block_rows(backend, x)
+            lambda x: backend.blocks.subtract(x, origin), (x,), backend.blocks.block_rows(x)
         )
         return backend.xp.concat([origin, _quantiles(backend, x, weights, self.knots + 2)], axis=-2)
 

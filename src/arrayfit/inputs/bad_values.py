@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, tree_map
-from arrayfit.backends.block_size import block_rows
 from arrayfit.inputs.arrays import place, shared_backend
 
 ALL_ZERO_WEIGHTS = "weights are all zero. At least one row needs a positive weight."
@@ -95,7 +94,9 @@ def _first_fault(
         column = xp.argmax(backend.cast(flags, xp.int8), axis=-1, keepdims=True)
         return xp.where(xp.any(flags, axis=-1, keepdims=True), backend.cast(column, xp.int32), -1)
 
-    columns = backend.blocks.map_rows(first_columns, (values, weights), block_rows(backend, values))
+    columns = backend.blocks.map_rows(
+        first_columns, (values, weights), backend.blocks.block_rows(values)
+    )
     columns = xp.reshape(columns, (-1,))
     position = xp.argmax(backend.cast(columns >= 0, xp.int8))
     return position, xp.take(columns, xp.reshape(position, (1,)))[0]

@@ -1,12 +1,8 @@
-"""Pooling the weights and means of separate sets of rows, and merging many sets in a tree."""
+"""Pooling the weights and means of separate sets of rows."""
 
-from collections.abc import Callable
-from functools import reduce
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
-
-Part = TypeVar("Part")
 
 
 class Centre(NamedTuple):
@@ -37,19 +33,3 @@ def pool(backend: Backend, first: Centre, second: Centre) -> Pooled:
         (second.shift, second.remainder - a * a * difference),
     )
     return Pooled(Centre(root_weight, shift, remainder), (a, b), a * b * difference)
-
-
-class MergeTree(NamedTuple, Generic[Part]):
-    """Parts that are merged like a binary counter's digits, so rounding grows with a logarithm."""
-
-    parts: tuple[tuple[int, Part], ...] = ()  # each with its depth, falling
-
-    def added(self, part: Part, merge: Callable[[Part, Part], Part]) -> "MergeTree[Part]":
-        parts, depth = self.parts, 0
-        while parts and parts[-1][0] <= depth:
-            *parts, (_, last) = parts  # type: ignore[assignment]
-            part, depth = merge(last, part), depth + 1
-        return MergeTree((*parts, (depth, part)))
-
-    def total(self, merge: Callable[[Part, Part], Part]) -> Part:
-        return reduce(lambda later, part: merge(part, later), (p for _, p in self.parts[::-1]))

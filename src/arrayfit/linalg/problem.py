@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from arrayfit.backends import Array, Backend, DType
-from arrayfit.backends.block_size import block_rows
 from arrayfit.backends.precision import Precision
 from arrayfit.linalg.arithmetic import add_trees, diagonal, nonzero
 from arrayfit.linalg.double import Double
@@ -115,7 +114,9 @@ class Problem:
         self.k = self.Y.shape[-1]
         self.is_wide = self.n - self.intercept < self.p
         self.dtype = getattr(self.backend.xp, self.precision.name)
-        self.block_rows = block_rows(self.backend, self.X, 1 + self.k + max(self.p - inputs, 0))
+        self.block_rows = self.backend.blocks.block_rows(
+            self.X, 1 + self.k + max(self.p - inputs, 0)
+        )
 
     @property
     def arrays(self) -> tuple[Array, Array, Array | None]:
@@ -344,4 +345,6 @@ def sum_log_weights(problem: Problem) -> Array:
         return xp.sum(logs, axis=-2, keepdims=True)
 
     values = problem.weights.values
-    return backend.blocks.reduce_rows(of_block, add_trees, (values,), block_rows(backend, values))
+    return backend.blocks.reduce_rows(
+        of_block, add_trees, (values,), backend.blocks.block_rows(values)
+    )

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
-from arrayfit.backends.block_size import block_rows
 
 
 class Weights(NamedTuple):
@@ -29,7 +28,7 @@ def heaviest_row(backend: Backend, values: Array, weights: Array | None) -> Arra
     if weights is None:
         values = backend.blocks.every_nth_row(values, values.shape[-2])
     return backend.blocks.reduce_rows(
-        of_block, heavier, (values, weights), block_rows(backend, values)
+        of_block, heavier, (values, weights), backend.blocks.block_rows(values)
     )[0]
 
 
@@ -57,7 +56,9 @@ def without_missing(backend: Backend, X: Array, Y: Array, weights: Array | None)
                 found = found | xp.any(flags, axis=-1, keepdims=True)
         return found
 
-    missing = backend.blocks.map_rows(has_nan, (X, Y, weights), block_rows(backend, X, Y.shape[-1]))
+    missing = backend.blocks.map_rows(
+        has_nan, (X, Y, weights), backend.blocks.block_rows(X, Y.shape[-1])
+    )
     if not backend.flow.possibly(missing):
         return weights
     if weights is None:

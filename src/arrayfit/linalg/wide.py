@@ -7,7 +7,6 @@ Without a penalty that is the shortest exact fit.
 from functools import partial
 
 from arrayfit.backends import Array
-from arrayfit.backends.block_size import block_rows
 from arrayfit.linalg import normal
 from arrayfit.linalg.arithmetic import add_trees, column_norms, column_squares, diagonal, nonzero
 from arrayfit.linalg.moments import Moments, longest_column
@@ -98,7 +97,7 @@ def _unit_kernel(
         return backend.linalg.cross(block, block)
 
     arrays = (problem.X.mT, problem.frame.x_shift.mT, problem.narrow(factors.mT))
-    size = max(2 * problem.n, block_rows(backend, problem.X.mT))
+    size = max(2 * problem.n, backend.blocks.block_rows(problem.X.mT))
     kernel = backend.blocks.reduce_rows(sum_columns, add_trees, arrays, size)
     row_norm = nonzero(xp, xp.sqrt(diagonal(xp, kernel).mT + alpha))
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of, out_of_core
-from arrayfit.backends.precision import DOUBLE, Precision, precision_of
+from arrayfit.backends.precision import DOUBLE, Precision
 from arrayfit.design.encoding import require_distinct
 from arrayfit.design.labels import encode
 from arrayfit.design.model import Model
@@ -19,7 +19,7 @@ from arrayfit.design.planning import (
 )
 from arrayfit.design.reading import read_tables
 from arrayfit.design.tables import Column
-from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
+from arrayfit.estimators.descent.settings import GradientDescent, RowLoss
 from arrayfit.estimators.penalties import Penalty, check_alpha
 from arrayfit.estimators.robust import RobustLoss
 from arrayfit.inputs.arrays import check_shapes, numeric_array, row_shape, shared_backend
@@ -94,9 +94,9 @@ def read_arguments(
         require_few_enough_columns(columns, None if plan else rows)
     if names is not None:
         require_distinct(model.names)
-    targets, precision = () if one_target else (y.shape[-1],), precision_of(backend, X)
+    targets, precision = () if one_target else (y.shape[-1],), backend.precision_of(X)
     if loss is not None:
-        backend.before_starting_jax()
+        backend.handover.before_starting_jax()
     if alpha is not None:
         alpha = check_alpha(alpha, tuple(X.shape[:-2]), targets)
     entries = math.prod(X.shape[:-2]) * rows * max((columns, *targets))

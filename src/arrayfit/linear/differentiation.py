@@ -61,7 +61,7 @@ def attach(
 ) -> Estimates:
     """The same estimates, now with derivatives in the arrays."""
     estimates, anchor = anchored
-    call = backend.call if options.loss is None else backend.call_in_jax
+    call = backend.call if options.loss is None else backend.handover.call_in_jax
     arrays = arrays._replace(clusters=None)
     names = ["intercept", "value_at_shift", "coef"]
     if (plan := options.plan) is not None:

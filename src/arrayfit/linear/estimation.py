@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.backends.block_size import block_rows
 from arrayfit.design.expansion import FittedBasis
 from arrayfit.estimators.descent import solver as descent
 from arrayfit.inference import sandwich
@@ -48,7 +47,7 @@ def solve(backend: Backend, matrices: Arrays, options: Options) -> Solved:
     )
     if not isinstance(solver, str):
         if expansion is not None:
-            size = block_rows(backend, matrices.X, expansion.width)
+            size = backend.blocks.block_rows(matrices.X, expansion.width)
             matrices = matrices._replace(
                 X=backend.blocks.map_rows(expansion.columns, matrices[:1], size)
             )

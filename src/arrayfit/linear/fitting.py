@@ -8,7 +8,7 @@ from typing import Any
 from arrayfit.backends import Array, backend_of, graph_break, is_chunked
 from arrayfit.design.reading import read_numbers
 from arrayfit.design.tables import is_series, is_table, require_same_order
-from arrayfit.estimators.descent.solver import GradientDescent
+from arrayfit.estimators.descent.settings import GradientDescent
 from arrayfit.estimators.penalties import Penalty
 from arrayfit.estimators.robust import RobustLoss
 from arrayfit.inputs.arrays import numeric_array

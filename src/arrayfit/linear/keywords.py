@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from arrayfit.design.basis import Basis
-from arrayfit.estimators.descent.solver import GradientDescent
+from arrayfit.estimators.descent.settings import GradientDescent
 from arrayfit.estimators.penalties import Penalty
 from arrayfit.estimators.robust import RobustLoss
 

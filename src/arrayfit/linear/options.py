@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, get_args
 
 from arrayfit.backends.precision import Precision
 from arrayfit.design.expansion import BasisPlan
-from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
+from arrayfit.estimators.descent.settings import GradientDescent, RowLoss
 from arrayfit.estimators.lasso import Shrinkage
 from arrayfit.estimators.penalties import shrinkage_of
 from arrayfit.estimators.robust import RobustLoss

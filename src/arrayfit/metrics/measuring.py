@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, as_scalar, backend_of
-from arrayfit.backends.precision import DOUBLE, SINGLE, Precision, precision_of
+from arrayfit.backends.precision import DOUBLE, SINGLE, Precision
 from arrayfit.inputs.arrays import dense_array, shared_backend
 from arrayfit.inputs.bad_values import ALL_ZERO_WEIGHTS, require_finite, require_usable_weights
 from arrayfit.inputs.row_labels import require_same_order
@@ -73,7 +73,7 @@ def request_for(
     shape = _common_shape(tuple(y_true.shape), tuple(y_pred.shape), axis)
     row_axis = _row_axis(shape, axis)
     weights_shape = () if weights is None else _weights_shape(tuple(weights.shape), shape, row_axis)
-    wide = DOUBLE in (precision_of(backend, y_true), precision_of(backend, y_pred))
+    wide = DOUBLE in (backend.precision_of(y_true), backend.precision_of(y_pred))
     return Request(names, shape, weights_shape, row_axis, axis is None, DOUBLE if wide else SINGLE)
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from arrayfit.backends import Array, Backend, backend_of, graph_break
+from arrayfit.backends.merging import MergeTree
 from arrayfit.inputs.destination import Destination, Origins, destination_of
 from arrayfit.inputs.values import detached, on_host
-from arrayfit.linalg.pooling import MergeTree
 from arrayfit.metrics.measuring import (
     Request,
     Scores,

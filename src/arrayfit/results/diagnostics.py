@@ -15,7 +15,6 @@ from arrayfit.backends import (
     tree_leaves,
     tree_map,
 )
-from arrayfit.backends.precision import precision_of
 from arrayfit.design.reading import read_row_weights, read_scored
 from arrayfit.design.tables import require_same_order
 from arrayfit.inference.sandwich import is_whole_leverage
@@ -61,7 +60,7 @@ def diagnostics(
     ):
         raise ValueError(f"y has shape {tuple(y.shape)}, which does not suit X's rows, {rows}.")
     shared_backend({"X": X, "y": y}, numpy_may_lead=True)
-    eps = precision_of(backend_of(estimates.coef), estimates.coef).eps
+    eps = backend_of(estimates.coef).precision_of(estimates.coef).eps
     arrays = X, members, estimates, y, weights
     request = request._replace(
         differentiated=any(map(backend.autodiff.is_differentiated, tree_leaves(arrays)))

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, is_chunked, tree_map
-from arrayfit.backends.precision import precision_of
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_row_weights
 from arrayfit.inference.distributions import check_interval, t_quantile_on_device
@@ -94,7 +93,7 @@ def interval(
         return lower, upper
     backend, X, members, request = prepare(estimates, model, X, members)
     arrays = X, members, estimates, read_row_weights(weights, X)
-    eps = precision_of(backend_of(estimates.coef), estimates.coef).eps
+    eps = backend_of(estimates.coef).precision_of(estimates.coef).eps
     request = request._replace(differentiated=backend.autodiff.is_differentiated(X))
     return backend.call(_interval, arrays, (request, kind, float(level), eps))
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, DType, backend_of, is_chunked, tree_leaves, tree_map
-from arrayfit.backends.block_size import block_rows
-from arrayfit.backends.precision import Precision, precision_of
+from arrayfit.backends.precision import Precision
 from arrayfit.design.column_subset import ColumnSubset
 from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.model import Model
@@ -78,7 +77,7 @@ def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | 
             f"X has batch axes {tuple(X.shape[:-2])}, but the fit has {tuple(batch)}. "
             "Pass rows for each member, or one 2-D X for all."
         )
-    precision = precision_of(backend, X)
+    precision = backend.precision_of(X)
     if plan is not None and not runs_in_blocks(plan, backend):
         X, plan = expand_whole(plan, backend.adopt(X)), None
     return Call(
@@ -132,7 +131,7 @@ def with_variance(
     assert evidence is not None
     rank = estimates.rank[..., None, None] - int(request.has_intercept)
     kept, df = kept_directions(backend, whitener, rank), estimates.df_residual(backend)
-    meat, eps = evidence.meat, precision_of(backend, estimates.coef).eps
+    meat, eps = evidence.meat, backend.precision_of(estimates.coef).eps
     noise = None if meat is None else meat_noise(backend.xp, meat, df, eps)
     spread = _Spread(*evidence[:2], whitener, kept, df, meat, noise)
     table = _map_rows(
@@ -169,14 +168,16 @@ def _map_rows(
     parts, (p, k) = tree_map(widened, parts), slopes.shape[-2:]
     if members is None:
         more = k + p - min(p, X.shape[-1]) + (0 if spread is None or spread.meat is None else p * k)
-        size = block_rows(backend, X, more)
+        size = backend.blocks.block_rows(X, more)
         return backend.blocks.map_rows(lambda X: _of_block(backend, X, *parts, request), (X,), size)
 
     def of_own_members(X: Array, members: Array) -> Array:
         own = tree_map(lambda part: backend.blocks.take_rows(part, members[:, 0]), parts)
         return _of_block(backend, X[:, None, :], *own, request)[:, 0, :]
 
-    size = block_rows(backend, X, sum(math.prod(part.shape[1:]) for part in tree_leaves(parts)))
+    size = backend.blocks.block_rows(
+        X, sum(math.prod(part.shape[1:]) for part in tree_leaves(parts))
+    )
     return backend.blocks.map_rows(of_own_members, (X, members[:, None]), size)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import NUMPY, backend_of, tree_map
-from arrayfit.backends.precision import precision_of
 from arrayfit.design.expansion import FittedBasis
 from arrayfit.design.model import Model
 from arrayfit.inference.covariance import Covariance
@@ -25,8 +24,8 @@ _WEIGHTED = "The figures are weighted. A residual error is that of a row of weig
 
 def read_on_host(estimates: Estimates, wanted: str) -> tuple[Estimates, float]:
     """In float64, and the eps in which they were computed."""
-    return in_float64(estimates, wanted), precision_of(
-        backend_of(estimates.coef), estimates.coef
+    return in_float64(estimates, wanted), backend_of(estimates.coef).precision_of(
+        estimates.coef
     ).eps
 
 

@@ -10,10 +10,10 @@ from jax import lax
 
 from arrayfit.backends import Array, Tree, tree_map
 from arrayfit.backends.jax import JAX
-from arrayfit.backends.jax_batching import lapack, over_batch_axes
+from arrayfit.backends.jax.batching import lapack, over_batch_axes
 from arrayfit.estimators.descent import losses
+from arrayfit.estimators.descent.settings import RowLoss
 from arrayfit.estimators.descent.setup import counted_targets
-from arrayfit.estimators.descent.solver import RowLoss
 from arrayfit.linalg.arithmetic import nonzero
 from arrayfit.linalg.derivative import Live, Local, Loss, State, newton_step, with_dual
 from arrayfit.linalg.problem import Problem

@@ -11,13 +11,13 @@ import numpy as np
 from arrayfit.backends import Array, tree_map
 from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax import JAX
-from arrayfit.backends.jax_batching import over_batch_axes
-from arrayfit.backends.jax_compiling import jit_recent
+from arrayfit.backends.jax.batching import over_batch_axes
+from arrayfit.backends.jax.compiling import jit_recent
 from arrayfit.backends.progress import progress_bar
 from arrayfit.estimators.descent import loop
 from arrayfit.estimators.descent.preconditioner import Whitening
+from arrayfit.estimators.descent.settings import GradientDescent, RowLoss
 from arrayfit.estimators.descent.setup import Calibration, Data, Plan, calibrate, recalibrate
-from arrayfit.estimators.descent.solver import GradientDescent, RowLoss
 from arrayfit.estimators.descent.stopping import Tolerance
 from arrayfit.estimators.descent.variables import Units
 from arrayfit.linalg.arithmetic import nonzero
@@ -51,8 +51,8 @@ def descend(
         _is_64_bit(problem, array) for array in (problem.X, problem.Y, problem.frame.x_shift)
     )
 
-    with backend.running_jax(), JAX.keeping_float64(needs_x64), JAX.full_precision():
-        data = tree_map(backend.to_jax, data)
+    with backend.handover.running_jax(), JAX.keeping_float64(needs_x64), JAX.full_precision():
+        data = tree_map(backend.handover.to_jax, data)
         plan, calibration = (plan, None) if loss is None else _calibrated(plan, data)
         run = _each(loop.start, plan, (data, calibration), (jax.device_put(tol),))
 
@@ -63,7 +63,7 @@ def descend(
         run = (
             advance(run, plan.max_steps) if traced else _in_stretches(advance, run, plan, problem.n)
         )
-        return tree_map(backend.from_jax, _each(loop.finish, plan, (data, run), ()))
+        return tree_map(backend.handover.from_jax, _each(loop.finish, plan, (data, run), ()))
 
 
 def _plan(

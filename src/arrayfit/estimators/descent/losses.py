@@ -11,7 +11,7 @@ from arrayfit.backends import Array
 from arrayfit.backends.identity import ByValue, fingerprint
 from arrayfit.backends.jax import JAX
 from arrayfit.backends.precision import DOUBLE, Precision
-from arrayfit.estimators.descent.solver import RowLoss
+from arrayfit.estimators.descent.settings import RowLoss
 
 _HALVINGS_PER_TRIP = 6
 

@@ -11,7 +11,7 @@ from arrayfit.backends import Array
 from arrayfit.backends.jax import JAX
 from arrayfit.estimators.descent import losses
 from arrayfit.estimators.descent.losses import Blur
-from arrayfit.estimators.descent.solver import RowLoss
+from arrayfit.estimators.descent.settings import RowLoss
 from arrayfit.estimators.descent.variables import Variables
 from arrayfit.linalg.problem import Block, Problem
 from arrayfit.linalg.refinement import against_design, residuals

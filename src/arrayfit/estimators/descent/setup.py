@@ -14,7 +14,7 @@ from arrayfit.backends.precision import Precision
 from arrayfit.estimators.descent import losses
 from arrayfit.estimators.descent.objective import Objective
 from arrayfit.estimators.descent.resistant import huber_fit
-from arrayfit.estimators.descent.solver import RowLoss
+from arrayfit.estimators.descent.settings import RowLoss
 from arrayfit.estimators.descent.variables import Units, Variables
 from arrayfit.linalg.problem import Frame, Problem
 from arrayfit.linalg.ridge import RidgePenalty

@@ -1,7 +1,6 @@
 """An accumulator that goes on from a fit, whose evidence is nearly a summary."""
 
 from arrayfit.backends import Backend, backend_of
-from arrayfit.backends.precision import precision_of
 from arrayfit.inference.sandwich import kept_directions
 from arrayfit.inputs.destination import destination_of
 from arrayfit.inputs.values import detached
@@ -18,7 +17,7 @@ from arrayfit.results.fit import Fit
 def resumed(fit: Fit) -> Accumulator:
     """For a single closed-form fit of tall rows. A ridge's rows stay among the data's."""
     estimates, model, backend = fit._estimates, fit._model, backend_of(fit.coef)
-    precision = precision_of(backend, fit.coef)
+    precision = backend.precision_of(fit.coef)
     destination = destination_of(fit.coef, precision)
     part = destination.call(_as_part, detached(estimates, "partial_fit"), model.has_intercept)
     stream = Stream(destination, model.n_inputs, tuple(fit.coef.shape[1:]), precision, None)

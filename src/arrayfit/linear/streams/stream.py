@@ -4,13 +4,12 @@ from operator import and_
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend, DType, backend_of, tree_leaves, tree_map
-from arrayfit.backends.block_size import block_rows
+from arrayfit.backends.merging import MergeTree
 from arrayfit.backends.precision import Precision, highest_precision
 from arrayfit.design.expansion import BasisPlan
 from arrayfit.inputs.destination import Destination, Origins
 from arrayfit.inputs.values import on_host
 from arrayfit.linalg.arithmetic import everywhere
-from arrayfit.linalg.pooling import MergeTree
 from arrayfit.linalg.problem import Arrays
 from arrayfit.linalg.summary import target_slabs
 from arrayfit.linear.estimation import as_matrices
@@ -132,7 +131,9 @@ def _copy_and_check(
     xp, largest = backend.xp, highest_precision(backend).huge / 4
 
     def copy(array: Array) -> Array:
-        return backend.blocks.map_rows(backend.copy, (array,), array.shape[0])
+        return backend.blocks.map_rows(
+            lambda block: xp.asarray(block, copy=True), (array,), array.shape[0]
+        )
 
     matrices, dropped = as_matrices(backend, arrays, options)
     copies = tree_map(copy, matrices)
@@ -144,5 +145,5 @@ def _copy_and_check(
             safe = (weights == 0) | (safe & (weights > 0) & (weights < largest))
         return everywhere(xp, safe)[0, 0]
 
-    size = block_rows(backend, copies.X, copies.Y.shape[-1])
+    size = backend.blocks.block_rows(copies.X, copies.Y.shape[-1])
     return copies, backend.blocks.reduce_rows(is_safe, and_, copies[:3], size), dropped

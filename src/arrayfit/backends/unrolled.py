@@ -7,8 +7,6 @@ from typing import Any
 
 from arrayfit.backends.trees import Array
 
-LARGEST = 8
-
 
 def cholesky(xp: Any, gram: Array) -> Array:
     """The upper factor. It holds a NaN if the matrix is not positive definite."""

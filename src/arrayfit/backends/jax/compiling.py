@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from arrayfit.backends.jax_sharding import on_mesh
+from arrayfit.backends.jax.sharding import on_mesh
 
 
 def jit_recent(function: Callable[..., Any], most: int) -> Callable[..., Any]:

@@ -3,13 +3,12 @@
 A `Function` sees only flat tensors, so trees travel as their leaves.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
+from arrayfit.backends.torch.internals import primal_point
 from arrayfit.backends.trees import (
     Array,
     Tree,
@@ -55,7 +54,7 @@ def batch_first(info: Any, axes: Any, tensors: Any) -> list[Array]:
 
 
 def implicit(step: Callable[[Tree, Any], Tree], solution: Tree, data: Any) -> Tree:
-    """See `Backend.implicit`."""
+    """See `Derivatives.implicit`."""
     count = len(tree_leaves(solution))
 
     def flat(*leaves: Array) -> tuple[Array, ...]:
@@ -103,16 +102,6 @@ class _Implicit(torch.autograd.Function):
         start = batch_first(info, axes[2 : 2 + count], tensors[:count])
         mapped = torch.func.vmap(step, (*(0,) * count, *axes[2 + count :]))
         return _Implicit.apply(mapped, count, *start, *tensors[count:]), (0,) * count
-
-
-@contextmanager
-def primal_point(context: Any) -> Iterator[tuple[Array, ...]]:
-    """The saved tensors, inside a jvp rule that an outer forward mode can differentiate.
-
-    Forward mode is off in such a rule, which would silently make the outer derivative zero.
-    """
-    with forward_ad._set_fwd_grad_enabled(True):
-        yield tuple(forward_ad.unpack_dual(tensor).primal for tensor in context.saved_tensors)
 
 
 def _solve_linear(product: Callable[..., Any], step: Any, point: Any, rhs: Any) -> Any:

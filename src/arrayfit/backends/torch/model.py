@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from arrayfit.backends.autodiff import COMPLEX_MODEL, over_members
-from arrayfit.backends.torch_autograd import detached
+from arrayfit.backends.model import COMPLEX_MODEL, over_members
+from arrayfit.backends.torch.functions import detached
+from arrayfit.backends.torch.internals import is_wrapped
 from arrayfit.backends.trees import Array, tree_map
 
 
@@ -55,7 +56,7 @@ def try_autodiff(function: Callable[..., Any], x: Array, params: Array) -> Torch
             values, jacobian = model.linearised(x, params)
     except (RuntimeError, TypeError):
         return None
-    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, (x, params, jacobian))):
+    if any(map(is_wrapped, (x, params, jacobian))):
         _require_plain_captures(model, x, params)
     else:
         for j in torch.nonzero((jacobian == 0).all(dim=0))[:, 0]:

@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from arrayfit.backends import numpy_products as products
-from arrayfit.backends import tiny
-from arrayfit.backends.algebra import Algebra
+from arrayfit.backends import unrolled
+from arrayfit.backends.linalg import Linalg
+from arrayfit.backends.numpy import products
 from arrayfit.backends.trees import Array
 
 # From here on, a call to LAPACK for each member beats NumPy's batched Cholesky.
 _FEWEST_LOOPED_COLUMNS = 24
 _FEW_MEMBERS = 16
 _MOST_UNROLLED_COLUMNS = 12
+# SciPy's `lower=True`, which it reads sooner by position. LAPACK gets transposes, in its own order.
+_LOWER = 1
 
 
-class NumpyAlgebra(Algebra):
+class NumpyLinalg(Linalg):
+    matmul: Any = staticmethod(np.matmul)
+
     def column_dots(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == 1 or a.strides[-2] == a.itemsize:
             dots = np.vecdot(a.mT, b.mT)
@@ -28,15 +33,17 @@ class NumpyAlgebra(Algebra):
     def cross(self, a: Array, b: Array) -> Array:
         if a.shape[-2] >= products.FEWEST_ROWS and (kernel := products.kernel_for(a, b)):
             return self.sum_in_runs(kernel[0], (a, b), kernel[1])
-        # BLAS already sums in short panels, and blocks are small.
-        return products.at_once(a, b).astype(np.float64, copy=False)
+        # BLAS already sums in short panels, and blocks are small. `dot` always lets other threads
+        # run, but copies what is not in one piece.
+        in_one_piece = a.ndim == 2 == b.ndim and a.flags.forc and b.flags.forc
+        return np.asarray(a.T.dot(b) if in_one_piece else a.mT @ b, np.float64)
 
     def cholesky(self, gram: Array) -> Array:
         if gram.ndim == 2:
-            lower, failed = lapack.dpotrf(gram.T, lower=True)
+            lower, failed = lapack.dpotrf(gram.T, _LOWER)
             return np.full_like(gram, np.nan) if failed else lower.T
         if _suits_unrolling(gram):
-            return _along_batch(tiny.cholesky, gram)
+            return _along_batch(unrolled.cholesky, gram)
         if gram.shape[-1] >= _FEWEST_LOOPED_COLUMNS or _are_few(gram):
             return _each(self.cholesky, gram)
         return super().cholesky(gram)
@@ -59,18 +66,18 @@ class NumpyAlgebra(Algebra):
             return np.full_like(rhs, np.nan) if failed else solution
         if not _suits_unrolling(upper):
             return _each(self.solve_triangular, upper, rhs)
-        return _along_batch(tiny.solve_triangular, upper, rhs)
+        return _along_batch(unrolled.solve_triangular, upper, rhs)
 
     def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
         if upper.ndim == 2:
-            return lapack.dpotrs(upper.T, rhs, lower=True)[0]
+            return lapack.dpotrs(upper.T, rhs, _LOWER)[0]
         if not _suits_unrolling(upper):
             return _each(self.solve_cholesky, upper, rhs)
         return super().solve_cholesky(upper, rhs)
 
     def invert_triangular(self, upper: Array) -> Array:
         if upper.ndim == 2:
-            lower, failed = lapack.dtrtri(upper.T, lower=True)
+            lower, failed = lapack.dtrtri(upper.T, _LOWER)
             return np.full_like(upper, np.nan) if failed else lower.T
         if not _suits_unrolling(upper):
             return _each(self.invert_triangular, upper)

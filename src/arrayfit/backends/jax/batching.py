@@ -11,20 +11,6 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from arrayfit.backends.trees import Array, with_positions
 
 
-@custom_vmap
-def any_member(flags: Array) -> Array:
-    """Whether any flag is set, across vmapped axes too.
-
-    A branch on a vmapped flag would run both sides. On this one, it stays a branch.
-    """
-    return jnp.any(flags)
-
-
-@any_member.def_vmap
-def _(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
-    return any_member(flags), False
-
-
 def over_batch_axes(function: Callable[..., Any], matrices: Array) -> Callable[..., Any]:
     """A function of one member, mapped over as many batch axes as `matrices` has."""
     for _ in range(matrices.ndim - 2):

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from arrayfit.backends.torch_autograd import batch_first, primal_point
+from arrayfit.backends.torch.functions import batch_first
+from arrayfit.backends.torch.internals import primal_point
 from arrayfit.backends.trees import Array
 
 

@@ -7,38 +7,39 @@ from typing import Any
 import jax
 import torch
 
-from arrayfit.backends.base import Backend
+from arrayfit.backends.handover import Handover
 from arrayfit.backends.jax import JAX
-from arrayfit.backends.torch_autograd import batch_first, primal_point
+from arrayfit.backends.torch.functions import batch_first
+from arrayfit.backends.torch.internals import primal_point
 from arrayfit.backends.trees import Array, tree_leaves, tree_map, tree_with_leaves, with_positions
 
 Flat = Callable[..., tuple[Array, ...]]
 
 
 def call_in_jax(
-    backend: Backend, function: Callable[..., Any], arrays: Any, options: Hashable
+    handover: Handover, function: Callable[..., Any], arrays: Any, options: Hashable
 ) -> Any:
     """`function(JAX, arrays, options)`, which returns a flat tuple of floats."""
     outline = tree_map(lambda _: 0, arrays)
 
     def flat(*leaves: Array) -> tuple[Array, ...]:
-        return JAX.call_in_jax(function, tree_with_leaves(outline, leaves), options)
+        return JAX.handover.call_in_jax(function, tree_with_leaves(outline, leaves), options)
 
-    return _InJax.apply(backend, flat, *tree_leaves(arrays))
+    return _InJax.apply(handover, flat, *tree_leaves(arrays))
 
 
 class _InJax(torch.autograd.Function):
     """Each rule is JAX's transformation of the function, run in the same way."""
 
     @staticmethod
-    def forward(backend: Backend, function: Flat, *tensors: Array) -> Any:
+    def forward(handover: Handover, function: Flat, *tensors: Array) -> Any:
         with JAX.keeping_float64(any(tensor.element_size() == 8 for tensor in tensors)):
-            outputs = function(*(backend.to_jax(tensor.detach()) for tensor in tensors))
-            return tuple(map(backend.from_jax, outputs))
+            outputs = function(*(handover.to_jax(tensor.detach()) for tensor in tensors))
+            return tuple(map(handover.from_jax, outputs))
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, outputs: Any) -> None:
-        context.backend, context.function, *tensors = inputs
+        context.handover, context.function, *tensors = inputs
         context.save_for_backward(*tensors)
         context.save_for_forward(*tensors)
 
@@ -47,7 +48,7 @@ class _InJax(torch.autograd.Function):
         point = context.saved_tensors
         wanted = [i for i, needed in enumerate(context.needs_input_grad[2:]) if needed]
         pull_back = partial(_pull_back, context.function, len(point), wanted)
-        gradients = _InJax.apply(context.backend, pull_back, *point, *cotangents)
+        gradients = _InJax.apply(context.handover, pull_back, *point, *cotangents)
         return None, None, *map(dict(zip(wanted, gradients, strict=True)).get, range(len(point)))
 
     @staticmethod
@@ -58,11 +59,11 @@ class _InJax(torch.autograd.Function):
             given = (
                 torch.zeros_like(point[i]) if tangents[i] is None else tangents[i] for i in moved
             )
-            return _InJax.apply(context.backend, push_forward, *point, *given)
+            return _InJax.apply(context.handover, push_forward, *point, *given)
 
     @staticmethod
-    def vmap(info: Any, axes: Any, backend: Backend, function: Flat, *tensors: Array) -> Any:
-        outputs = _InJax.apply(backend, jax.vmap(function), *batch_first(info, axes[2:], tensors))
+    def vmap(info: Any, axes: Any, handover: Handover, function: Flat, *tensors: Array) -> Any:
+        outputs = _InJax.apply(handover, jax.vmap(function), *batch_first(info, axes[2:], tensors))
         return outputs, (0,) * len(outputs)
 
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from arrayfit.backends.autodiff import COMPLEX_MODEL, over_members
 from arrayfit.backends.identity import ByValue, fingerprint
-from arrayfit.backends.jax_compiling import jit_recent
+from arrayfit.backends.jax.compiling import jit_recent
+from arrayfit.backends.model import COMPLEX_MODEL, over_members
 from arrayfit.backends.trees import Array, DType
 
 

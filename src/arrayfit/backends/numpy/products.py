@@ -31,11 +31,6 @@ def kernel_for(a: Array, b: Array) -> tuple[Callable[[Array, Array], Array], int
     return None
 
 
-def at_once(a: Array, b: Array) -> Array:
-    """`dot` always lets other threads run, but copies what is not in one piece."""
-    return a.T.dot(b) if a.ndim == 2 == b.ndim and a.flags.forc and b.flags.forc else a.mT @ b
-
-
 def _general(a: Array, b: Array) -> Array:
     return a.mT @ b
 

@@ -1,65 +1,19 @@
-"""Dtypes, products and factorisations, written with the array API standard alone."""
+"""Products and factorisations: `backend.linalg`."""
 
 from collections.abc import Callable
-from typing import Any
 
 from arrayfit.backends.blocks import take_block
-from arrayfit.backends.trees import Array, DType
+from arrayfit.backends.library import Part
+from arrayfit.backends.trees import (
+    Array,
+)
 
 # Rounding in a sum of products grows with its length, and a library may add in plain sequence.
 _LONGEST_SUM = 2048
 
 
-class Algebra:
-    """The part of a backend that works on whole arrays."""
-
-    def __init__(self, xp: Any, device: Any = None) -> None:
-        self.xp = xp
-        self.device = device
-        self.name: str = xp.__name__.rpartition(".")[2]
-
-    # Dtypes
-
-    @property
-    def highest(self) -> DType:
-        """The dtype of the device's highest precision."""
-        floats = self.xp.__array_namespace_info__().dtypes(device=self.device)
-        return floats.get("float64", self.xp.float32)
-
-    @property
-    def integer(self) -> DType:
-        """The dtype of counts and codes."""
-        return self.xp.__array_namespace_info__().default_dtypes(device=self.device)["integral"]
-
-    def kind(self, dtype: DType) -> str:
-        """One of "float", "integer", "bool" and "other"."""
-        kinds = {"real floating": "float", "integral": "integer", "bool": "bool"}
-        return next((kinds[kind] for kind in kinds if self.xp.isdtype(dtype, kind)), "other")
-
-    def bits(self, dtype: DType) -> int:
-        """The width of a float or an integer."""
-        info = self.xp.finfo if self.kind(dtype) == "float" else self.xp.iinfo
-        return int(info(dtype).bits)
-
-    def float_for(self, dtype: DType) -> DType:
-        """The float in which values of `dtype` are computed."""
-        narrow = self.kind(dtype) == "float" and self.bits(dtype) <= 32
-        return self.xp.float32 if narrow else self.highest
-
-    def cast(self, array: Array, dtype: DType) -> Array:
-        return array if array.dtype == dtype else self.xp.astype(array, dtype)
-
-    def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
-        return self.xp.full(shape, value, dtype=dtype, device=self.device)
-
-    def finite(self, array: Array) -> Array:
-        """The array with zero for each NaN and infinity."""
-        return self.xp.where(self.xp.isfinite(array), array, 0.0)
-
-    def eye(self, size: int, dtype: DType) -> Array:
-        return self.xp.eye(size, dtype=dtype, device=self.device)
-
-    # Linear algebra
+class Linalg(Part):
+    """Matrices are the last two axes, and any axes before those are a batch."""
 
     def matmul(self, a: Array, b: Array) -> Array:
         """`a @ b` at the dtype's full precision."""
@@ -67,7 +21,7 @@ class Algebra:
 
     def column_dots(self, a: Array, b: Array) -> Array:
         """The dot product of each column of `a` with that of `b`, as a row in high precision."""
-        return self.cast(self.xp.sum(a * b, axis=-2, keepdims=True), self.highest)
+        return self.library.cast(self.xp.sum(a * b, axis=-2, keepdims=True), self.library.highest)
 
     def cross(self, a: Array, b: Array) -> Array:
         """`aᵀb`, summed over rows in short runs that are added in the highest precision."""
@@ -80,16 +34,18 @@ class Algebra:
         """The sum of `product` over runs of rows, which it takes as one more batch axis."""
         xp, rows = self.xp, arrays[0].shape[-2]
         if rows < 2 * run:
-            return self.cast(product(*arrays), self.highest)
+            return self.library.cast(product(*arrays), self.library.highest)
         whole = rows - rows % run
         runs = (
             xp.reshape(m[..., :whole, :], (*m.shape[:-2], rows // run, run, m.shape[-1]))
             for m in arrays
         )
-        total = xp.sum(product(*runs), axis=-3, dtype=self.highest)
+        total = xp.sum(product(*runs), axis=-3, dtype=self.library.highest)
         if whole == rows:
             return total
-        return total + self.cast(product(*take_block(arrays, whole, run)), self.highest)
+        return total + self.library.cast(
+            product(*take_block(arrays, whole, run)), self.library.highest
+        )
 
     def cholesky(self, gram: Array) -> Array:
         """The upper factor, or NaN for each member that is not positive definite."""
@@ -111,16 +67,16 @@ class Algebra:
 
     def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
         """The reduced SVD. A member that is not finite counts as zero, and spoils no other."""
-        return self.xp.linalg.svd(self.finite(matrix), full_matrices=False)
+        return self.xp.linalg.svd(self.library.finite(matrix), full_matrices=False)
 
     def singular_values(self, matrix: Array) -> Array:
-        return self.xp.linalg.svdvals(self.finite(matrix))
+        return self.xp.linalg.svdvals(self.library.finite(matrix))
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
         """Back substitution. A singular member gives NaN or infinity, not an exception."""
         xp = self.xp
         singular = xp.any(xp.linalg.diagonal(upper) == 0, axis=-1)[..., None, None]
-        safe = xp.where(singular, self.eye(upper.shape[-1], upper.dtype), upper)
+        safe = xp.where(singular, self.library.eye(upper.shape[-1], upper.dtype), upper)
         return xp.where(singular, xp.nan, xp.linalg.solve(safe, rhs))
 
     def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
@@ -130,5 +86,5 @@ class Algebra:
         return self.solve_triangular(upper, flip(half, axis=-2))
 
     def invert_triangular(self, upper: Array) -> Array:
-        identity = self.xp.broadcast_to(self.eye(upper.shape[-1], upper.dtype), upper.shape)
+        identity = self.xp.broadcast_to(self.library.eye(upper.shape[-1], upper.dtype), upper.shape)
         return self.solve_triangular(upper, identity)

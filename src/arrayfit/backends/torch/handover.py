@@ -1,0 +1,28 @@
+"""Tensors to JAX and back."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+
+from arrayfit.backends.handover import DeviceHandover, Handover
+from arrayfit.backends.trees import (
+    Array,
+    Tree,
+    tree_map,
+)
+
+
+class TorchHandover(DeviceHandover):
+    def to_jax(self, array: Array) -> Any:
+        if array.is_cpu:
+            return Handover.to_jax(self, array)
+        return super().to_jax(array.contiguous())
+
+    def from_jax(self, array: Any) -> Array:
+        return torch.from_dlpack(array).clone()
+
+    def call_in_jax(self, function: Callable[..., Tree], arrays: Any, options: Hashable) -> Tree:
+        from arrayfit.backends.torch.jax_function import call_in_jax  # loads JAX
+
+        return call_in_jax(self, function, tree_map(self.library.adopt, arrays), options)
