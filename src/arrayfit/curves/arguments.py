@@ -12,7 +12,7 @@ from arrayfit.curves.catalogue import curve_named
 from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.estimation import CurveArrays
 from arrayfit.curves.functions import MeanFunction, NamedCurve
-from arrayfit.curves.probing import probe
+from arrayfit.curves.probing import with_autodiff, without_autodiff
 from arrayfit.design.model import Model
 from arrayfit.design.reading import read_tables
 from arrayfit.design.tables import is_series, require_same_order
@@ -70,21 +70,21 @@ def read_arguments(
     if start is not None and bounds is not None:
         _require_inside(start, bounds, names)
 
-    precision = backend.precision_of(x)
-    on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
-    working = DOUBLE if on_host else highest_precision(backend)
-    function: MeanFunction
-    if curve:
-        function = NamedCurve(curve, scaled=start is None and bounds is None, eps=working.eps)
-    else:
-        function, working = probe(
-            model, backend, x, x_axes, y, start, precision, working, bounds is not None
-        )
-
     def padded(array: Array, own_axes: int = 1) -> Array:
         return array[(*[None] * (y.ndim - 1 + own_axes - array.ndim), ...)]
 
     arrays = CurveArrays(padded(x, x_axes), *tree_map(padded, (y, weights, start, bounds)))
+    precision = backend.precision_of(x)
+    on_host = all(isinstance(backend_of(a).host_view(a), np.ndarray) for a in (x, y))
+    working = DOUBLE if on_host else highest_precision(backend)
+    function: MeanFunction | None
+    if curve:
+        function = NamedCurve(curve, scaled=start is None and bounds is None, eps=working.eps)
+    elif function := with_autodiff(model, backend, arrays, precision):
+        working = precision
+    else:
+        function = without_autodiff(model, backend, arrays, working)
+
     described = Model(
         1 if reader is None else len(reader.names),
         reader.names if reader else None,
@@ -129,7 +129,7 @@ def _parameter_names(model: Callable[..., Any], start: Any) -> tuple[str, ...]:
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
     count = required
     if start is not None:
-        nested = isinstance(start, list | tuple) and any(np.ndim(entry) for entry in start)
+        nested = _has_more_than_numbers(start) and any(np.ndim(entry) for entry in start)
         flat = isinstance(start, Mapping | list | tuple) and not nested
         count = len(start) if flat else (1, *np.shape(start))[-1]
     if count == 0 or (rest and start is None):
@@ -144,6 +144,11 @@ def _parameter_names(model: Callable[..., Any], start: Any) -> tuple[str, ...]:
     )
 
 
+def _has_more_than_numbers(value: Any) -> bool:
+    """Whether it is a list or a tuple that may hold arrays or other lists."""
+    return isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float}
+
+
 def _per_parameter(value: Any, argument: str, names: tuple[str, ...], y: Array) -> Array:
     """(P,), or one row for each member."""
     if is_series(value) and set(getattr(value, "index", ())) == set(names):
@@ -154,7 +159,7 @@ def _per_parameter(value: Any, argument: str, names: tuple[str, ...], y: Array) 
                 f"{argument} names {list(value)}, but the parameters are {list(names)}."
             )
         value = [value[name] for name in names]
-    if isinstance(value, list | tuple) and (arrays := [v for v in value if is_foreign(v)]):
+    if _has_more_than_numbers(value) and (arrays := [v for v in value if is_foreign(v)]):
         backend = backend_of(arrays[0])
         dtype = backend.float_for(arrays[0].dtype)
         value = backend.xp.stack(

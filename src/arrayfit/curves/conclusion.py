@@ -8,11 +8,8 @@ from arrayfit.backends import Array, Backend
 from arrayfit.backends.precision import Precision, highest_precision
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.functions import Bounds, MeanFunction, NamedCurve
-from arrayfit.curves.minimisation import (
-    Minimum,
-    Points,
-    weighted,
-)
+from arrayfit.curves.minimisation import Minimum
+from arrayfit.curves.points import Points, weighted
 from arrayfit.curves.scaling import params_for_x
 from arrayfit.inference.sandwich import kept_directions
 from arrayfit.linalg import ladder

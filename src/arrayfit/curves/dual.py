@@ -8,35 +8,45 @@ from collections.abc import Callable
 from operator import add, mul, neg, sub, truediv
 from typing import Any
 
+import numpy as np
+
 from arrayfit.backends import Array, backend_of
 
 Partials = dict[int, Array]  # by the parameter's position; an absent one is zero
+
+_NONE: Partials = {}
+ONE = 1.0  # a parameter's derivative in itself, which needs no multiplying
 
 # exp of this, and its derivative's square, stay finite in float32.
 _LARGEST_EXPONENT = 40.0
 
 
 class Dual:
+    """A value and its partial derivatives. The other operand is a Dual or a constant."""
+
     __slots__ = ("partials", "value")
 
-    def __init__(self, value: Array, partials: Partials | None = None) -> None:
-        self.value, self.partials = value, partials or {}
+    def __init__(self, value: Array, partials: Partials = _NONE) -> None:
+        self.value = value
+        self.partials = partials
 
-    def chained(self, value: Array, slope: Any) -> "Dual":
+    def chained(self, value: Array, slope: Callable[[], Array]) -> "Dual":
         """`f(self)`, from f's value and a function that gives its slope."""
-        return Dual(value, _scaled(self.partials, slope()) if self.partials else None)
+        return Dual(value, _scaled(self.partials, slope()) if self.partials else _NONE)
 
     def __add__(self, other: Any) -> "Dual":
-        other = _dual(other)
+        if not isinstance(other, Dual):
+            return Dual(self.value + other, self.partials)
         return Dual(self.value + other.value, _summed(self.partials, other.partials))
 
     def __mul__(self, other: Any) -> "Dual":
-        other = _dual(other)
+        if not isinstance(other, Dual):
+            return Dual(self.value * other, _scaled(self.partials, other))
         partials = _summed(_scaled(self.partials, other.value), _scaled(other.partials, self.value))
         return Dual(self.value * other.value, partials)
 
     def __neg__(self) -> "Dual":
-        return self * -1.0
+        return Dual(-1.0 * self.value, _scaled(self.partials, -1.0))
 
     def __sub__(self, other: Any) -> "Dual":
         return self + -other
@@ -47,20 +57,21 @@ class Dual:
     def __truediv__(self, other: Any) -> "Dual":
         other = _dual(other)
         value = self.value / other.value
-        by_divisor = other.chained(value, lambda: -value / other.value)
-        by_dividend = self.chained(value, lambda: 1 / other.value)
-        return Dual(value, _summed(by_dividend.partials, by_divisor.partials))
+        if not (self.partials or other.partials):
+            return Dual(value)
+        inverse = 1 / other.value
+        by_divisor = _scaled(other.partials, value * -inverse) if other.partials else _NONE
+        return Dual(value, _summed(_scaled(self.partials, inverse), by_divisor))
 
     def __rtruediv__(self, other: Any) -> "Dual":
         return Dual(other) / self
 
     def __pow__(self, exponent: Any) -> "Dual":
         exponent = _dual(exponent)
-        value = self.value**exponent.value
-        by_base = self.chained(value, lambda: exponent.value * self.value ** (exponent.value - 1))
-        by_exponent = exponent.chained(
-            value, lambda: value * _xp(value).log(self.value + 0 * value)
-        )
+        base, power = self.value, exponent.value
+        value = base**power
+        by_base = self.chained(value, lambda: power * base ** (power - 1))
+        by_exponent = exponent.chained(value, lambda: value * _xp(value).log(base + 0 * value))
         return Dual(value, _summed(by_base.partials, by_exponent.partials))
 
     def __rpow__(self, base: Any) -> "Dual":
@@ -73,12 +84,14 @@ class Dual:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        if method != "__call__" or options or (name not in _OPERATORS and name not in _SLOPES):
+        if method != "__call__" or options:
             return NotImplemented
+        if name in _SLOPES:
+            value = ufunc(self.value)
+            return Dual(value, _scaled(self.partials, _SLOPES[name](self.value, value)))
         if name in _OPERATORS:
             return _OPERATORS[name](*map(_dual, inputs))
-        value = ufunc(self.value)
-        return self.chained(value, lambda: _SLOPES[name](_xp(value), self.value, value))
+        return NotImplemented
 
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise TypeError("a parameter's derivative would be lost here.")
@@ -90,20 +103,20 @@ class Dual:
 _OPERATORS: dict[str, Any] = dict(
     add=add, subtract=sub, multiply=mul, divide=truediv, power=pow, negative=neg, absolute=abs
 )
-# From the library, the argument and the value.
-_SLOPES: dict[str, Callable[[Any, Array, Array], Array]] = {
-    "exp": lambda _, z, value: value,
-    "expm1": lambda xp, z, _: xp.exp(z),
-    "log": lambda _, z, value: 1 / z,
-    "log10": lambda _, z, value: 1 / (z * math.log(10)),
-    "log1p": lambda _, z, value: 1 / (1 + z),
-    "sqrt": lambda _, z, value: 0.5 / value,
-    "square": lambda _, z, value: 2 * z,
-    "sin": lambda xp, z, _: xp.cos(z),
-    "cos": lambda xp, z, _: -xp.sin(z),
-    "arctan": lambda _, z, value: 1 / (1 + z * z),
-    "tanh": lambda xp, z, _: xp.cosh(z) ** -2,
-    "erf": lambda xp, z, _: xp.exp(-z * z) * (2 / math.sqrt(math.pi)),
+# Of NumPy's functions, from the argument z and the value f.
+_SLOPES: dict[str, Callable[[Array, Array], Array]] = {
+    "exp": lambda z, f: f,
+    "expm1": lambda z, f: np.exp(z),
+    "log": lambda z, f: 1 / z,
+    "log10": lambda z, f: 1 / (z * math.log(10)),
+    "log1p": lambda z, f: 1 / (1 + z),
+    "sqrt": lambda z, f: 0.5 / f,
+    "square": lambda z, f: 2 * z,
+    "sin": lambda z, f: np.cos(z),
+    "cos": lambda z, f: -np.sin(z),
+    "arctan": lambda z, f: 1 / (1 + z * z),
+    "tanh": lambda z, f: np.cosh(z) ** -2,
+    "erf": lambda z, f: np.exp(-z * z) * (2 / math.sqrt(math.pi)),
 }
 
 
@@ -116,16 +129,20 @@ def _dual(number: Any) -> Dual:
 
 
 def _scaled(partials: Partials, factor: Array) -> Partials:
-    return {j: factor if partial is ONE else partial * factor for j, partial in partials.items()}
+    scaled = {}
+    for j, partial in partials.items():
+        scaled[j] = factor if partial is ONE else partial * factor
+    return scaled
 
 
 def _summed(first: Partials, second: Partials) -> Partials:
-    return first | {
-        j: first[j] + partial if j in first else partial for j, partial in second.items()
-    }
-
-
-ONE = 1.0  # a parameter's derivative in itself, which needs no multiplying
+    if not (first and second):
+        return first or second
+    summed = first.copy()
+    for j, partial in second.items():
+        # Either may be a user's mask, and NumPy adds those as booleans.
+        summed[j] = 1.0 * first[j] + partial if j in first else partial
+    return summed
 
 
 class Maths:

@@ -14,18 +14,13 @@ from arrayfit.curves.conclusion import (
 )
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.functions import Bounds, MeanFunction, NamedCurve
-from arrayfit.curves.minimisation import (
-    FEWEST_ROWS_IN_BLOCKS,
-    Minimum,
-    Points,
-    minimise,
-    residual_norm,
-)
+from arrayfit.curves.minimisation import Minimum, minimise
+from arrayfit.curves.points import FEWEST_ROWS_IN_BLOCKS, Points, reduce_points, weighted
 from arrayfit.curves.projection import best_minimum
 from arrayfit.curves.sampling import condensed, fair_sample, random_sample
 from arrayfit.curves.scaling import params_for_x, scaling_of, to_u
 from arrayfit.curves.starts import find_start, many_starts
-from arrayfit.linalg.arithmetic import everywhere
+from arrayfit.linalg.arithmetic import add_trees, everywhere
 from arrayfit.linalg.problem import Frame, Problem
 from arrayfit.linalg.weights import count_dropped, read_weights, without_missing
 
@@ -41,7 +36,11 @@ class CurveArrays(NamedTuple):
 
 
 def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> CurveEstimates:
+    """Any batch axes become one, and a large batch is fitted a part at a time."""
     xp, x_axes = backend.xp, options.function.x_axes
+    if arrays.y.ndim == 1:
+        columns = tree_map(lambda array: array[..., None], arrays[1:])
+        return _of_members(backend, arrays.x, columns, options)
     batch = np.broadcast_shapes(
         *(a.shape[:-1] for a in tree_leaves(arrays[1:])), arrays.x.shape[:-x_axes]
     )
@@ -159,7 +158,13 @@ def _nearer(
     found = minimise(
         backend, function, random_sample(backend, points), start, bounds, most_steps=100
     )
-    new, old = (
-        residual_norm(backend, function, points, params) for params in (found.params, start)
-    )
-    return backend.xp.where(found.converged & (new < old), found.params, start)
+
+    def change_in_squares(block: Points) -> Array:
+        new, old = (
+            weighted(backend, block.y - function.values(backend, block.x, p[..., 0]), block.roots)
+            for p in (found.params, start)
+        )
+        return backend.xp.vecdot(new - old, new + old)[..., None, None]
+
+    is_better = reduce_points(backend, change_in_squares, add_trees, points) < 0
+    return backend.xp.where(found.converged & is_better, found.params, start)

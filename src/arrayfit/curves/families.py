@@ -25,7 +25,7 @@ def _sum_text(text: str, count: int) -> str:
 @cache
 def gaussians(count: int) -> Curve:
     def peak(m: Maths, z: Dual) -> Dual:
-        return m.exp(-z * z)
+        return m.exp(-(z**2))
 
     def afresh() -> list[np.ndarray]:
         rng, shape = np.random.default_rng(0), (count, 8, 100)

@@ -1,8 +1,12 @@
-"""Three ways to a model's values and Jacobian: Duals, the library's autodiff, and differences.
+"""A curve's mean function f(x, θ), and three ways to its Jacobian.
+
+A named curve carries dual numbers. A user's function is differentiated by its own library if that
+can, and otherwise by dual numbers or by finite differences.
 
 `x` is shared by all members or has their batch axes, `params` is (..., P), and values are (..., n).
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,8 +26,8 @@ Bounds = tuple[Array, Array] | None
 
 class Derivatives(NamedTuple):
     values: Array
-    columns: list[Array]  # one for each parameter; they broadcast against the values
-    bends: list[Array]  # second differences, if there are any
+    columns: list[Array]  # of the Jacobian; they broadcast against the values
+    curvatures: list[Array]  # second differences, if the columns are differences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +67,7 @@ class NamedCurve(MeanFunction):
     scaled: bool  # whether it takes u and the parameters for that
 
     def values(self, backend: Backend, x: Array, params: Array) -> Array:
-        return self._of(backend, x, as_duals(params, varying=False)).value
+        return self._of(backend, x, [Dual(each) for each in unstacked(params)]).value
 
     def linearised(self, backend: Backend, x: Array, params: Array, *_: Any) -> Derivatives:
         result = self._of(backend, x, as_duals(params))
@@ -74,9 +78,15 @@ class NamedCurve(MeanFunction):
         return formula(Maths(backend.xp), Dual(x), *params)
 
 
-def as_duals(params: Array, varying: bool = True) -> list[Dual]:
-    each = range(params.shape[-1])
-    return [Dual(params[..., j : j + 1], {j: ONE} if varying else None) for j in each]
+def unstacked(params: Array) -> list[Array]:
+    """Each parameter as a scalar, or for a batch as a column, which broadcasts against x."""
+    if params.ndim == 1:
+        return [params[j] for j in range(params.shape[0])]
+    return [params[..., j : j + 1] for j in range(params.shape[-1])]
+
+
+def as_duals(params: Array) -> list[Dual]:
+    return [Dual(each, {j: ONE}) for j, each in enumerate(unstacked(params))]
 
 
 @dataclass(frozen=True)
@@ -112,14 +122,12 @@ class PlainFunction(MeanFunction):
         """A complex value counts as outside the model's domain, or is an error if `strict`."""
         if params.ndim > 1 and not self.broadcasts:
             return backend.xp.stack([self.values(backend, *own) for own in self._each(x, params)])
-        count, own = params.shape[-1], _copy(params)
-        each = [own[j] if own.ndim == 1 else own[..., j : j + 1] for j in range(count)]
         try:
-            values = self.call(_copy(x), *each)
+            values = self.call(_copy(x), *unstacked(_copy(params)))
         except OverflowError:  # from Python's math, where NumPy would give infinity
             return x * backend.xp.nan
         if type(values) is np.ndarray and values.dtype.kind == "f":
-            return backend.adopt(values)
+            return backend.adopt(values.copy())  # the function may use this array again
         values = as_array(values, "the model's value")
         owner = backend_of(values)
         if "complex" in str(values.dtype):
@@ -146,7 +154,7 @@ class PlainFunction(MeanFunction):
         if not self.takes_duals:
             return self._by_differences(backend, x, params, steps, bounds)
         xp, exact = backend.xp, self.by_duals(backend, x, params)
-        if not any(backend.flow.possibly(xp.isnan(column)) for column in exact.columns):
+        if not any(map(_has_nan, exact.columns)):
             return exact
         # Where a term has overflowed, as in a logistic's tail, its flat slope is found as 0 · ∞.
         steps = float(xp.finfo(params.dtype).eps) ** (1 / 3) * nonzero(xp, xp.abs(params))
@@ -164,10 +172,11 @@ class PlainFunction(MeanFunction):
             values, *columns = map(np.stack, zip(*rows, strict=True))
             return Derivatives(values, columns, [])
         result = self.call(_copy(x), *as_duals(params))
-        partials = (result.partials.get(j, 0.0) for j in range(params.shape[-1]))
-        return Derivatives(
-            result.value, [backend.xp.asarray(p, dtype=params.dtype) for p in partials], []
-        )
+        partials = [result.partials.get(j, 0.0) for j in range(params.shape[-1])]
+        slopes: list[Array] = [
+            p if isinstance(p, float) else np.asarray(p, params.dtype) for p in partials
+        ]
+        return Derivatives(result.value, slopes, [])
 
     def _by_differences(
         self, backend: Backend, x: Array, params: Array, steps: Array, bounds: Bounds
@@ -177,17 +186,23 @@ class PlainFunction(MeanFunction):
         below, above = params - steps, params + steps
         if bounds is not None:
             below, above = xp.maximum(below, bounds[0]), xp.minimum(above, bounds[1])
-        width, linear = above - below, Derivatives(values, [], [])
-        inverse, own = 1 / xp.where(width == 0, 1.0, width), backend.eye(count, params.dtype) > 0
-        lean = (params - below) * inverse
+        width = above - below
+        inverse_width = 1 / xp.where(width == 0, 1.0, width)
+        share_below = (params - below) * inverse_width
+        is_moved = backend.eye(count, params.dtype) > 0
+        columns, curvatures = [], []
         for j in range(count):
-            low, high = (
-                self.values(backend, x, xp.where(own[j, :], end, params)) for end in (below, above)
-            )
+            low = self.values(backend, x, xp.where(is_moved[j, :], below, params))
+            high = self.values(backend, x, xp.where(is_moved[j, :], above, params))
             rise = high - low
-            linear.columns.append(rise * inverse[..., j : j + 1])
-            linear.bends.append(rise * lean[..., j : j + 1] + (low - values))
-        return linear
+            columns.append(rise * inverse_width[..., j : j + 1])
+            curvatures.append(rise * share_below[..., j : j + 1] + (low - values))
+        return Derivatives(values, columns, curvatures)
+
+
+def _has_nan(column: Array) -> bool:
+    """A sum of squares is NaN only if a term is, and is quicker than asking each."""
+    return math.isnan(column if isinstance(column, float) else np.vdot(column, column))
 
 
 def _copy(array: Array) -> Array:

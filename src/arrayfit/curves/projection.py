@@ -5,7 +5,8 @@ from arrayfit.backends.precision import highest_precision
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.dual import ONE, Dual, Maths
 from arrayfit.curves.functions import Bounds, MeanFunction
-from arrayfit.curves.minimisation import Points, minimise, weighted
+from arrayfit.curves.minimisation import minimise
+from arrayfit.curves.points import Points, weighted
 
 _TRIAL_STEPS = 40
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arrayfit.backends import Array, Backend, tree_map
-from arrayfit.curves.minimisation import Points
+from arrayfit.curves.points import Points
 from arrayfit.linalg.arithmetic import nonzero
 
 _SAMPLE_ROWS = 2048

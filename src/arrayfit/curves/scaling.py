@@ -3,7 +3,7 @@
 from arrayfit.backends import Array, Backend, DType
 from arrayfit.backends.precision import Precision
 from arrayfit.curves.dual import Dual, Maths
-from arrayfit.curves.functions import NamedCurve, as_duals
+from arrayfit.curves.functions import NamedCurve
 from arrayfit.design.basis import extent
 from arrayfit.linalg.arithmetic import nonzero
 
@@ -34,10 +34,9 @@ def params_for_x(
     """The parameters for x, (..., P, 1), and their derivatives in those for u."""
     xp, count = backend.xp, params.shape[-2]
     origin, unit = Dual(scaling[..., 0, :1]), Dual(scaling[..., 0, 1:])
-    duals = model.curve.to_x(Maths(xp), origin, unit, *as_duals(params[..., 0]))
-    zero = xp.zeros_like(params[..., 0, :])
-    slopes = [
-        xp.concat([each.partials.get(j, 0.0) + zero for j in range(count)], axis=-1)
-        for each in duals
-    ]
+    identity = backend.eye(count, params.dtype)
+    # One partial derivative, which is a vector, stands for those in all parameters.
+    given = [Dual(params[..., j, :], {0: identity[j, :]}) for j in range(count)]
+    duals = model.curve.to_x(Maths(xp), origin, unit, *given)
+    slopes = [xp.broadcast_to(each.partials[0], params.shape[:-1]) for each in duals]
     return xp.stack([each.value for each in duals], axis=-2), xp.stack(slopes, axis=-2)

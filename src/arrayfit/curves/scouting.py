@@ -8,7 +8,7 @@ import numpy as np
 from arrayfit.backends import Array, Backend
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.functions import MeanFunction, NamedCurve
-from arrayfit.curves.minimisation import Points, weighted
+from arrayfit.curves.points import Points, weighted
 from arrayfit.curves.projection import known_terms, minima_from, nonlinear, solve_linear
 from arrayfit.curves.sampling import count_above, in_order, is_long, random_sample
 from arrayfit.curves.scouts import DECISIVE, Leads, Trials, Window

@@ -14,7 +14,7 @@ import numpy as np
 from arrayfit.backends import Array, Backend
 from arrayfit.curves.curve import Curve
 from arrayfit.curves.functions import MeanFunction, NamedCurve
-from arrayfit.curves.minimisation import Points
+from arrayfit.curves.points import Points
 from arrayfit.curves.projection import best_minimum, known_terms, solve_linear
 from arrayfit.curves.sampling import random_sample
 from arrayfit.curves.scouting import Confines, revisited, with_scout

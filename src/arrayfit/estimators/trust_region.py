@@ -1,208 +1,270 @@
 """Nonlinear least squares, by Levenberg and Marquardt's method in a trust region.
 
-Each parameter is measured by the largest norm that its column of the Jacobian has had (Moré), so
-its units do not matter. A step is Gauss and Newton's if that lies within the region, and otherwise
-the best one on its edge. The fit ends on Bates and Watts' *offset*: how far the linear model could
-still move the fitted values, relative to the residuals.
+With residuals r and the Jacobian J = QR at the parameters θ, a step δ minimises `‖r - J δ‖` subject
+to `‖D δ‖ ≤ radius`. That is `(JᵀJ + λ D²) δ = Jᵀr`, for the least damping λ ≥ 0 that suffices.
+D holds the largest norm that each column of J has had (Moré), so a parameter's units do not matter.
+
+Most steps are Gauss and Newton's, λ = 0, and lower the sum of squares as predicted. Damping,
+bounds, a singular J and a poor step each wait behind a flag.
+
+The iteration ends on Bates and Watts' *offset* `‖Qᵀr‖`: how far the linear model could still move
+the fitted values, which it compares with `‖r‖`.
+
+Vectors are (..., P), and numbers and flags have the batch's shape. For a single fit they are then
+scalars, on which arithmetic costs a tenth of that on arrays.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend
-from arrayfit.linalg.arithmetic import everywhere, frobenius, nonzero, safe_column_norms
-from arrayfit.linalg.qr import Factor
+from arrayfit.backends import Array, Backend, Tree, tree_map
+from arrayfit.linalg.arithmetic import nonzero
 
-_OFFSET = 1e-9
-_ROUNDING = 4  # in eps
+_TOLERANCE = 1e-9  # of the offset, over ‖r‖
+_ROUNDING = 4  # of the model's values, in eps
 _MOST_STALLS = 3
 _LEAST_EFFECT_KEPT = 1e-2
+# The fall in the sum of squares, over the fall that the linear model predicts.
+_ACCEPTED_GAIN, _FAIR_GAIN, _GOOD_GAIN = 1e-4, 0.25, 0.75
 
 
 class Linearisation(NamedTuple):
-    factor: Factor  # of the weighted Jacobian, with the residuals as its target
-    doubtful: Array  # (..., 1, 1) whether the Jacobian is ill-conditioned
-    carried: Any  # what the next linearisation takes over
+    """The weighted `[J | r]` at some parameters, reduced by J = QR."""
+
+    R: Array
+    projected: Array  # Qᵀr
+    offset: Array  # ‖Qᵀr‖
+    residual: Array  # ‖r‖, or NaN if J is not finite
+    column_norms: Array  # of J
+    ill_conditioned: Array
+    differences: Array | None  # the steps of finite differences, for the next linearisation
 
 
-class Setting(NamedTuple):
-    eps: float  # of the model's values
-    noise: float  # the relative error of its Jacobian
-    most_steps: int
-
-
-class Point(NamedTuple):
-    params: Array  # (..., P, 1)
-    local: Linearisation
-    norms: Array  # (..., P, 1) of the Jacobian's columns
-    R: Array  # without the directions that are null or held by a bound
-    projected: Array
-    offset: Array
-    residual: Array
+class Iterate(NamedTuple):
+    params: Array
+    linear: Linearisation
+    free: Linearisation  # the same, without the directions that are null or held by a bound
+    needs_svd: Array  # whether there may be such directions
 
 
 class State(NamedTuple):
-    point: Point
-    metric: Array  # (..., P, 1)
+    current: Iterate
+    scale: Array  # D
     radius: Array
     steps: Array
-    stalls: Array
+    stalls: Array  # rejected steps that were too small for the sum of squares to judge
     arrived: Array  # one more Gauss-Newton step, unchecked, reaches the tolerance
+    active: Array
 
 
-class Search(NamedTuple):
+def select(backend: Backend, flag: Array, new: Tree, old: Tree) -> Tree:
+    """`new` for the flagged members, in arrays that have any number of axes after the batch's."""
+    if not backend.flow.possibly(~flag):
+        return new
+
+    def choose(new: Array, old: Array) -> Array:
+        own_axes = [None] * (new.ndim - flag.ndim)
+        return backend.xp.where(flag[(..., *own_axes)], new, old)
+
+    return tree_map(choose, new, old) if backend.flow.possibly(flag) else old
+
+
+class TrustRegion(NamedTuple):
     backend: Backend
-    linearise: Callable[[Array, Any], Linearisation]
-    y_norm: Array  # (..., 1, 1) weighted, about zero
-    bounds: tuple[Array, Array] | None  # each (..., P, 1)
-    setting: Setting
+    linearise: Callable[[Array, Array | None], Linearisation]  # of the parameters and differences
+    y_norm: Array  # weighted, about zero
+    bounds: tuple[Array, Array] | None
+    eps: float  # the relative rounding of the model's values
+    jacobian_error: float
+    most_steps: int
 
-    def start(self, params: Array, local: Linearisation) -> State:
-        xp, point = self.backend.xp, self._point(params, local)
-        length = frobenius(xp, point.norms * self.backend.cast(params, point.norms.dtype))
-        radius = xp.where(length > 0, 2 * length, point.residual)
-        zero = self.backend.full(radius.shape, 0, self.backend.integer)
-        arrived = point.offset <= self.rounding(point)
-        return State(point, point.norms, radius, zero, zero, arrived)
-
-    def active(self, state: State) -> Array:
-        going = (state.stalls < _MOST_STALLS) & (state.steps < self.setting.most_steps)
-        return (
-            going
-            & ~state.arrived
-            & (state.radius > 0)
-            & self.backend.xp.isfinite(state.point.residual)
-        )
-
-    def rounding(self, point: Point) -> Array:
-        """The norm by which rounding, of the values and of the parameters, moves the fit."""
-        xp = self.backend.xp
-        sizes = xp.sum(point.norms * xp.abs(point.params), axis=-2, keepdims=True)
-        return self.setting.eps * (_ROUNDING * self.y_norm + sizes)
+    def start(self, params: Array, linear: Linearisation, first_radius: float) -> State:
+        """`first_radius` is a multiple of `‖D θ‖`."""
+        backend, xp = self.backend, self.backend.xp
+        first = self._iterate(params, linear)
+        length = _norm(xp, linear.column_norms * params)
+        radius = first_radius * xp.where(length > 0, length, linear.residual / 2)
+        zero = backend.full(radius.shape, 0, backend.integer)
+        arrived = first.free.offset <= self.rounding(first)
+        active = ~arrived & (radius > 0) & (linear.residual < xp.inf)
+        return State(first, linear.column_norms, radius, zero, zero, arrived, active)
 
     def step(self, state: State) -> State:
-        backend, xp, point = self.backend, self.backend.xp, state.point
-        params = self._moved(point, self._direction(state))
-        move = backend.cast(params, point.R.dtype) - backend.cast(point.params, point.R.dtype)
-        trial = self._point(params, self.linearise(params, point.local.carried))
+        """Members that are no longer active stay where they are."""
+        backend, xp, current = self.backend, self.backend.xp, state.current
+        old = current.free
+        params = self._moved(current.params, self._proposed_step(state))
+        trial = self._iterate(params, self.linearise(params, old.differences))
+        new = trial.free
 
-        # Both falls are shares of the sum of squares.
-        fitted, wanted = (point.R @ move) / point.residual, point.projected / point.residual
-        predicted = xp.sum(fitted * (2 * wanted - fitted), axis=-2, keepdims=True)
-        actual = 1 - (trial.residual / point.residual) ** 2
-        noise = _ROUNDING * self.setting.eps * (1 + self.y_norm / point.residual)
-        # Near the end the sum of squares is too coarse to judge a step, but the offset is not.
-        resolved = xp.abs(predicted) > noise
-        closer = backend.cast((trial.offset < point.offset) & (actual > -noise), actual.dtype)
-        gain = xp.where(resolved, xp.where(predicted > 0, actual / predicted, 0.0), closer)
+        # Both falls are shares of ‖r‖². The step is the one taken, after rounding and bounds.
+        step = params - current.params
+        fitted = xp.vecdot(old.R, step[..., None, :]) / old.residual[..., None]
+        predicted = 2 * xp.vecdot(fitted, old.projected) / old.residual - xp.vecdot(fitted, fitted)
+        shrinkage = new.residual / old.residual
+        actual = 1 - shrinkage * shrinkage
+        resolution = _ROUNDING * self.eps * (1 + self.y_norm / old.residual)
         # A parameter that has lost its effect, as a rate does when it runs off, cannot come back.
-        least = _LEAST_EFFECT_KEPT * point.norms * (trial.residual / point.residual)
-        gain = xp.where(everywhere(xp, trial.norms >= least), gain, 0.0)
-        accepted = gain > 1e-4
+        least_norms = (_LEAST_EFFECT_KEPT * shrinkage)[..., None] * old.column_norms
+        keeps_effect = xp.all(new.column_norms >= least_norms, axis=-1)
+        length = _norm(xp, state.scale * step)
+        wider = xp.maximum(state.radius, 2 * length)
 
-        length = frobenius(xp, state.metric * move)
-        radius = xp.where(gain > 0.75, xp.maximum(state.radius, 2 * length), state.radius)
-        radius = xp.where(gain >= 0.25, radius, xp.minimum(state.radius, length) / 3)
-        rate = xp.clip(trial.offset / point.offset, max=0.99)
-        near = (trial.offset <= 1e3 * _OFFSET * trial.residual) & (
-            trial.offset * rate <= _OFFSET * trial.residual * (1 - rate)
+        def judge_poor_step() -> tuple[Array, Array, Array]:
+            # Near the end the sum of squares is too coarse to judge a step, but the offset is not.
+            resolved = abs(predicted) > resolution
+            closer = (new.offset < old.offset) & (actual > -resolution)
+            gain = xp.where(resolved, actual / abs(predicted), backend.cast(closer, actual.dtype))
+            usable = keeps_effect & (predicted >= -resolution)
+            radius = xp.where(gain > _GOOD_GAIN, wider, state.radius)
+            narrower = xp.minimum(state.radius, length) / 3
+            radius = xp.where(usable & (gain >= _FAIR_GAIN), radius, narrower)
+            accepted = usable & (gain > _ACCEPTED_GAIN)
+            stalled = backend.cast(~(resolved | accepted), state.stalls.dtype)
+            return accepted, radius, state.stalls + stalled
+
+        good = keeps_effect & (predicted > resolution) & (actual > _GOOD_GAIN * predicted)
+        accepted, radius, stalls = backend.flow.when(
+            state.active & ~good, judge_poor_step, (state.active, wider, state.stalls)
         )
-        arrived = accepted & (near | (trial.offset <= self.rounding(trial)))
-        point = backend.flow.select(accepted, trial, point)
-        stalls = state.stalls + backend.cast(~resolved & ~accepted, state.stalls.dtype)
-        metric = xp.maximum(state.metric, point.norms)
-        return State(point, metric, radius, state.steps + 1, stalls, arrived)
+
+        arrived = state.arrived | (accepted & self._is_one_step_away(trial, old.offset))
+        current = select(backend, accepted, trial, current)
+        scale = xp.maximum(state.scale, current.linear.column_norms)
+        steps = state.steps + backend.cast(state.active, state.steps.dtype)
+        may_go_on = (stalls < _MOST_STALLS) & (steps < self.most_steps) & (radius > 0)
+        active = state.active & may_go_on & ~arrived
+        return State(current, scale, radius, steps, stalls, arrived, active)
 
     def finish(self, state: State) -> tuple[Array, Array, Array]:
         """The parameters, the residuals' norm, and whether no more progress can be told."""
-        xp, point = self.backend.xp, state.point
-        last = state.arrived & ~point.local.doubtful & (self.bounds is None)
-        newton = self.backend.linalg.solve_triangular(point.R, point.projected)
-        params = xp.where(last, self._moved(point, newton), point.params)
-        residual = xp.where(last, point.local.factor.residual, point.residual)
+        xp, last = self.backend.xp, state.current
+        offset, residual = last.free.offset, last.free.residual
         # Differences and rounding leave a floor under the offset.
-        floor = max(1e4 * _OFFSET, self.setting.eps**0.5) * point.residual + 4 * self.rounding(
-            point
-        )
-        return params, residual, point.offset <= floor
+        floor = max(1e4 * _TOLERANCE, self.eps**0.5) * residual + 4 * self.rounding(last)
+        # The last step takes Qᵀr out of the residuals.
+        remaining = xp.sqrt(abs(residual - offset)) * xp.sqrt(residual + offset)
+        stepped = self._moved(last.params, self._gauss_newton(last.free)), remaining
+        takes_step = state.arrived & ~last.needs_svd
+        return *select(self.backend, takes_step, stepped, (last.params, residual)), offset <= floor
 
-    def _moved(self, point: Point, move: Array) -> Array:
-        xp = self.backend.xp
-        params = self.backend.rounded(self.backend.cast(point.params + move, point.params.dtype))
+    def rounding(self, at: Iterate) -> Array:
+        """The norm by which rounding, of the values and of the parameters, moves the fit."""
+        of_params = self.backend.xp.vecdot(at.linear.column_norms, abs(at.params))
+        return self.eps * (_ROUNDING * self.y_norm + of_params)
+
+    def _is_one_step_away(self, at: Iterate, previous_offset: Array) -> Array:
+        """If the offset keeps falling at this rate, all later steps add up to the tolerance."""
+        offset, tolerance = at.free.offset, _TOLERANCE * at.free.residual
+        rate = offset / previous_offset
+        converging = offset * rate <= tolerance * (1 - rate)
+        near = (converging & (offset <= 1e3 * tolerance)) | (offset <= tolerance / 99)
+        return near | (offset <= self.rounding(at))
+
+    def _moved(self, params: Array, step: Array) -> Array:
+        backend, xp = self.backend, self.backend.xp
+        moved = backend.rounded(backend.cast(params + step, params.dtype))
         if self.bounds is None:
-            return params
-        return xp.minimum(xp.maximum(params, self.bounds[0]), self.bounds[1])
+            return moved
+        return xp.minimum(xp.maximum(moved, self.bounds[0]), self.bounds[1])
 
-    def _point(self, params: Array, local: Linearisation) -> Point:
-        backend, xp, (R, projected, left) = self.backend, self.backend.xp, local.factor
-        norms = safe_column_norms(xp, R).mT
-        residual = xp.hypot(safe_column_norms(xp, projected), left)
-        residual = xp.where(everywhere(xp, xp.isfinite(norms)), residual, xp.nan)
+    def _iterate(self, params: Array, linear: Linearisation) -> Iterate:
+        backend, xp, needs_svd = self.backend, self.backend.xp, linear.ill_conditioned
         if self.bounds is not None:
-            R, projected = self._reduced(R, projected, norms, self._held(params, R.mT @ projected))
-        else:
-            R, projected = backend.flow.when(
-                local.doubtful, lambda: self._reduced(R, projected, norms, None), (R, projected)
-            )
-        return Point(params, local, norms, R, projected, safe_column_norms(xp, projected), residual)
+            on_bound = (params <= self.bounds[0]) | (params >= self.bounds[1])
+            needs_svd = needs_svd | xp.any(on_bound, axis=-1)
 
-    def _held(self, params: Array, move: Array) -> Array:
+        def in_free_directions() -> Linearisation:
+            R, projected = linear.R, linear.projected[..., None]
+            if self.bounds is not None:
+                downhill = (R.mT @ projected)[..., 0]
+                R = xp.where(self._is_held(params, downhill)[..., None, :], 0.0, R)
+            U, values, _ = backend.linalg.svd(R / nonzero(xp, linear.column_norms)[..., None, :])
+            U = xp.where(values[..., None, :] > 16 * self.jacobian_error, U, 0.0)
+            projected = (U.mT @ projected)[..., 0]
+            offset = linear.residual * _norm(
+                xp, projected / nonzero(xp, linear.residual[..., None])
+            )
+            free = linear._replace(R=U.mT @ R, projected=projected, offset=offset)
+            return select(backend, needs_svd, free, linear)
+
+        free = backend.flow.when(xp.any(needs_svd), in_free_directions, linear)
+        return Iterate(params, linear, free, needs_svd)
+
+    def _is_held(self, params: Array, step: Array) -> Array:
+        """Flags for the parameters that lie on a bound, which this step would cross."""
         assert self.bounds is not None
-        return ((params <= self.bounds[0]) & (move <= 0)) | (
-            (params >= self.bounds[1]) & (move >= 0)
-        )
+        lower, upper = self.bounds
+        return ((params <= lower) & (step <= 0)) | ((params >= upper) & (step >= 0))
 
-    def _reduced(
-        self, R: Array, projected: Array, norms: Array, held: Array | None
-    ) -> tuple[Array, Array]:
-        xp = self.backend.xp
-        R = R if held is None else xp.where(held.mT, 0.0, R)
-        U, values, _ = self.backend.linalg.svd(R / nonzero(xp, norms.mT))
-        U = xp.where(values[..., None, :] > 16 * self.setting.noise, U, 0.0)
-        return U.mT @ R, U.mT @ projected
+    def _proposed_step(self, state: State) -> Array:
+        backend, current = self.backend, state.current
+        undamped = self._gauss_newton(current.free)
+        too_long = _norm(backend.xp, state.scale * undamped) > state.radius
 
-    def _direction(self, state: State) -> Array:
-        backend, xp, point = self.backend, self.backend.xp, state.point
-        if self.bounds is not None:  # a parameter that the step would take outside is held too
-            held = self._held(point.params, self._within(state, point.R))
-            return xp.where(held, 0.0, self._within(state, xp.where(held.mT, 0.0, point.R)))
-        newton, active = (
-            backend.linalg.solve_triangular(point.R, point.projected),
-            self.active(state),
-        )
-        outside = frobenius(xp, state.metric * newton) > state.radius
-        direction = backend.flow.when(active & outside, lambda: self._damped(state, newton), newton)
-        return backend.flow.when(
-            active & point.local.doubtful, lambda: self._within(state, point.R), direction
-        )
+        def damped() -> Array:
+            by_cholesky = (state.active & too_long & ~current.needs_svd)[..., None]
+            by_svd = (state.active & current.needs_svd)[..., None]
+            step = backend.flow.when(by_cholesky, lambda: self._damped(state, undamped), undamped)
+            return backend.flow.when(by_svd, lambda: self._damped_within_bounds(state), step)
 
-    def _damped(self, state: State, newton: Array) -> Array:
-        """As `_within`, for a well-conditioned Jacobian, without the cost of an SVD."""
-        backend, xp, metric = self.backend, self.backend.xp, state.metric
-        R, step, damping = state.point.R / metric.mT, newton * metric / state.radius, 0.0
-        gram, pull = R.mT @ R, R.mT @ state.point.projected / state.radius
+        unusual = state.active & (too_long | current.needs_svd)
+        return backend.flow.when(unusual[..., None], damped, undamped)
+
+    def _gauss_newton(self, linear: Linearisation) -> Array:
+        """δ = R⁻¹ Qᵀr"""
+        return self.backend.linalg.solve_triangular(linear.R, linear.projected[..., None])[..., 0]
+
+    def _damped(self, state: State, undamped: Array) -> Array:
+        """The step to the region's edge. Newton's method on `1 / ‖D δ‖` finds λ (Hebden).
+
+        Here δ is in units of `radius / D`, so that the edge lies at length 1.
+        """
+        backend, xp, linear = self.backend, self.backend.xp, state.current.free
+        unit = state.radius[..., None] / state.scale
+        R, step = linear.R / state.scale[..., None, :], undamped / unit
+        gram, gradient = R.mT @ R, R.mT @ (linear.projected / state.radius[..., None])[..., None]
+        identity, damping = backend.eye(gram.shape[-1], gram.dtype), 0.0
         for _ in range(2):
-            length = frobenius(xp, step)
-            slope = xp.vecdot(step.mT, backend.linalg.solve_cholesky(R, step).mT)[..., None]
-            damping = damping + xp.clip(length - 1, min=0.0) * length * length / slope
-            R = backend.linalg.cholesky(gram + damping * backend.eye(gram.shape[-1], gram.dtype))
-            step = backend.linalg.solve_cholesky(R, pull)
-        return step * state.radius / metric / xp.clip(frobenius(xp, step), min=1.0)
+            slope = xp.vecdot(step, backend.linalg.solve_cholesky(R, step[..., None])[..., 0])
+            damping = damping + _more_damping(xp, step, slope)
+            R = backend.linalg.cholesky(gram + damping[..., None, None] * identity)
+            step = backend.linalg.solve_cholesky(R, gradient)[..., 0]
+        return step * unit / xp.clip(_norm(xp, step), min=1.0)[..., None]
 
-    def _within(self, state: State, R: Array) -> Array:
-        """The best step in the region: Newton's method on the inverse length finds its damping."""
-        xp, metric = self.backend.xp, nonzero(self.backend.xp, state.metric)
-        U, values, Vt = self.backend.linalg.svd(R / metric.mT)
-        values = values[..., None]
-        real = values > values[..., :1, :] * float(xp.finfo(R.dtype).eps) * 4
-        pull = xp.where(real, values * (U.mT @ state.point.projected) / state.radius, 0.0)
-        squares = xp.where(real, values * values, 1.0)
-        damping = xp.clip(xp.max(xp.abs(pull) - squares, axis=-2, keepdims=True), min=0.0)
+    def _damped_within_bounds(self, state: State) -> Array:
+        """A parameter that the step would take across its bound is held too."""
+        xp, R = self.backend.xp, state.current.free.R
+        step = self._damped_by_svd(state, R)
+        if self.bounds is None:
+            return step
+        held = self._is_held(state.current.params, step)
+        return xp.where(held, 0.0, self._damped_by_svd(state, xp.where(held[..., None, :], 0.0, R)))
+
+    def _damped_by_svd(self, state: State, R: Array) -> Array:
+        """As `_damped`, for any R: along each right singular vector, δ = σ Uᵀr / (σ² + λ)."""
+        xp, radius = self.backend.xp, state.radius[..., None]
+        scale = nonzero(xp, state.scale)
+        U, values, Vt = self.backend.linalg.svd(R / scale[..., None, :])
+        kept = values > values[..., :1] * float(xp.finfo(R.dtype).eps) * 4
+        along = xp.vecdot(U.mT, state.current.free.projected[..., None, :])
+        gradient = xp.where(kept, values * along / radius, 0.0)
+        squares = xp.where(kept, values * values, 1.0)
+        damping = xp.clip(xp.max(abs(gradient) - squares, axis=-1), min=0.0)  # a lower bound
         for _ in range(3):
-            step = pull / (squares + damping)
-            length, slope = (
-                frobenius(xp, step),
-                xp.sum(step * step / (squares + damping), axis=-2, keepdims=True),
-            )
-            damping = damping + xp.clip(length - 1, min=0.0) * length * length / nonzero(xp, slope)
-        return Vt.mT @ (pull / (squares + damping)) * state.radius / metric
+            curvature = squares + damping[..., None]
+            step = gradient / curvature
+            slope = nonzero(xp, xp.vecdot(step, step / curvature))
+            damping = damping + _more_damping(xp, step, slope)
+        step = gradient / (squares + damping[..., None])
+        return xp.vecdot(Vt.mT, step[..., None, :]) * radius / scale
+
+
+def _more_damping(xp: Any, step: Array, slope: Array) -> Array:
+    """Newton's change in λ towards `‖δ‖ = 1`, where `slope` is `δᵀ (JᵀJ + λ)⁻¹ δ`."""
+    length = _norm(xp, step)
+    return xp.clip(length - 1, min=0.0) * length * length / slope
+
+
+def _norm(xp: Any, vector: Array) -> Array:
+    return xp.sqrt(xp.vecdot(vector, vector))
