@@ -77,3 +77,12 @@ def test_every_backend_gets_the_same_numbers():
     options = {"weights": np.full(200, 1e307), "solvers": [af.Solver.NORMAL]}
     rows = af.compare(X.astype(">f4"), (y * 1e9).astype("i8"), **options).rows
     assert all(row.solver == "normal" and row.distance < 1e-5 for row in rows)
+
+
+def test_a_formula_in_place_of_X():
+    def halved(x):
+        return x / 2
+
+    table = {"x": np.arange(6.0), "y": np.array([1, 4, 7, np.nan, 13, 16])}
+    (row,) = af.compare("y ~ halved(x)", table, solvers=["normal"], backends=["numpy"]).rows
+    np.testing.assert_allclose([row.fit.intercept, *row.fit.coef], [1, 6])

@@ -4,6 +4,7 @@ from arrayfit import metrics, plot
 from arrayfit.comparison import Comparison, compare
 from arrayfit.curves.fitting import fit_curve
 from arrayfit.curves.result import CurveFit
+from arrayfit.design.encoding import Variable
 from arrayfit.design.fourier import Fourier
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.spline import Spline
@@ -24,7 +25,7 @@ from arrayfit.results.diagnostics import Diagnostics, diagnostics
 from arrayfit.results.fit import Fit
 from arrayfit.results.nested import anova
 from arrayfit.selection.cross_validation import CrossValidation, GridWarning, fit_cv
-from arrayfit.selection.split import split
+from arrayfit.selection.split import fold_labels, split
 from arrayfit.selection.stepwise import Stepwise, stepwise
 from arrayfit.storage import load, save
 
@@ -54,6 +55,7 @@ __all__ = [
     "Spline",
     "Status",
     "Stepwise",
+    "Variable",
     "anova",
     "compare",
     "diagnostics",
@@ -62,6 +64,7 @@ __all__ = [
     "fit_cv",
     "fit_formula",
     "fit_groups",
+    "fold_labels",
     "load",
     "lstsq",
     "metrics",

@@ -1,27 +1,26 @@
 """Every solver on every backend, on one problem."""
 
 import statistics
+import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from arrayfit import metrics
 from arrayfit.backends import (
     NUMPY,
-    Array,
     Backend,
     backend_of,
     default_backend,
     installed_libraries,
 )
 from arrayfit.design.encoding import ModelMatrix
-from arrayfit.design.reading import read_together
-from arrayfit.design.tables import require_same_order
+from arrayfit.design.reading import read_tables
 from arrayfit.estimators.descent.settings import GradientDescent
 from arrayfit.estimators.penalties import Ridge
 from arrayfit.inputs.arrays import numeric_array
@@ -29,11 +28,13 @@ from arrayfit.inputs.limits import require_in_memory
 from arrayfit.inputs.values import without_graph
 from arrayfit.linalg.solution import Solver
 from arrayfit.linear.fitting import fit
+from arrayfit.linear.formula import names_in, read_formula
+from arrayfit.linear.keywords import FitOptions, SolverName
 from arrayfit.linear.options import check_solver, solver_names
 from arrayfit.linear.reporting import ConvergenceWarning, RankWarning
 from arrayfit.results.fit import Fit
 
-SolverChoice = str | GradientDescent
+SolverChoice = SolverName | GradientDescent
 
 _WARM_SECONDS = 0.2
 _MOST_WARM_RUNS = 15
@@ -57,12 +58,26 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Prints as a table."""
+    """The result of `compare`, which prints as a table.
+
+    Attributes:
+        rows: one for each solver on each backend, with its `solver`, `backend`, `status`, `note`,
+            `fit`, `time`, `first_time`, `n_iter`, `distance` and `scores`.
+        reference: the fit by QR in float64, which is the most accurate.
+        lowest_loss: the reference's loss, as a gradient solver's history counts it.
+        weighted: whether the scores and distances are weighted.
+
+    Example:
+        >>> import arrayfit as af
+        >>> comparison = af.compare([0, 1, 2], [1, 3, 5], solvers=["normal"], backends=["numpy"])
+        >>> comparison.reference.coef.round(3)
+        array([2.])
+    """
 
     rows: tuple[Row, ...]
-    reference: Fit  # by QR in float64: the most accurate solution
-    lowest_loss: float  # the reference's, as a gradient solver's history counts it
-    weighted: bool = False  # whether the scores and distances are
+    reference: Fit
+    lowest_loss: float
+    weighted: bool = False
 
     def __repr__(self) -> str:
         header = ("solver", "backend", "warm ms", "first ms", "steps", "distance")
@@ -95,50 +110,76 @@ def compare(
     *,
     solvers: Iterable[SolverChoice] | Mapping[str, SolverChoice] | None = None,
     backends: Iterable[str] | None = None,
-    **options: Any,
+    **options: Unpack[FitOptions],
 ) -> Comparison:
     """Time each solver on each backend, and measure its fit.
 
     Args:
+        X: (n, p) or a table. Or a formula, as for `fit_formula`.
+        y: (n,) or (n, k), or the name of the table's column. After a formula, the table.
         solvers: a list, or a mapping from labels. By default all four.
         backends: among "numpy", "jax", "torch" and "cupy". By default all that are installed.
             Each gets its own copy of the data, in X's precision, before the clock starts.
-        options: as for `fit`.
+        options: as for `fit`, without `solver`, `loss`, `positive` or a penalty but a ridge.
+
+    Returns:
+        A `Comparison`.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [0, 1, 2, 3], [1, 3, 4, 7]
+        >>> comparison = af.compare(x, y, solvers=["normal", "lstsq"], backends=["numpy"])
+        >>> [(row.solver, round(row.scores.r2, 3)) for row in comparison.rows]
+        [('normal', 0.963), ('lstsq', 0.963)]
     """
-    if "solver" in options:
-        raise TypeError("compare takes solvers=[...], not solver=.")
+    _require_comparable(options)
     require_in_memory("compare", X=X, y=y)
-    require_same_order(X=X, y=y, weights=options.get("weights"), clusters=options.get("clusters"))
     labelled = _label(solvers)
-    design, y, options["weights"], (_, options["clusters"]) = read_together(X, y, None, options)
-    X = design.X
-    given = {"X": numeric_array(X, "X"), "y": numeric_array(y, "y")}
-    if (weights := options.pop("weights", None)) is not None:
-        given["weights"] = numeric_array(weights, "weights")
+    settings: dict[str, Any] = dict(options)
+    if isinstance(X, str) and "~" in X:
+        X, y, settings = read_formula(X, y, names_in(sys._getframe(1)), options)
+    matrix, y, weights, (settings["clusters"],) = read_tables(
+        X,
+        y,
+        settings.pop("weights", None),
+        intercept=settings.get("intercept", True),
+        clusters=settings.get("clusters"),
+    )
+    named = {"X": matrix.X, "y": y} | ({} if weights is None else {"weights": weights})
+    given = {name: numeric_array(array, name) for name, array in named.items()}
     host = {name: backend_of(array).to_host(without_graph(array)) for name, array in given.items()}
     if host["X"].ndim > 2:
         raise ValueError("compare takes one problem, but X has batch axes. Pass one member.")
-    judge = _Judge(host, design, options)
+    judge = _Judge(host, matrix, settings)
 
-    needs_64_bits = (
-        NUMPY.kind(host["X"].dtype) != "float" or max(a.itemsize for a in host.values()) > 4
-    )
-
-    rows = []
-    names = [backends] if isinstance(backends, str) else backends or installed_libraries()
     own = backend_of(given["X"])
     own.handover.before_starting_jax()
+    names = [backends] if isinstance(backends, str) else backends or installed_libraries()
+    is_float = NUMPY.kind(host["X"].dtype) == "float"
+    needs_64_bits = not is_float or any(array.itemsize > 4 for array in host.values())
+    rows = []
     for backend in [own if name == own.name else default_backend(name) for name in names]:
         with backend.keeping_float64(needs_64_bits):
             arrays = {name: backend.from_host(array) for name, array in host.items()}
+            placed = matrix._replace(X=arrays.pop("X"))
             for label, solver in labelled.items():
-                inputs = arrays | {"X": design._replace(X=arrays["X"])}
-                run = partial(fit, **inputs, solver=solver, **options)
-                rows.append(_row(label, backend, run, arrays["X"], judge))
+                run = partial(fit, placed, **arrays, solver=solver, **settings)
+                rows.append(_row(label, backend, run, placed, judge))
     return Comparison(tuple(rows), judge.reference, judge.lowest_loss, "weights" in host)
 
 
-def _label(solvers: Any) -> dict[str, SolverChoice]:
+def _require_comparable(options: FitOptions) -> None:
+    if "solver" in options:
+        raise TypeError("compare takes solvers=[...], not solver=.")
+    is_smooth = isinstance(options.get("penalty"), Ridge | None) and not options.get("positive")
+    if not is_smooth or options.get("loss"):
+        raise ValueError(
+            "compare measures least squares and af.Ridge, which every solver fits. It cannot "
+            "take loss=, positive= or another penalty."
+        )
+
+
+def _label(solvers: Any) -> dict[str, Any]:
     if solvers is None:
         solvers = solver_names()
     if isinstance(solvers, str | Solver | GradientDescent):
@@ -155,24 +196,15 @@ class _Judge:
     """Measures fitted values on the host, in float64, over the rows that count."""
 
     def __init__(
-        self, host: dict[str, np.ndarray], design: ModelMatrix, options: dict[str, Any]
+        self, host: dict[str, np.ndarray], matrix: ModelMatrix, options: dict[str, Any]
     ) -> None:
         X, self._y = host["X"], host["y"]
         X = X.astype(np.float64, copy=False) if NUMPY.kind(X.dtype) == "float" else X
         # Bad input raises here, once, and a rank deficiency warns once.
-        if (
-            not isinstance(options.get("penalty"), Ridge | None)
-            or options.get("positive")
-            or options.get("loss")
-        ):
-            raise ValueError(
-                "compare measures least squares and af.Ridge, which every solver fits. It cannot "
-                "take loss=, positive= or another penalty."
-            )
         self.reference = fit(
-            design._replace(X=X), self._y, weights=host.get("weights"), solver="lstsq", **options
+            matrix._replace(X=X), self._y, weights=host.get("weights"), solver="lstsq", **options
         )
-        self._fitted = self.reference.predict(design._replace(X=X))
+        self._fitted = self.reference.predict(matrix._replace(X=X))
         complete = np.isfinite(self._fitted + self._y).reshape(len(X), -1).all(axis=1)
         self._weights = np.nan_to_num(host.get("weights", 1.0) * complete.astype(np.float64))
         self._weights /= self._weights.max()
@@ -199,7 +231,9 @@ class _Judge:
         return float(distance), metrics.Scores(*map(float, scores))
 
 
-def _row(label: str, backend: Backend, run: partial[Fit], X: Array, judge: _Judge) -> Row:
+def _row(
+    label: str, backend: Backend, run: partial[Fit], matrix: ModelMatrix, judge: _Judge
+) -> Row:
     def timed() -> tuple[Fit, float]:
         began = time.perf_counter()
         result = run()
@@ -218,6 +252,6 @@ def _row(label: str, backend: Backend, run: partial[Fit], X: Array, judge: _Judg
         while sum(times) < _WARM_SECONDS and len(times) < _MOST_WARM_RUNS:
             times.append(timed()[1])
 
-    distance, scores = judge.measure(backend.to_host(result.predict(ModelMatrix(X, None))))
+    distance, scores = judge.measure(backend.to_host(result.predict(matrix)))
     outcome = result, statistics.median(times), first_time, int(result.n_iter), distance, scores
     return Row(label, backend.name, str(result.status), note, *outcome)

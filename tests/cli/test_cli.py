@@ -101,7 +101,7 @@ def test_engines(sales, engine):
     if "torch" in engine:
         pytest.importorskip("torch")
     want = fitted(sales, "--target", "price")["coef"]
-    assert fitted(sales, "--target", "price", *engine.blocks.split())["coef"] == pytest.approx(
+    assert fitted(sales, "--target", "price", *engine.split())["coef"] == pytest.approx(
         want, rel=1e-5
     )
 

@@ -32,11 +32,13 @@ def by_lstsq(*columns, target=z):
     return np.linalg.lstsq(np.column_stack([np.ones(len(target)), *columns]), target)[0][1:]
 
 
-def reloaded(fit, folder, change=lambda formula: None):
+def reloaded(fit, folder, as_in_format_1=None):
     af.save(fit, folder / "m")
     with zipfile.ZipFile(folder / "m") as old, zipfile.ZipFile(folder / "n", "w") as new:
         header = json.loads(old.read("model.json"))
-        change(header["model"]["table"]["formula"])
+        if as_in_format_1:
+            header["version"] = 1
+            as_in_format_1(header["model"]["table"]["formula"])
         for name in old.namelist():
             new.writestr(name, json.dumps(header) if name == "model.json" else old.read(name))
     return af.load(folder / "n")

@@ -14,7 +14,6 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import arrayfit as af
 from arrayfit.estimators import lasso
-from arrayfit.selection.folds import fold_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::arrayfit.GridWarning")
 
@@ -42,7 +41,7 @@ def refitted(X, y, splitter, weights=None, model=Ridge, **options):
 @pytest.mark.parametrize(("rows", "folds", "seed"), [(11, 3, 0), (256, 256, 4), (70_001, 7, 9)])
 def test_the_folds_are_scikit_learns(rows, folds, seed):
     for shuffle in (True, False):
-        labels = fold_labels(rows, folds, shuffle, seed)
+        labels = af.fold_labels(rows, folds, shuffle=shuffle, seed=seed)
         splitter = KFold(folds, shuffle=shuffle, random_state=seed if shuffle else None)
         for fold, (_, test) in enumerate(splitter.split(labels)):
             np.testing.assert_array_equal(np.flatnonzero(labels == fold), test)

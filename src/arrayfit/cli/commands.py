@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,12 +15,11 @@ from arrayfit.cli.dataset import ColumnChoice, open_dataset
 from arrayfit.cli.example import house_sales
 from arrayfit.cli.parameters import listed, option
 from arrayfit.cli.process import plain_messages, require_apart
-from arrayfit.cli.recipe import Wishes, recipes
+from arrayfit.cli.recipe import ModelOptions, Recipe, recipes
 from arrayfit.cli.running import ranked
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import open_files
 from arrayfit.inference.tables import as_text
-from arrayfit.linear.formula import read_formula
 from arrayfit.storage.atomic import replacing
 
 app = typer.Typer(
@@ -104,7 +102,7 @@ def fit(
     with plain_messages(), ExitStack() as stack:
         if not all(map(str.isdigit, listed(degree))):
             raise ValueError(f"--degree takes whole numbers, not {','.join(degree or ())}.")
-        wishes = Wishes(
+        asked = ModelOptions(
             formula, list(map(int, listed(degree))), listed(curve),
             penalty, alpha, l1_ratio, folds, shuffle, seed, standardize,
             loss, stepwise, direction, criterion, cov, solver, intercept,
@@ -113,7 +111,7 @@ def fit(
             raise ValueError(
                 f"--test-size takes a share below 1 or a whole number, not {test_size}."
             )
-        recipes(wishes, roles)  # refusals come before a long read
+        recipes(asked, roles)  # refusals come before a long read
         require_apart(files, save, plot, page)
         engine = default_backend(backend, device)
         data = stack.enter_context(
@@ -124,7 +122,7 @@ def fit(
         )
         if split is not None:
             data.hold_out(*split)
-        outcomes = ranked(recipes(wishes, data.roles), data, engine)
+        outcomes = ranked(recipes(asked, data.roles), data, engine)
         description = output.describe(outcomes, data)
         sections, best = output.fit_sections(outcomes, data, description), outcomes[0]
 
@@ -220,31 +218,26 @@ def compare(
     with plain_messages(), ExitStack() as stack:
         require_apart(files or [], plot)
         setting: Any = {"whiten": True, "scale": "scale", "none": False}[precondition]
-        solvers: list[Any] = ["auto", "normal", "lstsq", af.GradientDescent(precondition=setting)]
-        run = partial(af.compare, solvers=solvers, backends=listed(backend))
+        solvers = ["auto", "normal", "lstsq", af.GradientDescent(precondition=setting)]
         data = None
         if files:
-            selection = ColumnChoice(
-                target, listed(features), formula, {"weights": weights} if weights else {}
-            )
+            roles = {"weights": weights} if weights else {}
+            choice = ColumnChoice(target, listed(features), formula, roles)
             reading = reading._replace(categorical=tuple(listed(categorical)))
-            data = stack.enter_context(open_dataset(files, selection, reading))
-            table, y, options = data.whole(), data.target, dict(data.roles, missing="drop")
-            if formula:
-                table, y, _, options = read_formula(formula, table, None, options, {})  # type: ignore[assignment]
-            comparison = run(table, y, **options)
+            data = stack.enter_context(open_dataset(files, choice, reading))
         elif target or features or formula or weights:
             raise ValueError("give a FILE with its --target, or neither for the built-in table.")
+        options: dict[str, Any] = {"solvers": solvers, "backends": listed(backend)}
+        if data is None:
+            comparison = af.compare(house_sales(), "price", **options)
         else:
-            comparison = run(house_sales(), "price")
+            options |= {"missing": "drop", **data.roles}
+            recipe = Recipe("", "compare", (formula,) if formula else (), (), options)
+            comparison = recipe.run(data.whole(), data.target)
         if plot:
             _draw(report.convergence_figure(comparison), plot, stack)
-        estimates, model = comparison.reference._estimates, comparison.reference._model
-        counts = int(estimates.n_obs), int(estimates.n_dropped or 0)
-        description = (
-            output.describe_data(data, *counts) if data else {"n_obs": counts[0], "dropped_rows": 0}
-        )
-        description |= {"target": (model.targets or ("y",))[0], "features": list(model.names)}
+        reference = comparison.reference
+        description = output.describe_data(reference, data) | {"features": list(reference.names)}
         if json:
             typer.echo(
                 output.as_json(description | {"rows": output.describe_comparison(comparison)})

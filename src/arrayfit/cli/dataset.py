@@ -11,12 +11,12 @@ import numpy as np
 
 import arrayfit as af
 from arrayfit.cli import predictors
+from arrayfit.design.column import Column
 from arrayfit.design.formulas import columns_used
 from arrayfit.design.limits import MOST_DUMMIES
-from arrayfit.design.tables import Column
 from arrayfit.files.columns import Field
 from arrayfit.files.options import Reading
-from arrayfit.files.reader import open_files
+from arrayfit.files.reader import Files, open_files
 
 Table = dict[str, Column]
 
@@ -27,9 +27,14 @@ class ColumnChoice(NamedTuple):
     """Columns as the user named them."""
 
     target: str | None
-    features: Sequence[str] = ()
-    formula: str | None = None
-    roles: dict[str, str] = {}  # noqa: RUF012  the columns for weights, groups and clusters
+    features: Sequence[str]
+    formula: str | None
+    roles: dict[str, str]  # the columns for weights, groups and clusters
+
+    @property
+    def taken(self) -> list[str]:
+        """Those that cannot be features."""
+        return [*filter(None, [self.target]), *self.roles.values()]
 
 
 @dataclass
@@ -39,17 +44,26 @@ class Dataset:
     features: list[str]
     roles: dict[str, str]
     left_out: dict[str, str]  # the reason for each column
+    removed: list[str]  # the columns that a formula names only to leave them out
     _held_out: list[np.ndarray] = field(default_factory=list)  # for each batch, the test rows
 
     @property
     def columns(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self.features, *filter(None, [self.target]), *self.roles.values()])
-        )
+        return [each.name for each in self.fields]
 
     @cached_property
     def sizes(self) -> list[int]:
         return [len(piece.rows) for piece in self.fields[0].pieces]
+
+    @property
+    def width(self) -> int:
+        """About the number of columns that the features make, with a dummy for each level."""
+        return sum(max(len(each.levels), 1) for each in self.fields if each.name in self.features)
+
+    @property
+    def has_one_predictor(self) -> bool:
+        """One column of numbers, or one with two levels, which makes a single dummy."""
+        return len(self.features) == 1 and self.width <= 2
 
     @property
     def is_large(self) -> bool:
@@ -68,22 +82,23 @@ class Dataset:
         self._held_out = np.split(flags, np.cumsum(self.sizes)[:-1])
 
     def batches(self, *, test: bool = False) -> Iterator[Table]:
-        names = [each.name for each in self.fields]
         for i, columns in enumerate(zip(*map(Field.blocks, self.fields), strict=True)):
-            table = dict(zip(names, columns, strict=True))
+            table = dict(zip(self.columns, columns, strict=True))
             yield take(table, self._held_out[i] == test) if self._held_out else table
 
     def labelled(self, table: Table) -> Table:
         """A row without its group or cluster is incomplete, like one without its target."""
-        labels = {name: table[name] for role, name in self.roles.items() if role != "weights"}
+        labels = {name: table[name] for name in label_columns(self.roles)}
         return take(table, ~incomplete_rows(labels)) if labels else table
 
     def unlabelled_rows(self) -> int:
-        batches = self.batches() if self.roles.keys() - {"weights"} else ()
+        batches = self.batches() if label_columns(self.roles) else ()
         return sum(rows_of(batch) - rows_of(self.labelled(batch)) for batch in batches)
 
     def whole(self) -> Table:
-        return self.labelled(joined(list(self.batches())))
+        """All training rows. A formula must find the columns that it removes, but reads none."""
+        table = self.labelled(joined(list(self.batches())))
+        return dict.fromkeys(self.removed, table[self.features[0]]) | table
 
     def sample(self, most: int) -> Table:
         """Evenly spaced training rows."""
@@ -113,55 +128,73 @@ def incomplete_rows(table: Table) -> np.ndarray:
 
 
 @contextmanager
-def open_dataset(
-    patterns: list[str], selection: ColumnChoice, reading: Reading
-) -> Iterator[Dataset]:
-    target, features, formula, roles = selection
-    if (target is None) == (formula is None) or (formula and features):
+def open_dataset(patterns: list[str], choice: ColumnChoice, reading: Reading) -> Iterator[Dataset]:
+    if (choice.target is None) == (choice.formula is None) or (choice.formula and choice.features):
         raise ValueError("give --target, with --features if you wish, or else --formula.")
-    labels = [column for role, column in roles.items() if role != "weights"]
-    reading = reading._replace(categorical=(*reading.categorical, *labels))
+    reading = with_labels_as_categories(reading, choice.roles)
     # A column that is sure to be in the header helps to find it.
-    left = re.search(r"(?<=`)[^`]+|\b[^\W\d]\w*\b(?![.(])", formula or "")
-    hints = [*filter(None, [target, left and left[0]]), *roles.values()]
+    on_the_left = re.search(r"(?<=`)[^`]+|\b[^\W\d]\w*\b(?![.(])", choice.formula or "")
+    hints = [*choice.taken, *([on_the_left[0]] if on_the_left else [])]
     with open_files(patterns, reading, hints) as files:
-        given = [*filter(None, [target]), *roles.values(), *features]
-        spelling = dict(zip(given, files.find(given), strict=True))
-        target, roles = (
-            target and spelling[target],
-            {r: spelling[name] for r, name in roles.items()},
+        yield _read(files, _as_spelled(files, choice))
+
+
+def with_labels_as_categories(reading: Reading, roles: dict[str, str]) -> Reading:
+    return reading._replace(categorical=(*reading.categorical, *label_columns(roles)))
+
+
+def label_columns(roles: dict[str, str]) -> list[str]:
+    """Those of groups and clusters."""
+    return [name for role, name in roles.items() if role != "weights"]
+
+
+def _as_spelled(files: Files, choice: ColumnChoice) -> ColumnChoice:
+    """With each name as the file has it."""
+    given = [*choice.taken, *choice.features]
+    spelling = dict(zip(given, files.find(given), strict=True))
+    return choice._replace(
+        target=choice.target and spelling[choice.target],
+        features=[spelling[name] for name in choice.features],
+        roles={role: spelling[name] for role, name in choice.roles.items()},
+    )
+
+
+def _read(files: Files, choice: ColumnChoice) -> Dataset:
+    """The columns that were asked for, and those of the `candidates` that can be predictors."""
+    target, roles, taken = choice.target, choice.roles, choice.taken
+    if choice.formula:
+        asked, candidates, removed = columns_used(choice.formula, files.names, taken)
+    else:
+        asked, removed = list(choice.features), []
+        candidates = [] if asked else [name for name in files.names if name not in taken]
+    if target in (*asked, *roles.values()):
+        raise ValueError(
+            f"{target!r} is the target, so it cannot also be a feature or have a role."
         )
-        taken = [*filter(None, [target]), *roles.values()]
-        if formula:
-            asked, rest = columns_used(formula, files.names, taken)
-        else:
-            asked = [spelling[name] for name in features]
-            rest = [] if features else [name for name in files.names if name not in taken]
-        if target in (*asked, *roles.values()):
-            raise ValueError(
-                f"{target!r} is the target, so it cannot also be a feature or have a role."
-            )
-        fields = {name: files.field(name) for name in (*asked, *rest, *taken)}
-        for name in fields.keys() - files.categorical:
-            fields[name].most_levels = MOST_DUMMIES
-        files.read(list(fields.values()))
-        rows = fields[target].count if target else max(each.count for each in fields.values())
-        reasons = {
-            n: predictors.reason_to_leave_out(fields[n], rows, files.has_header) for n in rest
-        }
-        left_out = {name: reason for name, reason in reasons.items() if reason}
-        kept = [name for name in dict.fromkeys((*asked, *rest)) if name not in left_out]
-        _require_kinds(fields, asked, [*filter(None, [target, roles.get("weights")])])
-        used = [fields[name] for name in dict.fromkeys((*kept, *taken))]
-        files.require_usable(used, to_fit=True)
-        for each in used:
-            if not each.count:
-                raise ValueError(f"column {each.name!r} is empty.")
-            if each.name not in files.categorical:
-                predictors.require_distinct_levels(each)
-        if not kept:
-            raise ValueError(f"there is no column to predict from. Its columns are {files.names}.")
-        yield Dataset(used, target, kept, roles, left_out)
+
+    fields = {name: files.field(name) for name in (*asked, *candidates, *taken)}
+    for name in fields.keys() - files.categorical:
+        fields[name].most_levels = MOST_DUMMIES
+    files.read(list(fields.values()))
+
+    rows = fields[target].count if target else max(each.count for each in fields.values())
+    left_out = {
+        name: reason
+        for name in candidates
+        if (reason := predictors.reason_to_leave_out(fields[name], rows, files.has_header))
+    }
+    features = [name for name in dict.fromkeys((*asked, *candidates)) if name not in left_out]
+    _require_kinds(fields, asked, [*filter(None, [target, roles.get("weights")])])
+    used = [fields[name] for name in dict.fromkeys((*features, *taken))]
+    files.require_usable(used, to_fit=True)
+    for each in used:
+        if not each.count:
+            raise ValueError(f"column {each.name!r} is empty.")
+        if each.name not in files.categorical:
+            predictors.require_distinct_levels(each)
+    if not features:
+        raise ValueError(f"there is no column to predict from. Its columns are {files.names}.")
+    return Dataset(used, target, features, roles, left_out, removed)
 
 
 def _require_kinds(fields: dict[str, Field], asked: list[str], numeric: list[str]) -> None:

@@ -26,14 +26,18 @@ _STATISTICS = (
 )
 
 
-def describe_data(data: Dataset, n_obs: int, dropped: int) -> dict[str, Any]:
+def describe_data(fit: Any, data: Dataset | None) -> dict[str, Any]:
+    """`data` is None for the built-in table."""
+    counts = {"n_obs": int(np.sum(fit.n_obs)), "dropped_rows": int(np.sum(fit.n_dropped))}
+    if data is None:
+        return counts | {"target": fit.targets[0]}
+    counts["dropped_rows"] += data.unlabelled_rows()
     kinds = {each.name: each.kind for each in data.fields}
     return {
-        "target": data.target,
+        "target": fit.targets[0],
         "features": data.features,
         "weights": data.roles.get("weights"),
-        "n_obs": n_obs,
-        "dropped_rows": dropped,
+        **counts,
         "ignored_columns": list(data.left_out),
         "categorical_columns": [name for name in data.features if kinds[name] == "text"],
         "date_columns": [name for name in data.features if kinds[name] == "date"],
@@ -44,9 +48,7 @@ def describe(outcomes: list[Outcome], data: Dataset) -> dict[str, Any]:
     """The best outcome comes first. A grouped fit has a list wherever another has a number."""
     recipe, fit, search, summary, scores, test_scores, _ = outcomes[0]
     is_curve, names = isinstance(fit, af.CurveFit), fit.names
-    dropped = int(np.sum(fit._estimates.n_dropped)) + data.unlabelled_rows()
-    description = describe_data(data, int(np.sum(fit.n_obs)), dropped) | {
-        "target": fit._model.targets[0],
+    description = describe_data(fit, data) | {
         "model": recipe.label,
         "equation": fit.equation(),
         "intercept": None if is_curve else fit.intercept,
@@ -99,16 +101,10 @@ def data_section(description: dict[str, Any], data: Dataset | None) -> Section:
         "All figures are weighted by": [*filter(None, [description.get("weights")])],
     }
     lines = [f"{description['n_obs']:,} rows of {description['target']}"]
-    lines += [f"Rows dropped for missing values: {description['dropped_rows']:,}"] * bool(
-        description["dropped_rows"]
-    )
-    return Section(
-        "",
-        lines=(
-            *lines,
-            *(f"{title}: {', '.join(names)}" for title, names in lists.items() if names),
-        ),
-    )
+    if dropped := description["dropped_rows"]:
+        lines.append(f"Rows dropped for missing values: {dropped:,}")
+    lines += [f"{title}: {', '.join(names)}" for title, names in lists.items() if names]
+    return Section("", lines=tuple(lines))
 
 
 def fit_sections(

@@ -10,8 +10,8 @@ import numpy as np
 
 import arrayfit as af
 from arrayfit.cli.dataset import Table, incomplete_rows, rows_of, take
-from arrayfit.design.encoding import Variable, as_levels
-from arrayfit.design.tables import FLAGS, Column
+from arrayfit.design.column import FLAGS, Column
+from arrayfit.design.labels import UNSEEN, codes_among, label_at
 from arrayfit.files import cells
 from arrayfit.files.columns import Field
 from arrayfit.files.reader import Files
@@ -21,15 +21,14 @@ _BLOCK_CELLS = 2**21
 Batch = dict[str, list[Any]]  # the output's columns
 
 
-def inputs_of(fit: Any) -> list[Variable]:
-    model = fit._model
-    variables = list(model.reader.inputs if model.reader else map(Variable, model.inputs))
+def inputs_of(fit: Any) -> list[af.Variable]:
+    variables = list(fit.inputs)
     if isinstance(fit, af.GroupedFit):
-        if fit._column is None:
+        if fit.group_column is None:
             raise ValueError(
                 "the model does not know which column holds its groups. Fit it to a table."
             )
-        variables.append(Variable(fit._column, levels=fit._labels))
+        variables.append(af.Variable(fit.group_column, levels=tuple(fit.groups.tolist())))
     elif np.ndim(fit.n_obs):
         raise ValueError("the model is a batch of fits, and a file has rows for one.")
     return variables
@@ -42,7 +41,7 @@ def predictions(
         raise ValueError("--weights needs --interval prediction.")
     variables, kept = inputs_of(fit), list(dict.fromkeys(files.find(keep)))
     names = [variable.name for variable in variables]
-    if fit._model.reader is None and not files.has_header and len(files.names) == len(names):
+    if not fit.from_table and not files.has_header and len(files.names) == len(names):
         names = files.names  # neither side has names, so positions match
     fields = [
         *map(_field, map(files.field, files.find(names)), variables),
@@ -51,7 +50,7 @@ def predictions(
     ]
     files.read(fields, keep_blank=True)
     files.require_usable(fields, to_fit=False)
-    size, done = max(_BLOCK_CELLS // len(fit._model.inputs), 256), 0
+    size, done = max(_BLOCK_CELLS // sum(len(each.names) or 1 for each in fit.inputs), 256), 0
     for columns in zip(*map(Field.blocks, fields), strict=True):
         table = {
             each.name: _as_in_fit(column, each, done)
@@ -72,7 +71,7 @@ def predictions(
         done += rows_of(table)
 
 
-def _field(found: Field, variable: Variable) -> Field:
+def _field(found: Field, variable: af.Variable) -> Field:
     """The model, not the file, says what a column holds."""
     if variable.levels == FLAGS:
         return replace(found, kind="flag")
@@ -82,22 +81,19 @@ def _field(found: Field, variable: Variable) -> Field:
     return replace(found, kind=kind, meant=frozenset(variable.levels or ()))
 
 
-def _as_in_fit(column: Column, variable: Variable, first_row: int) -> Column:
+def _as_in_fit(column: Column, variable: af.Variable, first_row: int) -> Column:
     """Checked here, where an unseen level's row is known among all rows."""
     if variable.levels is None or variable.levels == FLAGS:
         return column
-    column = as_levels(column)
-    position = {
-        cells.level(level) if isinstance(level, str) else level: i
-        for i, level in enumerate(variable.levels)
-    }
-    if len(position) < len(variable.levels):
+    known = [cells.level(level) if isinstance(level, str) else level for level in variable.levels]
+    if len(set(known)) < len(known):
         raise ValueError(f"a file cannot tell the levels of {variable.name!r} apart.")
-    codes = np.array([*(position.get(level, -2) for level in column.levels), -1])[column.values]
-    for row in np.flatnonzero(codes == -2)[:1]:
+    codes = codes_among(column, known)
+    if UNSEEN in codes:
+        row = int(codes.argmin())
         raise ValueError(
-            f"column {variable.name!r} has {column.levels[column.values[row]]!r} in data row "
-            f"{first_row + row + 1}, which the model has not seen. It knows {list(position)[:20]}."
+            f"column {variable.name!r} has {label_at(column, row)!r} in data row "
+            f"{first_row + row + 1}, which the model has not seen. It knows {known[:20]}."
         )
     return Column("category", codes, variable.levels)
 
@@ -105,18 +101,18 @@ def _as_in_fit(column: Column, variable: Variable, first_row: int) -> Column:
 def _predict(fit: Any, table: Table, interval: str | None, level: float, weights: Any) -> Batch:
     complete = ~incomplete_rows(table) & (weights is None or ~np.isnan(weights))
     own: Any = take(table, complete if complete.any() else slice(0, 0))
-    if fit._model.reader is None and not isinstance(fit, af.GroupedFit):
+    if not fit.from_table and not isinstance(fit, af.GroupedFit):
         own = np.stack([column.values for column in own.values()], axis=1)
     names = ["prediction", *(["lower", "upper"] if interval else [])]
-    coef = getattr(fit, "coef", None)
-    targets = coef.shape[-1] if coef is not None and not fit._estimates.one_target else 0
+    has_several = not isinstance(fit, af.CurveFit) and np.ndim(fit.intercept) > np.ndim(fit.n_obs)
+    targets = fit.coef.shape[-1] if has_several else 0
     values = np.full((len(names), len(complete), targets or 1), np.nan)
     if complete.any():
         weights = None if weights is None else weights[complete]
         limits = fit.interval(own, interval, level, weights) if interval else ()
         found = [fit.predict(own), *limits]
         values[:, complete] = np.reshape(found, (len(names), -1, targets or 1))
-    suffixes = [f"_{name}" for name in fit._model.targets or range(targets)] if targets else [""]
+    suffixes = [f"_{name}" for name in fit.targets or range(targets)] if targets else [""]
     return {
         name + suffix: values[i, :, j].tolist()
         for j, suffix in enumerate(suffixes)

@@ -5,7 +5,6 @@ import unicodedata
 
 import numpy as np
 
-from arrayfit.design.limits import MOST_DUMMIES
 from arrayfit.files.columns import Field
 
 FREE_TEXT = "free text or an ID"
@@ -16,9 +15,8 @@ _ID_IF_DISTINCT = re.compile(r"(?i:(.*[ _.-])?(key|no|nr|number|code)|index|row 
 
 def is_free_text(each: Field) -> bool:
     """Never, if the user asked for its levels."""
-    return each.most_levels < np.inf and len(each.levels) > min(
-        max(each.count / 2, 2), MOST_DUMMIES
-    )
+    most = min(max(each.count / 2, 2), each.most_levels)
+    return each.most_levels < np.inf and len(each.levels) > most
 
 
 def reason_to_leave_out(each: Field, rows: int, has_header: bool) -> str | None:

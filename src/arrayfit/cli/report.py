@@ -6,7 +6,7 @@ from html import escape
 from typing import Any
 
 import arrayfit as af
-from arrayfit.cli.dataset import Dataset, Table, rows_of
+from arrayfit.cli.dataset import Dataset, Table, label_columns, rows_of, with_labels_as_categories
 from arrayfit.cli.recipe import Recipe
 from arrayfit.cli.running import Outcome
 from arrayfit.files.options import Reading
@@ -38,7 +38,7 @@ def _figure(width: float, height: float) -> Any:
 def fit_figure(outcomes: list[Outcome], rows: Table, data: Dataset) -> Any:
     """The curves over the data if there is one predictor, or else predicted against actual."""
     figure, best = _figure(8, 5), outcomes[0].fit
-    inputs = best._model.reader.inputs
+    inputs = best.inputs
     if len(inputs) == 1 and not inputs[0].levels and "groups" not in data.roles:
         fits = {each.recipe.label: each.fit for each in outcomes} if len(outcomes) > 1 else best
         af.plot.fit(fits, rows, ax=figure.add_subplot())
@@ -54,7 +54,8 @@ def residual_figure(fit: Any, rows: Table, data: Dataset) -> Any:
     if rows_of(rows) >= fit.n_obs.sum():
         af.plot.diagnostics(fit, rows, weights=weights, axes=axes)
         return figure
-    for kind, ax in zip(("fitted", "qq", "scale"), axes.flat, strict=False):
+    kinds: Any = "fitted", "qq", "scale"
+    for kind, ax in zip(kinds, axes.flat, strict=False):
         af.plot.residuals(fit, rows, weights=weights, kind=kind, ax=ax)
     af.plot.predicted(fit, rows, ax=axes[1, 1])
     figure.suptitle(f"A sample of {rows_of(rows):,} rows")
@@ -83,35 +84,30 @@ def python_lines(
         )
         return f"af.{function}({', '.join([*arguments, *shown])})"
 
-    labels = [name for role, name in data.roles.items() if role != "weights"]
-    reading = reading._replace(categorical=(*reading.categorical, *labels))
+    reading = with_labels_as_categories(reading, data.roles)
     given = {name: value for name, value in reading._asdict().items() if value not in (None, ())}
+    columns = list(dict.fromkeys([*data.columns, *data.removed]))
     source = repr(files[0] if len(files) == 1 else files)
     lines = [
         "import arrayfit as af",
         "",
-        f"table = {call('read_table', source, repr(data.columns), **given)}",
+        f"table = {call('read_table', source, repr(columns), **given)}",
     ]
     if split is not None:
+        subset = f"subset={data.columns!r}" if data.removed else ""
         lines += [
-            "table = table.dropna()",
+            f"table = table.dropna({subset})",
             f"table, test = {call('split', 'table', test_size=split[0], seed=split[1])}",
+            "table = table.sort_index()",
         ]
-        lines += ["table = table.sort_index()"]
-    elif labels:
+    elif labels := label_columns(data.roles):
         lines.append(f"table = table.dropna(subset={labels!r})")
     arguments = [
-        *map(repr, recipe.leading),
-        "table",
-        *map(repr, [*filter(None, [data.target]), *recipe.trailing]),
+        "table" if each is ... else repr(each) for each in recipe.arguments(..., data.target)
     ]
-    suffix = ".fit" if recipe.function in ("fit_cv", "stepwise") else ""
+    suffix = ".fit" if recipe.searches else ""
     lines.append(f"fit = {call(recipe.function, *arguments, **recipe.options)}{suffix}")
-    lines.append(
-        "print(fit.equation())"
-        if recipe.options.get("solver") == "gradient"
-        else "print(fit.summary())"
-    )
+    lines.append("print(fit.summary())" if recipe.has_summary else "print(fit.equation())")
     return "\n".join(lines)
 
 

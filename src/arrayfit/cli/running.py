@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +10,7 @@ import arrayfit as af
 from arrayfit.backends import Backend, progress_bar
 from arrayfit.cli.dataset import Dataset, Table, incomplete_rows, rows_of, take
 from arrayfit.cli.recipe import Recipe
-from arrayfit.design.encoding import ModelMatrix
-from arrayfit.design.reading import read_scored, read_tables, read_together
-from arrayfit.inputs.values import on_host
-from arrayfit.linear.formula import read_formula
-from arrayfit.selection.folds import fold_labels
+from arrayfit.design.tables import DeviceTable
 
 _BLOCK_CELLS = 2**21
 _FEWEST_BLOCK_ROWS = 256
@@ -37,9 +32,9 @@ class Outcome(NamedTuple):
     @property
     def parameters(self) -> int:
         fit = self.fit
-        if not hasattr(fit, "coef"):
+        if isinstance(fit, af.CurveFit):
             return len(fit.names)
-        return int(np.count_nonzero(fit.coef) + np.size(fit.n_obs) * fit._model.has_intercept)
+        return int(np.count_nonzero(fit.coef) + np.size(fit.n_obs) * fit.has_intercept)
 
     @property
     def merit(self) -> float:
@@ -77,73 +72,45 @@ def ranked(recipes: list[Recipe], data: Dataset, backend: Backend) -> list[Outco
 
 
 def _follow(recipe: Recipe, data: Dataset, backend: Backend) -> Outcome:
-    with backend.keeping_float64(True):
-        result = (_streamed if recipe.streams and data.is_large else _in_memory)(
-            recipe, data, backend
+    if recipe.function == "fit_curve" and not data.has_one_predictor:
+        raise ValueError(
+            f"--curve needs one numeric predictor. Choose among {data.features} with --features."
         )
-        search, fit = (result, result.fit) if hasattr(result, "fit") else (None, result)
-        fit = replace(fit, _estimates=on_host(fit._estimates))
-    summary = None if recipe.options.get("solver") == "gradient" else fit.summary()
-    scores, missed = _scores(fit, data, test=False)
-    test_scores, test_missed = _scores(fit, data, test=True) if data.is_split else (None, 0)
+    with backend.keeping_float64(True):
+        if recipe.streams and data.is_large:
+            result = _streamed(recipe, data, backend)
+        else:
+            result = recipe.run(DeviceTable(data.whole(), backend), data.target)
+        search = result if recipe.searches else None
+        fit = (result.fit if recipe.searches else result).to_numpy()
+    summary = fit.summary() if recipe.has_summary else None
+    scores, missed = _scores(fit, recipe, data, test=False)
+    test_scores, test_missed = _scores(fit, recipe, data, test=True) if data.is_split else (None, 0)
     if missed := missed + test_missed:
         message = f"{recipe.label} has no prediction for {missed:,} rows, which its scores omit."
         warnings.warn(message, stacklevel=1)
     return Outcome(recipe, fit, search, summary, scores, test_scores, not missed)
 
 
-def _in_memory(recipe: Recipe, data: Dataset, backend: Backend) -> Any:
-    _, function, leading, trailing, options = recipe
-    table, groups = data.whole(), data.roles.get("groups")
-    if function == "fit_formula":
-        options = {name: value for name, value in options.items() if name != "groups"}
-        design, y, labels, options = read_formula(leading[0], table, groups, options, {})
-        function, leading = "fit_groups" if groups else "fit", ()
-    else:
-        design, y, weights, (labels, clusters) = read_together(table, data.target, groups, options)
-        options = options | {
-            role: value
-            for role, value in (("weights", weights), ("clusters", clusters))
-            if role in options
-        }
-    if function == "fit_curve" and design.X.shape[1] > 1:
-        raise ValueError(
-            f"--curve needs one numeric predictor. Choose among {data.features} with --features."
-        )
-    design = design._replace(X=backend.from_host(design.X))
-    result = getattr(af, function)(
-        *leading, design, y, *((labels,) if groups else trailing), **options
-    )
-    return replace(result, _column=groups) if groups else result
-
-
 def _streamed(recipe: Recipe, data: Dataset, backend: Backend) -> Any:
+    """The recipe's result from an Accumulator, or from one for each fold."""
     options = dict(recipe.options)
-    basis, weights, count = (
-        options.pop("basis", None),
-        options.pop("weights", None),
-        options.pop("folds", 1),
-    )
     levels, rows = _levels_that_count(data)
-    missing = options.pop("missing")
-    folds = [af.Accumulator(basis, missing=missing) for _ in range(count)]
-    shuffle, seed = options.pop("shuffle", True), options.pop("seed", 0)
-    labels = fold_labels(rows, count, shuffle, seed) if count > 1 else None
-    reader, done = None, 0
+    weights = options.pop("weights", None)
+    settings = options.pop("basis", None), levels, options.pop("missing")
+    folds = [af.Accumulator(*settings) for _ in range(options.pop("folds", 1))]
+    drawing = {name: options.pop(name) for name in options.keys() & {"shuffle", "seed"}}
+    labels = af.fold_labels(rows, len(folds), **drawing) if len(folds) > 1 else None
+    done = 0
     for batch in _blocks(data, "fitting"):
-        read = read_tables(batch, data.target, weights, reader=reader, levels=levels)
-        reader, size = read.reader, len(read.y)
+        size = rows_of(batch)
         for i, fold in enumerate(folds):
-            own = slice(None) if labels is None else labels[done : done + size] == i
-            if len(y := read.y[own]):
-                design = ModelMatrix(backend.from_host(read.X[own]), reader, read.targets)
-                fold.update(design, y, None if weights is None else read.weights[own])
+            own = batch if labels is None else take(batch, labels[done : done + size] == i)
+            fold.update(DeviceTable(own, backend), data.target, weights)
         done += size
-    if recipe.function == "fit":
-        return folds[0].fit(**options)
-    return getattr(af, recipe.function)(
-        folds if count > 1 else folds[0], *recipe.trailing, **options
-    )
+    if recipe.function == "fit_cv":
+        return af.fit_cv(folds, *recipe.trailing, **options)
+    return af.stepwise(folds[0], **options) if recipe.searches else folds[0].fit(**options)
 
 
 def _levels_that_count(data: Dataset) -> tuple[dict[str, list[str]], int]:
@@ -168,8 +135,7 @@ def _levels_that_count(data: Dataset) -> tuple[dict[str, list[str]], int]:
 
 def _blocks(data: Dataset, title: str, test: bool = False) -> Iterator[Table]:
     """Batches, cut so that their dummies stay small."""
-    width = sum(max(len(each.levels), 1) for each in data.fields if each.name in data.features)
-    size = max(_BLOCK_CELLS // width, _FEWEST_BLOCK_ROWS)
+    size = max(_BLOCK_CELLS // data.width, _FEWEST_BLOCK_ROWS)
     with progress_bar(title) as show:
         for done, batch in enumerate(data.batches(test=test), 1):
             yield from (
@@ -178,30 +144,24 @@ def _blocks(data: Dataset, title: str, test: bool = False) -> Iterator[Table]:
             show(done, len(data.sizes), "batches")
 
 
-def _scores(fit: Any, data: Dataset, test: bool) -> tuple[dict[str, float], int]:
+def _scores(fit: Any, recipe: Recipe, data: Dataset, test: bool) -> tuple[dict[str, float], int]:
     """Over all groups together; and the number of complete rows without a prediction."""
     running, missed, is_empty = af.metrics.Running(), 0, True
-    for batch in _blocks(data, "scoring", test):
-        batch = data.labelled(batch)
+    for batch in map(data.labelled, _blocks(data, "scoring", test)):
         if not rows_of(batch):
             continue
-        X, y, weights = read_scored(fit._model, batch, data.target, data.roles.get("weights"))
-        groups = [batch[data.roles["groups"]]] if "groups" in data.roles else []
-        fitted = fit.predict(ModelMatrix(X, None), *groups)
+        y, fitted, weights = fit.observed(batch, data.target, data.roles.get("weights"))
         if fitted.ndim > 1:
             raise ValueError("the command line fits one target at a time.")
         counted = np.isfinite(fitted + y + (0 if weights is None else weights))
         if not counted.all():
-            is_complete = ~np.isnan(X).any(axis=1) & ~np.isnan(y) & (weights is None or weights > 0)
+            is_complete = ~incomplete_rows(batch) & (weights is None or weights > 0)
+            if recipe.function == "fit_formula":  # whose transforms may make a value missing
+                is_complete &= ~np.isnan(fitted + y)
             missed += int(np.sum(is_complete & ~counted))
+            weights = np.where(counted, 1 if weights is None else weights, 0)
         if counted.any():
             is_empty = False
-            running.update(
-                y,
-                fitted,
-                weights
-                if counted.all()
-                else np.where(counted, 1 if weights is None else weights, 0),
-            )
+            running.update(y, fitted, weights)
     values = [np.nan] * len(af.Scores._fields) if is_empty else map(float, running.result())
     return dict(zip(af.Scores._fields, values, strict=True)), missed

@@ -40,7 +40,7 @@ def read_arguments(
     several = curve is None and isinstance(x, tuple)  # of predictors, as SciPy's users write them
     predictors = {f"x[{j}]": each for j, each in enumerate(x)} if several else {"x": x}
     require_same_order(**predictors, y=y, weights=weights)
-    x, y, weights, _, reader, targets = read_tables(x, y, weights)
+    (x, reader, targets, _), y, weights, _ = read_tables(x, y, weights)
     require_in_memory("fit_curve", x=x, y=y)
     x, y = dense_array(x, "x"), dense_array(y, "y")
     weights = None if weights is None else dense_array(weights, "weights")

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from arrayfit.design.column import FLAGS, Column
+from arrayfit.design.labels import MISSING, UNSEEN, codes_among, label_at
 from arrayfit.design.limits import MOST_DUMMIES, require_room
-from arrayfit.design.tables import FLAGS, Column, Table, read_column
+from arrayfit.design.tables import Table, read_column
 
 _FEW_LEVELS = 20
 
@@ -39,19 +41,34 @@ class Reader(Protocol):
 
 
 class ModelMatrix(NamedTuple):
-    """A table that has been read. It can stand for X."""
+    """X as an array, with what is known of the table that it was made from. It can stand for X."""
 
     X: Any
-    reader: Reader | None
+    reader: Reader | None = None
     targets: tuple[str, ...] | None = None
-    table: Table | None = None  # which a fit to groups reads again, for each on its own
+    table: Table | None = None  # whose columns the other arguments may name
 
 
 class Variable(NamedTuple):
+    """A column that a fit reads.
+
+    Attributes:
+        name: the column's, or "x0", "x1" and so on for an array.
+        is_date: whether it holds dates, which count as days since 1970.
+        levels: the categories that the fit knows, or None for numbers.
+        has_baseline: whether the first level has no dummy.
+
+    Example:
+        >>> import arrayfit as af
+        >>> table = {"city": ["Oslo", "Rome", "Oslo", "Rome"], "price": [3, 5, 4, 7]}
+        >>> af.fit(table, "price").inputs
+        (Variable(name='city', is_date=False, levels=('Oslo', 'Rome'), has_baseline=True),)
+    """
+
     name: str
     is_date: bool = False
     levels: tuple[Any, ...] | None = None
-    has_baseline: bool = True  # whether the first level has no dummy
+    has_baseline: bool = True
 
     @property
     def is_flag(self) -> bool:
@@ -171,36 +188,26 @@ def require_kind(variable: Variable, column: Column) -> None:
 
 
 def level_codes(variable: Variable, column: Column, ignored: Callable[[], Any]) -> np.ndarray:
-    """Each row's position among the variable's levels, or -1."""
-    column = as_levels(column)
-    position = {level: i for i, level in enumerate(variable.levels or ())}
-    codes = np.array([*(position.get(level, -2) for level in column.levels), -1])[column.values]
-    if (codes == -2).any():
-        for row in np.flatnonzero((codes == -2) & ~ignored())[:1]:
-            known = ", ".join(map(repr, list(position)[:_FEW_LEVELS]))
-            raise ValueError(
-                f"column {variable.name!r} has the level {column.levels[column.values[row]]!r} at "
-                f"row {row}, which the fit has not seen. It knows {known}. To give an Accumulator "
-                "all levels beforehand, pass levels=."
-            )
-    return np.maximum(codes, -1)
+    """Each row's position among the variable's levels. Only `ignored()` rows may have another."""
+    known = variable.levels or ()
+    codes = codes_among(column, known)
+    if (is_unseen := codes == UNSEEN).any() and (refused := is_unseen & ~ignored()).any():
+        row = int(refused.argmax())
+        raise ValueError(
+            f"column {variable.name!r} has the level {label_at(column, row)!r} at row {row}, which "
+            f"the fit has not seen. It knows {', '.join(map(repr, known[:_FEW_LEVELS]))}. To give "
+            "an Accumulator all levels beforehand, pass levels=."
+        )
+    return np.maximum(codes, MISSING)
 
 
-def as_levels(column: Column) -> Column:
-    if column.has_levels:
-        return column
-    distinct = np.unique(column.values[~column.missing])
-    codes = np.where(column.missing, -1, np.searchsorted(distinct, column.values))
-    return Column("category", codes, tuple(distinct.tolist()))
-
-
-def learn_design(
+def learn_encoding(
     table: Table,
     names: list[str],
     intercept: bool,
     ignored: Callable[[], np.ndarray],
     levels: Mapping[str, Sequence[Any]] | None = None,
-) -> ModelMatrix:
+) -> tuple[np.ndarray, Encoding]:
     """The table's matrix, with the levels that occur in the rows that count.
 
     Given `levels`, as a stream does, a categorical column keeps all that it declares.
@@ -209,7 +216,7 @@ def learn_design(
         raise ValueError("the table has no column to predict from.")
     table.require(levels or ())
     if not levels and (matrix := table.floats(names)) is not None:
-        return ModelMatrix(matrix, Encoding(tuple(map(Variable, names))))
+        return matrix, Encoding(tuple(map(Variable, names)))
     columns = {name: table[name] for name in names}
     count_rows(columns)
     left_out = None
@@ -238,7 +245,7 @@ def learn_design(
     if not encoding.names:
         raise ValueError(f"column {names[0]!r} has one level, which leaves nothing to fit with.")
     require_distinct(encoding.names)
-    return ModelMatrix(encoding.matrix(list(columns.values()), left_out), encoding)
+    return encoding.matrix(list(columns.values()), left_out), encoding
 
 
 def require_distinct(names: Sequence[str]) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.design.angles import without_noise
+from arrayfit.design.column import Column
 from arrayfit.design.formula_hooks import ARITHMETIC, COMPARISONS, Call, compiled
 from arrayfit.design.formula_text import (
     TRANSFORMS,
@@ -24,9 +25,9 @@ from arrayfit.design.formula_text import (
     is_listed,
     plain,
 )
+from arrayfit.design.labels import codes_among
 from arrayfit.design.limits import MOST_DEGREE, MOST_FORMULA_COLUMNS, MOST_KNOTS, require_at_most
 from arrayfit.design.row_wise import is_row_wise
-from arrayfit.design.tables import Column
 
 _LOGICAL = ("logical", "bitwise", "invert")
 
@@ -93,12 +94,12 @@ def as_matrix(value: Any) -> np.ndarray:
     return matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)
 
 
-def as_codes(value: Any) -> tuple[np.ndarray, list[Any]]:
-    """A categorical factor's position among its distinct values, or -1; and those values."""
+def as_column(value: Any) -> Column:
+    """A categorical factor, with its levels in the order in which they appear."""
     import pandas as pd
 
     codes, distinct = pd.Series(getattr(value, "__wrapped__", value), copy=False).factorize()
-    return codes, distinct.tolist()
+    return Column("category", codes, tuple(distinct.tolist()))
 
 
 def state_keys(factor: Factor) -> list[str]:
@@ -109,14 +110,12 @@ def state_keys(factor: Factor) -> list[str]:
 def _require_row_wise(
     factor: Factor, value: Any, of_rows: Callable[[Any], Any], columns: Mapping[str, Column]
 ) -> None:
-    position: dict[Any, int] = {}
+    levels = as_column(value).levels if is_categorical(value) else ()
 
     def numbers(value: Any) -> np.ndarray:
-        if not is_categorical(value):
-            return as_matrix(value)
-        codes, levels = as_codes(value)
-        known = [position.setdefault(level, len(position)) for level in levels]
-        return np.array([*known, -1])[codes, None]
+        if is_categorical(value):
+            return codes_among(as_column(value), levels)[:, None]
+        return as_matrix(value)
 
     inputs = np.column_stack([column.values for column in columns.values()])
     whole = numbers(value)

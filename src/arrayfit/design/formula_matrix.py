@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.design.encoding import require_distinct
-from arrayfit.design.formula_factors import as_codes, as_matrix, is_categorical
+from arrayfit.design.formula_factors import as_column, as_matrix, is_categorical
 from arrayfit.design.formula_text import (
     CODE,
     Factor,
@@ -20,6 +20,7 @@ from arrayfit.design.formula_text import (
     plain,
     values_in,
 )
+from arrayfit.design.labels import UNSEEN, codes_among, label_at
 from arrayfit.design.limits import MOST_CROSSED, MOST_FORMULA_COLUMNS, require_at_most, require_room
 
 
@@ -55,19 +56,18 @@ def lacking_rows(
         if known is None and not is_categorical(value):
             lacking[rows[np.isnan(as_matrix(value)).any(axis=1)]] = True
             continue
-        codes, levels = as_codes(value)
-        lacking[rows[codes < 0]] = True
-        new = set() if known is None else set(levels).difference(known)
-        if new:
-            is_new = np.array([*(level in new for level in levels), False])[codes]
-            unseen.append((factor, is_new, codes, levels))
-    for factor, is_new, codes, levels in unseen:
-        for i in np.flatnonzero(is_new & ~lacking[rows])[: int(refuses_unseen)]:
+        column = as_column(value)
+        lacking[rows[column.missing]] = True
+        if known is not None and not set(column.levels) <= set(known):
+            unseen.append((factor, column, codes_among(column, known) == UNSEEN))
+    for factor, column, is_unseen in unseen:
+        if refuses_unseen and (refused := is_unseen & ~lacking[rows]).any():
+            i = int(refused.argmax())
             raise ValueError(
-                f"{factor.text} has the level {levels[codes[i]]!r} at row {rows[i]}, which the "
+                f"{factor.text} has the level {label_at(column, i)!r} at row {rows[i]}, which the "
                 "fit has not seen."
             )
-        lacking[rows[is_new]] = True
+        lacking[rows[is_unseen]] = True
     return lacking
 
 
@@ -131,7 +131,7 @@ def _count_columns(side: Side, values: dict[Factor, Any]) -> int:
     counts, widths = {}, {}
     for factor, label in side.labels.items():
         if label in side.levels or is_categorical(values[factor]):
-            levels = side.levels.get(label) or as_codes(values[factor])[1]
+            levels = side.levels.get(label) or as_column(values[factor]).levels
             require_distinct([f"{label}[{level}]" for level in levels])
             counts[factor] = len(levels)
         else:

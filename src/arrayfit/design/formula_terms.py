@@ -22,18 +22,17 @@ _MOST_PRODUCTS = 25 * MOST_TERMS
 
 
 def parse(
-    formula: str, columns: list[str], aside: list[str], has_all_columns: bool = True
+    formula: str, columns: list[str], aside: list[str]
 ) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
     """The targets, and the terms in order of their degree.
 
     Args:
         columns: of the table. `.` stands for those that are neither on the left nor `aside`.
-        has_all_columns: false if the table may lack the columns that the formula removes.
     """
     targets, text = formula_text.sides_of(formula, columns)
     left = tuple((_factor(_tree(target, is_right=False)),) for target in targets)
     taken = {*aside, *values_in(factors_of(left))}
-    algebra = _Algebra(text, columns, taken, has_all_columns)
+    algebra = _Algebra(text, columns, taken)
     right = tuple(sorted(algebra.sum(_tree(text, is_right=True), is_top=True).values(), key=len))
     _require_target_on_one_side(left, right, columns)
     return left, right
@@ -117,9 +116,9 @@ class _ConstantError(Exception):
 
 
 class _Algebra:
-    def __init__(self, text: str, columns: list[str], taken: set[str], is_whole: bool) -> None:
+    def __init__(self, text: str, columns: list[str], taken: set[str]) -> None:
         self.text, self.columns = text, dict.fromkeys(columns)
-        self.taken, self.is_whole = taken, is_whole
+        self.taken = taken
         self.products, self.has_dot = 0, False
 
     def sum(self, node: Any, is_top: bool = False) -> Terms:
@@ -229,7 +228,7 @@ class _Algebra:
                 continue
             names = values_in(term)
             unknown = sorted(names - {*self.columns, *formula_text.TRANSFORMS, "np"})
-            if (self.has_dot and names & self.taken) or (unknown and not self.is_whole):
+            if self.has_dot and names & self.taken:
                 continue  # it would have been in `.`
             cure = (
                 suggest(unknown[0], list(self.columns))

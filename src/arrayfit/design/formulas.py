@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayfit.design import formula_terms
+from arrayfit.design.column import FLAGS, Column
 from arrayfit.design.encoding import (
     ModelMatrix,
     Variable,
@@ -19,7 +20,7 @@ from arrayfit.design.encoding import (
 from arrayfit.design.formula_factors import (
     FewValuesError,
     OtherRowsError,
-    as_codes,
+    as_column,
     as_matrix,
     evaluate,
     is_categorical,
@@ -41,7 +42,7 @@ from arrayfit.design.formula_text import (
     values_in,
 )
 from arrayfit.design.limits import MOST_FORMULA_COLUMNS, require_at_most
-from arrayfit.design.tables import FLAGS, Column, Table, suggest
+from arrayfit.design.tables import Table, suggest
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class FormulaReader:
     def codes(self, table: Table, ignored: np.ndarray) -> list[np.ndarray]:
         """For each categorical factor, the level of each row that is not ignored."""
         values = self._values(self.right, table, ignored, True)[0]
-        return [as_codes(value)[0] for value in values.values() if is_categorical(value)]
+        return [as_column(value).values for value in values.values() if is_categorical(value)]
 
     def relearned(self, table: Table, ignored: np.ndarray) -> tuple[ModelMatrix, np.ndarray] | None:
         """The same formula with the levels and the state of these rows, if enough of them count."""
@@ -119,13 +120,12 @@ def learn_formula(
     scope: Mapping[str, Any],
     ignored: np.ndarray | None,
     aside: list[str],
-    has_all_columns: bool = True,
 ) -> tuple[ModelMatrix, np.ndarray]:
     """X and y with a row for each of the table's, and NaN in those that are incomplete.
 
     The columns `aside`, such as the weights, are no part of `.`.
     """
-    left, right = formula_terms.parse(formula, table.names, aside, has_all_columns)
+    left, right = formula_terms.parse(formula, table.names, aside)
     factors = factors_of(left + right)
     context, used = _context(factors, scope, table), values_in(factors)
     if not factors_of(right):
@@ -142,7 +142,7 @@ def learn_formula(
     design, y = learned
     if not design.reader or not design.reader.names:
         raise ValueError(f"the formula {formula!r} has no predictor.")
-    return design._replace(table=table), y
+    return design._replace(X=table.backend.from_host(design.X), table=table), y
 
 
 def _learn(
@@ -179,14 +179,21 @@ def _learn(
     return ModelMatrix(X, reader, target_names(left, targets)), y
 
 
-def columns_used(formula: str, columns: list[str], aside: list[str]) -> tuple[list[str], list[str]]:
-    """The columns that a formula names, and those that only its `.` stands for."""
+class ColumnUse(NamedTuple):
+    """What a formula asks of a file, so that only those columns are read."""
+
+    named: list[str]
+    by_dot: list[str]  # those that only its `.` stands for
+    removed: list[str]  # those that it names only to leave them out
+
+
+def columns_used(formula: str, columns: list[str], aside: list[str]) -> ColumnUse:
     left, right = formula_terms.parse(formula, columns, aside)
     factors = factors_of(left + right)
     _context(factors, {}, Table(dict.fromkeys(columns, ())))
     named, used = formula_terms.named_columns(formula, columns), values_in(factors)
-    found = [name for name in columns if name in used]
-    return [name for name in found if name in named], [name for name in found if name not in named]
+    kinds = named & used, used - named, named - used
+    return ColumnUse(*([name for name in columns if name in kind] for kind in kinds))
 
 
 def _context(factors: list[Factor], scope: Mapping[str, Any], table: Table) -> dict[str, Any]:
@@ -254,13 +261,11 @@ def _evaluate(
 ) -> dict[Factor, Any]:
     values, width = {}, 0
     with np.errstate(all="ignore"):
-        for factor, label in side.labels.items():
+        for factor in factors_of(side.terms):
             value = evaluate(factor, columns, context, side.state)
             if not is_categorical(value) and np.ndim(value) != 1:  # before the next is made
                 width += as_matrix(value).shape[1]
                 what = f"the number of columns that the formula makes, up to {factor.text},"
                 require_at_most(width, MOST_FORMULA_COLUMNS, what, "Ask for fewer columns.")
-            # A saved fit may hold p + q with the levels false and true, as a logical or.
-            is_flag = label in side.levels and not is_categorical(value)
-            values[factor] = value != 0 if is_flag else value
+            values[factor] = value
     return values

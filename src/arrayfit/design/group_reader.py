@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from arrayfit.design.column import Column
 from arrayfit.design.encoding import Encoding, ModelMatrix, Reader, Variable, level_codes
 from arrayfit.design.formulas import FormulaReader
-from arrayfit.design.labels import encode
-from arrayfit.design.tables import Column, Table, read_labels
+from arrayfit.design.labels import UNSEEN, encode, recoding
+from arrayfit.design.tables import Table, read_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,11 +114,11 @@ class GroupReader:
 def members_of(known: tuple[Any, ...], groups: Any, rows: int) -> np.ndarray:
     """For each row, the position of its label among those that a fit knows."""
     labels, codes = encode(groups, rows)
-    position = {label: i for i, label in enumerate(known)}
-    for label in labels.tolist():
-        if label not in position:
-            raise ValueError(f"groups holds {label!r}, which the fit has not seen.")
-    return np.array([position[label] for label in labels.tolist()], np.intp)[codes]
+    positions = recoding(labels.tolist(), known)
+    if UNSEEN in positions:
+        unseen = labels.item(int(positions.argmin()))
+        raise ValueError(f"groups holds {unseen!r}, which the fit has not seen.")
+    return positions[codes]
 
 
 def read_apart(

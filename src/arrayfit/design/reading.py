@@ -1,12 +1,13 @@
 """From tables and series to the arrays of a fit."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayfit.backends import Array, backend_of, is_foreign
-from arrayfit.design.encoding import ModelMatrix, Reader, learn_design
+from arrayfit.design.encoding import ModelMatrix, Reader, learn_encoding
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.group_reader import GroupReader
 from arrayfit.design.left_scale import scale_of
@@ -22,66 +23,62 @@ from arrayfit.inputs.arrays import numeric_array, require_constant, row_shape, s
 from arrayfit.inputs.bad_values import require_usable_weights
 
 
-class TableArrays(NamedTuple):
-    X: Any
+class Rows(NamedTuple):
+    """The arguments of a fit, with arrays in place of tables, series and names of columns."""
+
+    matrix: ModelMatrix
     y: Any
     weights: Any
-    labels: tuple[Any, ...]  # of clusters, groups or folds: each as given, or a Column
-    reader: Reader | None = None
-    targets: tuple[str, ...] | None = None
+    labels: tuple[Any, ...]  # each as given, or a Column
 
 
 def read_tables(
     X: Any,
     y: Any,
     weights: Any = None,
-    labels: tuple[Any, ...] = (None,),
     *,
     intercept: bool = True,
     reader: Reader | None = None,
     levels: Mapping[str, Sequence[Any]] | None = None,
-) -> TableArrays:
-    """Arrays in place of tables and series. Beside a table, the others may name its columns."""
-    given = X.X if isinstance(X, ModelMatrix) else X, y, weights, *labels
-    if all(value is None or type(value) is np.ndarray or is_foreign(value) for value in given):
-        described = X if isinstance(X, ModelMatrix) else ModelMatrix(X, reader)
-        labels = tuple(each if each is None else read_labels(each, None) for each in labels)
-        return TableArrays(described.X, y, weights, labels, described.reader, described.targets)
+    **labels: Any,
+) -> Rows:
+    """The rows of a fit. Beside a table, the other arguments may name its columns.
+
+    Args:
+        reader: that of earlier batches. Without one, it is learned from the table.
+        levels: those of categorical columns, if they are known beforehand.
+        labels: of groups, clusters or folds, each under its argument's name.
+    """
+    matrix = X if isinstance(X, ModelMatrix) else ModelMatrix(X, reader)
+    given = [value for value in (matrix.X, y, weights, *labels.values()) if value is not None]
+    if all([type(value) is np.ndarray or is_foreign(value) for value in given]):  # noqa: C419
+        own = [each if each is None else read_labels(each, None) for each in labels.values()]
+        return Rows(matrix, y, weights, tuple(own))
     if isinstance(X, str):
         cure = "af.fit_formula(formula, table)" if "~" in X else "af.read_table(path) for a file"
         raise TypeError(f"X is the text {X!r}, but needs an array or a table. Use {cure}.")
-    roles = zip(("labels", "clusters")[-len(labels) :], labels, strict=True)
-    require_same_order(X=X, y=y, weights=weights, **dict(roles))
-    table = Table(X) if is_table(X) or is_series(X) else None
-    named = [name for value in (y, weights, *labels) for name in column_names(value)]
+    require_same_order(X=X, y=y, weights=weights, **labels)
+
+    is_unread = is_table(X) or is_series(X)
+    table = Table(X) if is_unread else matrix.table
+    aside = [name for value in (y, weights, *labels.values()) for name in column_names(value)]
     if is_table(X) and table is not None and reader is None:
-        named += _repeated_targets(y, table, named)
-    (y, targets), (weights, _) = (
-        read_numbers(y, "y", table),
-        read_numbers(weights, "weights", table),
-    )
-    labels = tuple(read_labels(each, table) for each in labels)
-    if table is not None and reader is not None:
-        X = ModelMatrix(reader.read(_renamed(X, table, reader), uncounted_rows(y, weights)), reader)
-    elif table is not None:
-        # Arrow keeps a pandas index as a column.
-        names = [n for n in table.names if n not in named and not n.startswith("__index_level_")]
-        X = learn_design(table, names, intercept, lambda: uncounted_rows(y, weights), levels)
-    if isinstance(X, ModelMatrix):
-        return TableArrays(X.X, y, weights, labels, X.reader, X.targets or targets)
-    return TableArrays(X, y, weights, labels, reader, targets)
-
-
-def read_together(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Any, ...]:
-    """X, y, the weights, and the labels with the clusters, all read from one table at once."""
-    weights, clusters, intercept = (
-        options.get("weights"),
-        options.get("clusters"),
-        options.get("intercept", True),
-    )
-    read = read_tables(X, y, weights, (labels, clusters), intercept=intercept)
-    table = X.table if isinstance(X, ModelMatrix) else Table(X) if read.reader else None
-    return ModelMatrix(read.X, read.reader, read.targets, table), *read[1:4]
+        aside += _repeated_targets(y, table, aside)
+    y, targets = read_numbers(y, "y", table)
+    weights = read_numbers(weights, "weights", table)[0]
+    own = [read_labels(each, table) for each in labels.values()]
+    if is_unread and table is not None:
+        uncounted = partial(uncounted_rows, y, weights)
+        if reader is None:
+            # Arrow keeps a pandas index as a column.
+            names = [
+                n for n in table.names if n not in aside and not n.startswith("__index_level_")
+            ]
+            values, reader = learn_encoding(table, names, intercept, uncounted, levels)
+        else:
+            values = reader.read(_renamed(X, table, reader), uncounted())
+        matrix = ModelMatrix(table.backend.from_host(values), reader, table=table)
+    return Rows(matrix._replace(targets=matrix.targets or targets), y, weights, tuple(own))
 
 
 def _repeated_targets(y: Any, table: Table, named: list[str]) -> list[str]:

@@ -5,39 +5,26 @@ import sys
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import backend_of, is_foreign
+from arrayfit.backends import NUMPY, Backend, backend_of, is_foreign
+from arrayfit.design.column import FLAGS, Column, Kind
+from arrayfit.design.labels import MISSING, recoding
 from arrayfit.inputs.row_labels import require_same_order as require_same_order
 from arrayfit.inputs.values import without_graph
 
-Kind = Literal["number", "date", "text", "category"]
-
-#: The levels of a column of numbers that held true and false.
-FLAGS = (False, True)
 _PLAIN_DTYPES = {np.dtype(name) for name in ("f8", "f4", "i8")}
 _DAY = np.timedelta64(1, "D")
 
 
-class Column(NamedTuple):
-    """Numbers with NaN where one is missing, or positions among the levels with -1 there."""
+class DeviceTable(dict[str, Column]):
+    """Columns on the host, whose model matrix is to be fitted by another backend."""
 
-    kind: Kind
-    values: np.ndarray
-    levels: tuple[Any, ...] = ()
-
-    @property
-    def has_levels(self) -> bool:
-        return self.kind in ("text", "category")
-
-    @property
-    def missing(self) -> np.ndarray:
-        return self.values < 0 if self.has_levels else np.isnan(self.values)
-
-    def take(self, rows: Any) -> "Column":
-        return self._replace(values=self.values[rows])
+    def __init__(self, columns: Mapping[str, Column], backend: Backend) -> None:
+        super().__init__(columns)
+        self.backend = backend
 
 
 def is_table(value: Any) -> bool:
@@ -81,6 +68,7 @@ class Table:
         self._is_pandas = nw.dependencies.is_pandas_dataframe(data)
         self._frame: Any = data if self._is_pandas else None
         self._source = data
+        self.backend = data.backend if isinstance(data, DeviceTable) else NUMPY
         if is_series(data):
             name = getattr(data, "name", None)
             self._source = {"x0" if name in (None, "") else name: data}
@@ -198,18 +186,13 @@ def _with_levels(series: Any, name: str) -> Column:
         if kind == "text":
             codes, distinct = own.factorize()
             _require_text(levels := distinct.tolist(), name)
-            return _in_order(kind, codes, levels)
+            return _recoded(kind, codes, levels, sorted(levels))
         own = own.__arrow_array__()
     if kind == "category" and hasattr(own, "unify_dictionaries"):
         coded = own.unify_dictionaries().combine_chunks()
         codes, levels = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
-        if coded.dictionary.null_count:  # a null may be an entry too
-            is_level = np.array([level is not None for level in levels])
-            codes = np.append(np.where(is_level, np.cumsum(is_level) - 1, -1), -1)[codes]
-            levels = [level for level in levels if level is not None]
-        if coded.type.ordered:
-            return Column(kind, codes.astype(np.intp), tuple(levels))
-        return _in_order(kind, codes, levels)
+        present = [level for level in levels if level is not None]  # a null may be an entry too
+        return _recoded(kind, codes, levels, present if coded.type.ordered else sorted(present))
     text = series.cast(nw.String)
     declared = series.dtype == nw.Enum
     levels = (
@@ -219,9 +202,9 @@ def _with_levels(series: Any, name: str) -> Column:
     return Column(kind, codes.fill_null(-1).to_numpy(), tuple(levels))
 
 
-def _in_order(kind: Kind, codes: np.ndarray, levels: list[Any]) -> Column:
-    order = sorted(range(len(levels)), key=levels.__getitem__)
-    return Column(kind, np.append(np.argsort(order), -1)[codes], tuple(levels[i] for i in order))
+def _recoded(kind: Kind, codes: np.ndarray, entries: list[Any], levels: list[Any]) -> Column:
+    """From positions among the entries. An entry that is no level stands for a missing value."""
+    return Column(kind, np.maximum(recoding(entries, levels), MISSING)[codes], tuple(levels))
 
 
 def _from_sequence(data: Any, name: str) -> Column:
@@ -257,8 +240,7 @@ def _from_numpy(values: np.ndarray, name: str) -> Column:
     if all(hasattr(cell, "toordinal") or isinstance(cell, np.datetime64) for cell in present):
         return _from_numpy(np.array(cells, "M8[us]"), name)
     _require_text(present, name)
-    position = {level: i for i, level in enumerate(sorted(set(present)))}
-    return Column("text", np.array([position.get(cell, -1) for cell in cells]), tuple(position))
+    return _recoded("text", np.arange(len(cells)), cells, sorted(set(present)))
 
 
 def _require_text(cells: list[Any], name: str) -> None:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from arrayfit.design.tables import FLAGS, Column
+from arrayfit.design.column import FLAGS, Column
+from arrayfit.design.labels import recoding
 from arrayfit.files import cells, dates
 from arrayfit.files.options import Reading
 from arrayfit.files.spool import Piece
@@ -41,7 +42,7 @@ class Field:
     def blocks(self) -> Iterator[Column]:
         """Levels are sorted, and the same in all blocks."""
         levels = tuple(sorted(self.levels))
-        rank = np.append(np.argsort([self.levels[text] for text in levels]), -1)
+        rank = recoding(self.levels, levels)
         kind: Any = {"text": "category", "flag": "number"}.get(self.kind or "", self.kind)
         for values in map(Piece.load, self.pieces):
             values = rank[values] if self.kind == "text" else values

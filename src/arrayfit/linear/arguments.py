@@ -8,6 +8,7 @@ import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of, out_of_core
 from arrayfit.backends.precision import DOUBLE, Precision
+from arrayfit.design.column import Column
 from arrayfit.design.encoding import require_distinct
 from arrayfit.design.labels import encode
 from arrayfit.design.model import Model
@@ -18,7 +19,6 @@ from arrayfit.design.planning import (
     runs_in_blocks,
 )
 from arrayfit.design.reading import read_tables
-from arrayfit.design.tables import Column
 from arrayfit.estimators.descent.settings import GradientDescent, RowLoss
 from arrayfit.estimators.penalties import Penalty, check_alpha
 from arrayfit.estimators.robust import RobustLoss
@@ -66,8 +66,8 @@ def read_arguments(
     loss = None if method.robust else loss
 
     x_label, y_label = labels
-    given, y, weights, (clusters,), reader, target_names = read_tables(
-        X, y, weights, (clusters,), intercept=intercept
+    (given, reader, target_names, _), y, weights, (clusters,) = read_tables(
+        X, y, weights, intercept=intercept, clusters=clusters
     )
     if not closed_form or cov == "cluster":
         job = "cov='cluster'" if closed_form else "the gradient solver"

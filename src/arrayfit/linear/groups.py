@@ -15,7 +15,7 @@ from arrayfit.design.reading import (
     formula_of,
     read_inputs,
     read_scored,
-    read_together,
+    read_tables,
     uncounted_rows,
 )
 from arrayfit.design.tables import Table, is_table, read_labels, require_same_order
@@ -142,7 +142,14 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
     """
     require_in_memory("fit_groups", X=X, y=y)
     column = groups if isinstance(groups, str) else None
-    X, y, options["weights"], (groups, options["clusters"]) = read_together(X, y, groups, options)
+    X, y, options["weights"], (groups, options["clusters"]) = read_tables(
+        X,
+        y,
+        options.get("weights"),
+        intercept=options.get("intercept", True),
+        groups=groups,
+        clusters=options.get("clusters"),
+    )
     arguments = read_arguments(X, y, **options)
     if arguments.arrays.X.ndim > 2:
         raise ValueError("fit_groups takes X as rows by columns, but it has batch axes.")

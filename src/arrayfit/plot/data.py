@@ -1,64 +1,68 @@
-"""A fit's rows as the few host columns that a plot needs."""
+"""A fit's rows as the few NumPy columns that a plot needs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.design.encoding import ModelMatrix, Variable
-from arrayfit.design.model import Model
-from arrayfit.design.reading import read_scored
-from arrayfit.design.tables import Column, Table, is_series, is_table, read_column
-from arrayfit.linear.groups import GroupedFit
+from arrayfit.design.column import Column
+from arrayfit.design.tables import Table, is_series, is_table, read_column
 from arrayfit.plot.drawing import to_numpy
 
 
-def as_rows(model: Model, *columns: np.ndarray) -> Any:
-    """Values of the predictors, in the form that the fit reads."""
-    if model.reader is None:
-        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
-    return {
-        each.name: Column("date" if each.is_date else "number", values)
-        for each, values in zip(model.reader.inputs, columns, strict=True)
-    }
+class Observed(NamedTuple):
+    actual: np.ndarray  # NaN where a row has no weight
+    fitted: np.ndarray
+    weights: np.ndarray | None
 
 
-def predictors(model: Model, X: Any, count: int) -> tuple[tuple[Variable, ...], list[np.ndarray]]:
-    variables = model.reader.inputs if model.reader else tuple(map(Variable, model.inputs))
-    if len(variables) != count or any(each.levels for each in variables):
+def observed(fit: Any, X: Any, y: Any, weights: Any = None) -> Observed:
+    actual, fitted, weights = fit.observed(X, y, weights)
+    actual = one_column(actual)
+    if weights is not None:
+        weights = to_numpy(weights)
+        actual = np.where(weights > 0, actual, np.nan)
+    return Observed(actual, one_column(fitted), weights)
+
+
+def predictors(fit: Any, X: Any, count: int) -> list[np.ndarray]:
+    """The columns of X that the fit reads, which must be so many, and numeric."""
+    names = [each.name for each in fit.inputs]
+    if len(names) != count or any(each.levels for each in fit.inputs):
+        wanted = "one numeric column" if count == 1 else "two numeric columns"
         raise ValueError(
-            f"this plot needs a fit to {('one numeric column', 'two numeric columns')[count - 1]}, "
-            f"not to {[each.name for each in variables]}. Use af.plot.predicted."
+            f"this plot needs a fit to {wanted}, not to {names}. Use af.plot.predicted."
         )
     if is_series(X):
-        columns = [read_column(X, variables[0].name).values]
+        columns = [read_column(X, names[0]).values]
     elif is_table(X):
         table = Table(X)
-        names = [each.name for each in variables] if model.given_names else table.names
-        columns = [table[name].values for name in names]
+        is_by_position = not fit.from_table and names == ["x0", "x1"][:count]
+        columns = [table[name].values for name in (table.names if is_by_position else names)]
     else:
         matrix = to_numpy(X)
         columns = list(matrix.reshape(len(matrix), -1).T)
     if len(columns) != count:
         raise ValueError(f"X has {len(columns)} columns, but the fit has {count}.")
-    return variables, list(map(to_numpy, columns))
+    return list(map(to_numpy, columns))
 
 
-def target(
-    model: Model, X: Any, y: Any, weights: Any = None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """y and the weights, with NaN in y where a row has no weight."""
-    _, y, weights = read_scored(model, X, y, weights)
-    if weights is None:
-        return one_column(y), None
-    weights = to_numpy(weights)
-    return np.where(weights > 0, one_column(y), np.nan), weights
+def as_rows(fit: Any, *columns: np.ndarray) -> Any:
+    """Values of the predictors, in the form that the fit reads."""
+    if not fit.from_table:
+        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+    return {
+        each.name: Column("date" if each.is_date else "number", values)
+        for each, values in zip(fit.inputs, columns, strict=True)
+    }
 
 
-def fitted(fit: Any, X: Any, y: Any, weights: Any = None) -> np.ndarray:
-    """Read with y, so that a level in a row that does not count is no error."""
-    if is_table(X) and not isinstance(fit, GroupedFit):
-        X = ModelMatrix(read_scored(fit._model, X, y, weights)[0], None)
-    return one_column(fit.predict(X))
+def heights(fit: Any, *columns: np.ndarray) -> np.ndarray:
+    """The fitted values at these values of the predictors."""
+    return one_column(fit.predict(as_rows(fit, *columns)))
+
+
+def as_numbers(limits: tuple[Any, Any], is_date: bool) -> np.ndarray:
+    return read_column(np.array(limits, "M8[us]" if is_date else float), "xlim").values
 
 
 def one_column(array: Any) -> np.ndarray:
@@ -68,5 +72,5 @@ def one_column(array: Any) -> np.ndarray:
     return values.reshape(-1)
 
 
-def target_name(model: Model) -> str:
-    return model.targets[0] if model.targets else "y"
+def target_name(fit: Any) -> str:
+    return fit.targets[0] if fit.targets else "y"

@@ -10,7 +10,24 @@ _MOST_DRAWN = 300
 
 
 def path(result: CrossValidation, *, target: int = 0, ax: Axes | None = None) -> Axes:
-    """Each coefficient against alpha. The largest are named, and the chosen alpha is marked."""
+    """Each coefficient against alpha. The largest are named, and the chosen alpha is marked.
+
+    Args:
+        result: that of `af.fit_cv`.
+        target: the one to draw, if y has several.
+        ax: the axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> X = np.random.default_rng(0).normal(size=(40, 4))
+        >>> result = af.fit_cv(X[:, :3], X[:, 0] + X[:, 3], "ridge")
+        >>> af.plot.path(result).get_ylabel()
+        'coefficient'
+    """
     order, coef = np.argsort(result.alphas), to_numpy(result.path)
     coef = (coef[..., target] if coef.ndim == 3 else coef)[order]
     ranked = np.argsort(-np.abs(coef).max(axis=0), kind="stable")
@@ -24,7 +41,24 @@ def path(result: CrossValidation, *, target: int = 0, ax: Axes | None = None) ->
 
 
 def cv_error(result: CrossValidation, *, target: int = 0, ax: Axes | None = None) -> Axes:
-    """The held-out error against alpha, with one standard error on each side."""
+    """The held-out error against alpha, with one standard error on each side.
+
+    Args:
+        result: that of `af.fit_cv`.
+        target: the one to draw, if y has several.
+        ax: the axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> X = np.random.default_rng(0).normal(size=(40, 4))
+        >>> result = af.fit_cv(X[:, :3], X[:, 0] + X[:, 3], "ridge")
+        >>> af.plot.cv_error(result).get_xlabel()
+        'alpha'
+    """
     order = np.argsort(result.alphas)
     mse, stderr = (
         (a[:, target] if a.ndim == 2 else a)[order] for a in (result.mse, result.mse_stderr)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends import NUMPY
+from arrayfit.design.column import Column
 from arrayfit.design.encoding import Variable
 from arrayfit.design.expansion import FittedBasis
 from arrayfit.design.formula_text import declared_name
@@ -20,7 +21,7 @@ from arrayfit.design.model import Model
 from arrayfit.design.polynomial import Polynomial
 from arrayfit.design.reading import formula_of
 from arrayfit.design.spline import Spline
-from arrayfit.design.tables import Column, Table
+from arrayfit.design.tables import Table
 from arrayfit.results.estimates import Estimates
 
 Described = tuple[Estimates, Model]  # on the host

@@ -31,7 +31,6 @@ from arrayfit.selection import paths
 from arrayfit.selection.errors import best_alpha, fold_errors, merged, slabs_of
 from arrayfit.selection.folds import (
     Problem,
-    fold_labels,
     gather_folds,
     joined,
     of_accumulators,
@@ -40,6 +39,7 @@ from arrayfit.selection.folds import (
 )
 from arrayfit.selection.leave_one_out import ridge_errors
 from arrayfit.selection.powers import Powers
+from arrayfit.selection.split import fold_labels
 
 _OF_ROWS = ("weights", "missing", "basis")
 _OF_FIT = ("intercept", "positive", "names")
@@ -202,8 +202,8 @@ def _codes(rows: int, folds: Any, labels: Any, shuffle: bool, seed: int) -> np.n
     if labels is not None:
         return encode(labels, rows, "folds")[1]
     if _is_loo(folds):
-        return fold_labels(rows, rows, False, seed)
-    return fold_labels(rows, int(folds), shuffle, seed)
+        return fold_labels(rows, rows, shuffle=False)
+    return fold_labels(rows, int(folds), shuffle=shuffle, seed=seed)
 
 
 def _holds_accumulators(value: Any) -> bool:

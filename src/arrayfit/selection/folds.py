@@ -12,8 +12,7 @@ from arrayfit.backends import Array, backend_of, is_chunked, tree_map
 from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.planning import polynomial_for
 from arrayfit.design.polynomial import Polynomial
-from arrayfit.design.reading import read_together
-from arrayfit.design.tables import require_same_order
+from arrayfit.design.reading import read_tables
 from arrayfit.estimators.lasso import Shrinkage
 from arrayfit.inputs.arrays import numeric_array
 from arrayfit.inputs.destination import destination_of
@@ -45,8 +44,9 @@ class Problem(NamedTuple):
 def read_rows(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Problem, Any]:
     """The rows and their fold labels, if any. `options` holds those that describe the rows:
     weights, missing, names, basis and intercept."""
-    require_same_order(X=X, y=y, weights=options.get("weights"), folds=labels)
-    design, y, weights, (labels, _) = read_together(X, y, labels, options)
+    design, y, weights, (labels,) = read_tables(
+        X, y, options.get("weights"), intercept=options.get("intercept", True), folds=labels
+    )
     X, y = numeric_array(design.X, "X"), numeric_array(y, "y")
     if X.ndim not in (1, 2):
         raise ValueError(
@@ -57,24 +57,6 @@ def read_rows(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Pro
         "basis": streamable(options.get("basis"))
     }
     return Problem(design._replace(X=X), y, weights, options), labels
-
-
-def fold_labels(rows: int, folds: int, shuffle: bool, seed: int) -> np.ndarray:
-    """Each row's fold, from 0 to `folds - 1`, as scikit-learn's `KFold` has it for that seed."""
-    if folds > rows:
-        raise ValueError(f"folds={folds} is more than the {rows} rows. Use fewer folds.")
-    in_order = np.repeat(np.arange(folds, dtype=np.min_scalar_type(folds)), fold_sizes(rows, folds))
-    if not shuffle:
-        return in_order
-    order, labels = np.arange(rows, dtype=np.min_scalar_type(rows)), np.empty_like(in_order)
-    np.random.RandomState(seed).shuffle(order)
-    labels[order] = in_order
-    return labels
-
-
-def fold_sizes(rows: int, count: int) -> np.ndarray:
-    """As scikit-learn's KFold has them."""
-    return rows // count + (np.arange(count) < rows % count)
 
 
 def gather_folds(

@@ -55,7 +55,7 @@ class Accumulator:
         if is_table(X) and Table(X).rows == 0:
             return self
         reader = self._model.reader if self._model else None
-        X, y, weights, _, reader, targets = read_tables(
+        (X, reader, targets, _), y, weights, _ = read_tables(
             X, y, weights, reader=reader, levels=self._levels
         )
         if self._levels and reader is None:

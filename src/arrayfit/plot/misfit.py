@@ -1,6 +1,6 @@
 """How a fit misses."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -10,16 +10,37 @@ from arrayfit.plot.tracing import spanning
 from arrayfit.results.diagnostics import diagnostics as diagnose
 from arrayfit.results.fit import Fit
 
-KINDS = ("fitted", "qq", "scale", "leverage")
+View = Literal["fitted", "qq", "scale", "leverage"]
+KINDS = get_args(View)
 _GUIDE = {"color": "C3", "linewidth": 1.2}
 _TREND_BINS = 20
 _QUANTILES = 600
 
 
 def predicted(fit: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Predicted against actual values, with the line on which they would agree."""
-    ax, name = axes_or_new(ax), data.target_name(fit._model)
-    actual, fitted = complete(data.target(fit._model, X, y)[0], data.fitted(fit, X, y))
+    """Predicted against actual values, with the line on which they would agree.
+
+    Args:
+        fit: a linear fit or a curve, of one target.
+        X: its rows, as for `fit.score`.
+        y: the targets, which a table may hold itself.
+        ax: the axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> x = np.arange(20.0)
+        >>> y = 2 * x + np.sin(x)
+        >>> af.plot.predicted(af.fit(x, y), x, y).get_ylabel()
+        'predicted y'
+    """
+    actual, fitted, _ = data.observed(fit, X, y)
+    actual, fitted = complete(actual, fitted)
+    name = data.target_name(fit)
+    ax = axes_or_new(ax)
     points(ax, actual, fitted)
     both = np.r_[actual, fitted]
     diagonal = spanning(both.min(), both.max(), both)  # which bends if only one axis is logarithmic
@@ -34,14 +55,30 @@ def residuals(
     y: Any = None,
     weights: Any = None,
     *,
-    kind: str = "fitted",
+    kind: View = "fitted",
     ax: Axes | None = None,
 ) -> Axes:
     """One view of the weighted residuals.
 
     Args:
+        fit: a linear fit or a curve, of one target.
+        X: its rows, as for `fit.score`.
+        y: the targets, which a table may hold itself.
+        weights: one for each row, or the name of a table's column.
         kind: "fitted" for their trend, "qq" against normal quantiles, "scale" for their spread,
             or "leverage", which needs the fit's own rows.
+        ax: the axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> x = np.arange(20.0)
+        >>> y = 2 * x + np.sin(x)
+        >>> af.plot.residuals(af.fit(x, y), x, y, kind="qq").get_title()
+        'Normal Q-Q'
     """
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
@@ -49,7 +86,26 @@ def residuals(
 
 
 def diagnostics(fit: Any, X: Any, y: Any = None, weights: Any = None, *, axes: Any = None) -> Any:
-    """All four views of `residuals`. Where a fit has no leverages, `predicted` is the last."""
+    """All four views of `residuals`. Where a fit has no leverages, `predicted` is the last.
+
+    Args:
+        fit: a linear fit or a curve, of one target.
+        X: its rows, as for `fit.score`.
+        y: the targets, which a table may hold itself.
+        weights: one for each row, or the name of a table's column.
+        axes: four axes to draw on. By default those of a new figure.
+
+    Returns:
+        The four axes.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> x = np.arange(20.0)
+        >>> y = 2 * x + np.sin(x)
+        >>> af.plot.diagnostics(af.fit(x, y), x, y).shape
+        (2, 2)
+    """
     if axes is None:
         from matplotlib import pyplot
 
@@ -64,12 +120,11 @@ def diagnostics(fit: Any, X: Any, y: Any = None, weights: Any = None, *, axes: A
 
 
 def _draw(panels: dict[str, Axes | None], fit: Any, X: Any, y: Any, weights: Any) -> list[Axes]:
-    actual, row_weights = data.target(fit._model, X, y, weights)
-    fitted = data.fitted(fit, X, y, weights)
+    actual, fitted, row_weights = data.observed(fit, X, y, weights)
     residual = actual - fitted if row_weights is None else (actual - fitted) * np.sqrt(row_weights)
     fitted, residual = complete(fitted, residual)
     scaled = residual / (np.sqrt(np.mean(residual**2)) or 1)
-    x_label = f"fitted {data.target_name(fit._model)}"
+    x_label = f"fitted {data.target_name(fit)}"
     drawn = [axes_or_new(ax) for ax in panels.values()]
     for kind, ax in zip(panels, drawn, strict=True):
         if kind == "fitted":

@@ -11,8 +11,23 @@ _MOST_STEPS_DRAWN = 2000
 def convergence(comparison: Comparison, *, excess: bool = False, ax: Axes | None = None) -> Axes:
     """Each gradient solver's loss at each step, against the closed form's.
 
-    With `excess`, how far above that it lies, which tells close runs apart. A minibatch's own loss
-    may lie below, and is then left out.
+    Args:
+        comparison: the result of `af.compare`.
+        excess: whether to draw how far above that loss each lies, which tells close runs apart.
+            A minibatch's own loss may lie below, and is then left out.
+        ax: the axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> x = np.arange(20.0)
+        >>> y = 2 * x + np.sin(x)
+        >>> comparison = af.compare(x, y, solvers=["gradient"], backends=["numpy"])
+        >>> af.plot.convergence(comparison).get_ylabel()
+        'loss'
     """
     if not isinstance(comparison, Comparison):
         raise TypeError(
