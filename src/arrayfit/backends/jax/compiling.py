@@ -21,10 +21,16 @@ def jit_recent(function: Callable[..., Any], most: int) -> Callable[..., Any]:
         # Unused arguments may be all that names the devices. But JAX 0.12 never frees a program
         # that keeps them.
         has_choice = jax.device_count() > 1 or jax.default_backend() != "cpu"
-        return jax.jit(partial(on_mesh, partial(function, first, second)), keep_unused=has_choice)
+
+        # The static arguments are passed each time: an equal one of an earlier call may hold a
+        # function that has changed since, and new dtypes would trace it again.
+        def run(first: Hashable, second: Hashable, *arrays: Any) -> Any:
+            return on_mesh(partial(function, first, second), *arrays)
+
+        return jax.jit(run, static_argnums=(0, 1), keep_unused=has_choice)
 
     def call(first: Hashable, second: Hashable, *arrays: Any) -> Any:
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arrays))
-        return compiled(first, second, shapes)(*arrays)
+        return compiled(first, second, shapes)(first, second, *arrays)
 
     return call

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from arrayfit.backends.identity import ByValue, fingerprint
 from arrayfit.backends.jax.compiling import jit_recent
+from arrayfit.backends.jax.programs import ByProgram
 from arrayfit.backends.model import COMPLEX_MODEL, over_members
 from arrayfit.backends.trees import Array, DType
 
@@ -21,7 +22,7 @@ class JaxAutodiff:
     Tracing the function again would read what it captures anew, under the old program's key.
     """
 
-    function: ByValue
+    function: ByProgram
     x_axes: int
     jaxpr: Any = field(compare=False)
     constants: list[Array] = field(compare=False)
@@ -71,9 +72,16 @@ def trace(
 ) -> JaxAutodiff | None:
     """None for a function that needs concrete values, as NumPy's own do."""
     x, params = jax.ShapeDtypeStruct(x_shape, dtype), [jax.ShapeDtypeStruct((), dtype)] * count
+
+    def values(x: Array, params: list[Array]) -> Array:
+        return jnp.asarray(function(x, *params))
+
+    def tangents(x: Array, params: list[Array], directions: list[Array]) -> Array:
+        return jax.jvp(partial(values, x), (params,), (directions,))[1]
+
     try:
         with jax.default_matmul_precision("highest"):
-            program = jax.make_jaxpr(lambda *given: jnp.asarray(function(*given)))(x, *params)
+            program = jax.make_jaxpr(values)(x, params)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         return None
     if any(isinstance(constant, jax.core.Tracer) for constant in program.consts):
@@ -85,5 +93,5 @@ def trace(
         raise ValueError(COMPLEX_MODEL)
     # Copies, since the caller may write to a NumPy array that the function captures.
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
-    key = ByValue(function, fingerprint(program))
+    key = ByProgram(function, program, lambda: jax.make_jaxpr(tangents)(x, params, params))
     return JaxAutodiff(key, len(x_shape), program.jaxpr, constants)

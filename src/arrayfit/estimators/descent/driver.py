@@ -9,15 +9,16 @@ import jax
 import numpy as np
 
 from arrayfit.backends import Array, tree_map
-from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax import JAX
 from arrayfit.backends.jax.batching import over_batch_axes
 from arrayfit.backends.jax.compiling import jit_recent
+from arrayfit.backends.jax.programs import ByProgram
 from arrayfit.backends.progress import progress_bar
 from arrayfit.estimators.descent import loop
 from arrayfit.estimators.descent.preconditioner import Whitening
 from arrayfit.estimators.descent.settings import GradientDescent, RowLoss
 from arrayfit.estimators.descent.setup import Calibration, Data, Plan, calibrate, recalibrate
+from arrayfit.estimators.descent.steps import checked_optimizer
 from arrayfit.estimators.descent.stopping import Tolerance
 from arrayfit.estimators.descent.variables import Units
 from arrayfit.linalg.arithmetic import nonzero
@@ -43,7 +44,7 @@ def descend(
     # On wide data a whitener cannot see error in the null space, which other variables enter.
     if problem.is_wide and problem.penalty is not None and settings.precondition is not True:
         whitening = None
-    plan, data = _plan(problem, settings, loss, whitening), _gather(problem, moments, whitening)
+    data = _gather(problem, moments, whitening)
     tol = _DEFAULT_TOL[problem.precision.name]
     tol = tol if settings.tol is None else Tolerance(float(settings.tol), float(settings.tol))
     seed = np.uint32(settings.seed)
@@ -53,6 +54,7 @@ def descend(
 
     with backend.handover.running_jax(), JAX.keeping_float64(needs_x64), JAX.full_precision():
         data = tree_map(backend.handover.to_jax, data)
+        plan = _plan(problem, settings, loss, whitening)
         plan, calibration = (plan, None) if loss is None else _calibrated(plan, data)
         run = _each(loop.start, plan, (data, calibration), (jax.device_put(tol),))
 
@@ -80,12 +82,23 @@ def _plan(
         problem.precision,
         problem.intercept,
         "scale" if only_scale else bool(settings.precondition),
-        None if settings.optimizer is None else ByValue(settings.optimizer),
+        None if settings.optimizer is None else _optimizer(problem, settings, whitening),
         loss,
         batch_size,
         allowed,
         min(allowed, max(max_steps, _MOST_RECORDED_STEPS)),
     )
+
+
+def _optimizer(
+    problem: Problem, settings: GradientDescent, whitening: Whitening | None
+) -> ByProgram:
+    """Traced for the variables' true shape, since an optimiser such as Adafactor looks at that."""
+    directions = problem.p
+    if whitening is not None and settings.precondition is True:
+        directions = whitening.inverse.whitener.shape[-1]
+    variables = jax.ShapeDtypeStruct((1 + directions, problem.k), problem.precision.name)
+    return checked_optimizer(settings.optimizer, variables)
 
 
 def _calibrated(plan: Plan, data: Data) -> tuple[Plan, Calibration]:

@@ -52,10 +52,6 @@ def start(
     history = jnp.full(plan.recorded_steps + 1, jnp.nan, dtype).at[0].set(current.loss)
     zero, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, dtype)
     optimizer_state = _optimizer(plan, data).init(variables)
-    if isinstance(optimizer_state, optax.LookaheadState):
-        raise TypeError(
-            "optax.lookahead needs parameters of its own kind. Pass its inner optimizer."
-        )
     run = Run(
         steps.State(zero, variables, optimizer_state, current, history),
         calibration,

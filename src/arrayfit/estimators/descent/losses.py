@@ -1,5 +1,6 @@
 """A user's loss, row by row: its slopes, its kinks, and a smooth stand-in near them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +9,8 @@ import numpy as np
 from jax import lax
 
 from arrayfit.backends import Array
-from arrayfit.backends.identity import ByValue, fingerprint
 from arrayfit.backends.jax import JAX
+from arrayfit.backends.jax.programs import ByProgram
 from arrayfit.backends.precision import DOUBLE, Precision
 from arrayfit.estimators.descent.settings import RowLoss
 
@@ -36,11 +37,14 @@ class Smoothed(NamedTuple):
 def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) -> RowLoss:
     """The loss, known by the program that it traces to now, whatever state it reads."""
     row = jax.ShapeDtypeStruct(targets, precision.name)
-    try:
+
+    def program_of(traced: Callable[[Array, Array], Array]) -> Any:
+        # Wrapped anew, or JAX would answer with its last trace of the same function.
         with JAX.keeping_float64(precision is DOUBLE):
-            program = jax.make_jaxpr(lambda prediction, target: function(prediction, target))(
-                row, row
-            )
+            return jax.make_jaxpr(lambda prediction, target: traced(prediction, target))(row, row)
+
+    try:
+        program = program_of(function)
     except (TypeError, ValueError, IndexError) as error:
         raise TypeError(
             f"loss cannot take one row's (prediction, target), as JAX floats of shape {targets}. "
@@ -57,7 +61,8 @@ def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) 
             f"loss gave shape {', '.join(map(str, shapes))} for one row's prediction and target "
             f"of shape {targets}. It must give one number, or one for each target."
         )
-    key = ByValue(function, fingerprint(program))
+    gradient = jax.grad(lambda *point: jnp.sum(function(*point), dtype=point[0].dtype), (0, 1))
+    key = ByProgram(function, program, lambda: program_of(gradient))
     separable = shapes == [targets] or targets == (1,)
     return RowLoss(key, one_target=not targets, separable=separable)
 

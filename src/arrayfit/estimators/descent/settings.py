@@ -2,9 +2,10 @@
 
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from arrayfit.backends.identity import ByValue
+if TYPE_CHECKING:
+    from arrayfit.backends.jax.programs import ByProgram
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,6 @@ class GradientDescent:
 class RowLoss(NamedTuple):
     """A user's loss."""
 
-    function: ByValue
+    function: "ByProgram"
     one_target: bool  # whether it takes numbers, not a row's vectors
     separable: bool  # whether it has a term for each target, not one for a row's vector

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from arrayfit.backends import Array
-from arrayfit.backends.identity import ByValue
 from arrayfit.backends.jax import JAX
+from arrayfit.backends.jax.programs import ByProgram
 from arrayfit.backends.precision import Precision
 from arrayfit.estimators.descent import losses
 from arrayfit.estimators.descent.objective import Objective
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
     precision: Precision
     intercept: bool
     precondition: bool | Literal["scale"]
-    optimizer: ByValue | None
+    optimizer: ByProgram | None
     loss: RowLoss | None
     batch_size: int | None
     max_steps: int

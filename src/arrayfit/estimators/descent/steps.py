@@ -8,6 +8,7 @@ import optax
 from jax import lax
 
 from arrayfit.backends import Array
+from arrayfit.backends.jax.programs import ByProgram
 from arrayfit.estimators.descent.objective import Batch, Evaluation, Objective
 
 
@@ -17,6 +18,24 @@ class State(NamedTuple):
     optimizer: Any
     current: Evaluation  # of the variables, on all rows
     history: Array  # a step beyond its end is not recorded
+
+
+def checked_optimizer(optimizer: Any, variables: jax.ShapeDtypeStruct) -> ByProgram:
+    """The optimiser, known by the program of its first step, whatever state it reads."""
+
+    def first_step(variables: Array, value: Array, gradient: Array) -> Any:
+        state = optimizer.init(variables)
+        if isinstance(state, optax.LookaheadState):
+            raise TypeError(
+                "optax.lookahead needs parameters of its own kind. Pass its inner optimizer."
+            )
+        # Any objective shows what a line search does with it.
+        return optax.with_extra_args_support(optimizer).update(
+            gradient, state, variables, value=value, grad=gradient, value_fn=jnp.sum
+        )
+
+    value = jax.ShapeDtypeStruct((), variables.dtype)
+    return ByProgram(optimizer, jax.make_jaxpr(first_step)(variables, value, variables))
 
 
 def full_batch_step(objective: Objective, optimizer: Any, state: State, own: bool) -> State:
