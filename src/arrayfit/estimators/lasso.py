@@ -4,38 +4,22 @@ All minimise `½ mean(r²) + l1 Σ |s b| + ½ l2 Σ (s b)²`, where s is 1 or ea
 """
 
 import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
 from arrayfit.backends.precision import DOUBLE, Precision, highest_precision
 from arrayfit.estimators import active_set
-from arrayfit.linalg.arithmetic import nonzero, safe_column_norms
-from arrayfit.linalg.derivative import Live, State
-from arrayfit.linalg.solution import Line
+from arrayfit.estimators.base import Setup, Slopes, SummaryEstimator
+from arrayfit.estimators.least_squares import slopes_of
+from arrayfit.estimators.linearisation import LiveRows
+from arrayfit.estimators.needs import Need, Option
+from arrayfit.linalg.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
+from arrayfit.linalg.problem import Arrays
+from arrayfit.linalg.solution import Line, Solution, Solver, Status
 from arrayfit.linalg.summary import Summary, as_problem
 
 _MOST_FACE_ENTRIES = 2**21
-
-
-class Shrinkage(NamedTuple):
-    """What a penalty is, beside its alpha."""
-
-    l1_ratio: float | None  # None for a ridge, whose alpha is against the sum of squares
-    standardize: bool = False
-    positive: bool = False
-
-    @property
-    def has_zeros(self) -> bool:
-        return self.positive or self.l1_ratio is not None
-
-    def strengths(self, alpha: Array, root_weight: Array) -> tuple[Array, Array | None]:
-        if self.l1_ratio is None:
-            return 0 * alpha, alpha / root_weight / root_weight
-        return alpha * self.l1_ratio, None if self.l1_ratio == 1 else alpha * (1 - self.l1_ratio)
-
-    def summary_precision(self, stored: Precision) -> Precision:
-        """Nine digits spare correlated columns two more passes, and are past any use of a lasso."""
-        return stored._replace(floor=1e-9) if self.has_zeros and stored == DOUBLE else stored
 
 
 class Scaled(NamedTuple):
@@ -49,7 +33,7 @@ class Scaled(NamedTuple):
     root_weight: Array
 
     def problem(
-        self, backend: Backend, shrinkage: Shrinkage, alpha: Array | None
+        self, backend: Backend, shrinkage: "Shrinkage", alpha: Array | None
     ) -> active_set.LassoProblem:
         """`alpha` is (..., 1, 1 or k)."""
         xp, zeros = backend.xp, backend.xp.zeros_like(self.y_norm * self.cost)
@@ -115,15 +99,14 @@ class FaceInverse(NamedTuple):
     varies: Array  # (..., 1, p)
 
 
-def freeze(
+def _face_inverse(
     backend: Backend,
     scaled: Scaled,
     problem: active_set.LassoProblem,
     coef: Array,
     varies: Array,
-    shrinkage: Shrinkage,
+    shrinkage: "Shrinkage",
 ) -> FaceInverse:
-    """What the derivative rule needs."""
     xp, eps = backend.xp, highest_precision(backend).eps
     active = coef.mT != 0 if shrinkage.has_zeros else xp.ones_like(coef.mT, dtype=xp.bool)
     face = active_set.face_of(backend, problem, active)
@@ -145,38 +128,116 @@ def freeze(
     return FaceInverse(own, directions, gain, xp.sign(coef), scaled.x_norm.mT, varies)
 
 
-def newton_step(live: Live, state: State, shrinkage: Shrinkage) -> State:
-    """As `linalg.derivative.newton_step`, on the active set. The rows' frame has no scale."""
-    problem, local, line = live.problem, live.local, state.line
-    backend, xp = problem.backend, problem.backend.xp
-    inverse: FaceInverse = local.inverse
-    total, gradient = live.against(live.residuals(line))
-    if problem.penalty is not None:
-        gradient = gradient - _penalty_gradient(live, line.coef, inverse, shrinkage)
-    unit = (gradient / inverse.x_norm / local.weight).mT
-    along = (
-        backend.linalg.matmul(unit[..., None, :], inverse.directions) * inverse.gain[..., None, :]
-    )
-    step = inverse.own * unit + xp.sum(inverse.directions * along, axis=-1)
-    step = step.mT / inverse.x_norm
-    level = line.level + total / local.weight - backend.linalg.matmul(local.mean, step)
-    return State(Line(level, line.coef + step), None)
+@dataclass(frozen=True)
+class Shrinkage(SummaryEstimator):
+    """What a penalty is, beside its alpha."""
+
+    l1_ratio: float | None  # None for a ridge, whose alpha is against the sum of squares
+    standardize: bool = False
+    positive: bool = False
+
+    @property
+    def has_zeros(self) -> bool:
+        return self.positive or self.l1_ratio is not None
+
+    @property
+    def option(self) -> Option:
+        kind = {None: "Ridge", 1.0: "Lasso"}.get(self.l1_ratio, "ElasticNet")
+        words = "positive=True" if self.positive else f"penalty={kind}"
+        if self.has_zeros:
+            return Option(words, (Need.OWN_SOLVER, Need.WIDE_IN_MEMORY))
+        return Option(f"{words} with standardize=True", (Need.CLOSED_FORM, Need.WIDE_IN_MEMORY))
+
+    def strengths(self, alpha: Array, root_weight: Array) -> tuple[Array, Array | None]:
+        """l1 and l2."""
+        if self.l1_ratio is None:
+            return 0 * alpha, alpha / root_weight / root_weight
+        return alpha * self.l1_ratio, None if self.l1_ratio == 1 else alpha * (1 - self.l1_ratio)
+
+    def summary_precision(self, stored: Precision) -> Precision:
+        """Nine digits spare correlated columns two more passes, and are past any use of a lasso."""
+        return stored._replace(floor=1e-9) if self.has_zeros and stored == DOUBLE else stored
+
+    def solve_summary(
+        self, backend: Backend, summary: Summary, alpha: Array | None, setup: Setup
+    ) -> Slopes:
+        xp, stored = backend.xp, setup.precision
+        if not self.has_zeros:
+            return _standardised_ridge(backend, summary, alpha, setup)
+        scaled = scale(backend, summary, stored, setup.intercept, self.standardize)
+        x, steps, converged = minimise(backend, scaled.problem(backend, self, alpha), self.positive)
+        errors = scaled.targets - backend.linalg.matmul(x, scaled.columns)
+        residual = row_norms(xp, errors) * scaled.y_norm
+        valid = everywhere(xp, xp.isfinite(residual + scaled.root_weight))
+        valid = valid & everywhere(xp, xp.isfinite(scaled.x_norm))
+        if alpha is not None:
+            valid = valid & everywhere(xp, xp.isfinite(alpha) & (alpha >= 0))
+        solution = Solution(
+            Line(xp.zeros_like(residual.mT), scaled.coef(x)),
+            status=backend.cast(~converged, backend.integer) * int(Status.STOPPED_EARLY),
+            solver=backend.full(valid.shape, int(Solver.ACTIVE_SET), backend.integer),
+            rank=backend.full(valid.shape, -1, backend.integer),
+            aliased=xp.zeros_like(scaled.x_norm, dtype=xp.bool),
+            whitener=None,
+            residual=residual.mT,
+            n_iter=backend.cast(steps, backend.integer),
+        )
+        return Slopes(solution, valid, scaled.x_norm)
+
+    def linearise_summary(
+        self, backend: Backend, summary: Summary, arrays: Arrays, setup: Setup, coef: Array
+    ) -> FaceInverse:
+        """The Hessian does not depend on the targets, so the summary of any of them serves."""
+        scaled = scale(backend, summary, setup.precision, setup.intercept, self.standardize)
+        ones = backend.full((*coef.shape[:-2], coef.shape[-1], 1), 1, backend.highest)
+        scaled = scaled._replace(y_norm=ones)
+        varies = deviations(backend, summary, setup.precision) > 0
+        problem = scaled.problem(backend, self, arrays.alpha)
+        return _face_inverse(backend, scaled, problem, coef, varies, self)
+
+    def penalty_gradient(self, rows: LiveRows, coef: Array) -> Array:
+        """Against the sum of squares, in which the weights and the deviations are live too."""
+        problem, xp, face = rows.problem, rows.backend.xp, rows.frozen.jacobian
+        assert problem.penalty is not None
+        alpha = problem.narrow(problem.penalty.alpha)
+        weights = rows.weights + xp.zeros_like(rows.X[..., :1])
+        weight = xp.sum(weights, axis=-2, keepdims=True)
+        spread: Array = 1.0
+        if self.standardize:
+            centred = rows.X - xp.sum(weights * rows.X, axis=-2, keepdims=True) / weight
+            variance = xp.sum(weights * centred * centred, axis=-2, keepdims=True) / weight
+            spread = xp.sqrt(xp.where(face.varies, variance, 1.0)).mT
+        if (ratio := self.l1_ratio) is None:
+            return alpha * spread * spread * coef
+        if problem.weights is not None:  # alpha is over the largest weight, as the weights are
+            alpha = alpha * problem.narrow(problem.weights.largest)
+        return weight * alpha * spread * (ratio * face.signs + (1 - ratio) * spread * coef)
+
+    def solve_jacobian(self, rows: LiveRows, total: Array, gradient: Array) -> Line:
+        """On the active set. The rows' frame has no scale."""
+        xp, face, weight = rows.backend.xp, rows.frozen.jacobian, rows.frozen.weight
+        unit = (gradient / face.x_norm / weight).mT
+        along = rows.backend.linalg.matmul(unit[..., None, :], face.directions)
+        step = face.own * unit + xp.sum(
+            face.directions * (along * face.gain[..., None, :]), axis=-1
+        )
+        return Line(total / weight, step.mT / face.x_norm)
+
+    def explain(self, status: Status, steps: int, dtype: str) -> str:
+        return (
+            f"the optimality conditions did not hold after {steps} steps: the columns are too "
+            f"nearly dependent for {dtype}. Raise alpha, or use af.ElasticNet."
+        )
 
 
-def _penalty_gradient(live: Live, coef: Array, inverse: FaceInverse, shrinkage: Shrinkage) -> Array:
-    """Against the sum of squares, in which the weights and the deviations are live too."""
-    problem, xp = live.problem, live.problem.backend.xp
-    weights = live.weights + xp.zeros_like(live.X[..., :1])
-    assert problem.penalty is not None
-    weight, alpha = xp.sum(weights, axis=-2, keepdims=True), problem.narrow(problem.penalty.alpha)
-    spread: Array = 1.0
-    if shrinkage.standardize:
-        centred = live.X - xp.sum(weights * live.X, axis=-2, keepdims=True) / weight
-        variance = xp.sum(weights * centred * centred, axis=-2, keepdims=True) / weight
-        spread = xp.sqrt(xp.where(inverse.varies, variance, 1.0)).mT
-    if shrinkage.l1_ratio is None:
-        return alpha * spread * spread * coef
-    if problem.weights is not None:  # `rows.alpha` is over the largest weight, as the weights are
-        alpha = alpha * problem.narrow(problem.weights.largest)
-    ratio = shrinkage.l1_ratio
-    return weight * alpha * spread * (ratio * inverse.signs + (1 - ratio) * spread * coef)
+def _standardised_ridge(
+    backend: Backend, summary: Summary, alpha: Array | None, setup: Setup
+) -> Slopes:
+    """A plain ridge, of the columns over their standard deviations."""
+    xp, stored = backend.xp, setup.precision
+    problem = as_problem(backend, summary, stored, setup.intercept, alpha)
+    spread = deviations(backend, summary, stored)
+    unit = nonzero(xp, spread)
+    X = xp.where(spread == 0, 0.0, problem.X) if setup.intercept else problem.X
+    problem = replace(problem, X=X / unit, offset=problem.offset / unit)
+    return slopes_of(problem, setup.demand.method, unit)

@@ -1,32 +1,45 @@
-"""Huber's and Tukey's M-estimators, by reweighting the closed form, as R's `MASS::rlm` does."""
+"""The robust losses. A residual's *size* u is its absolute value, in robust standard deviations."""
 
 import math
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 from arrayfit.backends import Array
-from arrayfit.inference.sandwich import orthonormaliser
-from arrayfit.linalg import ladder
-from arrayfit.linalg.arithmetic import column_norms, nonzero
-from arrayfit.linalg.derivative import Live, Local, State
-from arrayfit.linalg.moments import Moments
-from arrayfit.linalg.problem import Arrays, Frame, Problem, count_rows, pose_problem
-from arrayfit.linalg.refinement import residuals
-from arrayfit.linalg.solution import Line, Solution, Status
+from arrayfit.estimators.base import Loss
+from arrayfit.estimators.reweighting import Reweighting
 
-_MEDIAN_DEVIATION = 0.6745  # of a standard normal, as R rounds it
-_MOST_STEPS = 1000
-_NEAR = 1e-2  # in scales: from a move this small on, the weights change almost linearly
-_LONGEST_LEAP = 1e4
-_TOLERANCE = {"float64": 3e-11, "float32": 3e-6}
-# A scale within this many roundings is that of an exact fit.
-_EXACT = {"float64": 128, "float32": 2}
+
+class RobustLoss(Loss):
+    """A loss ρ(u) with the slope ψ(u)."""
+
+    @abstractmethod
+    def weight(self, xp: Any, size: Array) -> Array:
+        """ψ(u) / u, by which a row counts."""
+
+    @abstractmethod
+    def curvature(self, xp: Any, size: Array) -> Array:
+        """ψ′(u)."""
+
+    def _estimator(self) -> Reweighting:
+        return Reweighting(self)
 
 
 @dataclass(frozen=True)
-class Huber:
-    """Squared error within `k` robust standard deviations, and absolute error beyond."""
+class Huber(RobustLoss):
+    """Squared error for small residuals and absolute error for large ones, for `fit`'s `loss`.
+
+    Args:
+        k: where the two meet, in robust standard deviations. The default loses 5% of the
+            efficiency of least squares on normal errors.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [0, 1, 2, 3, 4, 5, 6], [0.1, 1.9, 4.1, 5.9, 8.1, 9.9, 50.0]
+        >>> af.fit(x, y, loss=af.Huber()).coef.round(1)
+        array([2.])
+    """
 
     k: float = 1.345
 
@@ -41,8 +54,19 @@ class Huber:
 
 
 @dataclass(frozen=True)
-class Bisquare:
-    """Tukey's biweight: a row beyond `c` robust standard deviations has no say."""
+class Bisquare(RobustLoss):
+    """Tukey's biweight, under which a far row has no say at all, for `fit`'s `loss`.
+
+    Args:
+        c: how far, in robust standard deviations. The default loses 5% of the efficiency of least
+            squares on normal errors.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [0, 1, 2, 3, 4, 5, 6], [0.1, 1.9, 4.1, 50.0, 8.1, 9.9, 12.1]
+        >>> af.fit(x, y, loss=af.Bisquare()).robust_weights.round()
+        array([1., 1., 1., 0., 1., 1., 1.])
+    """
 
     c: float = 4.685
 
@@ -57,188 +81,6 @@ class Bisquare:
         return (1 - square) * (1 - 5 * square)
 
 
-RobustLoss = Huber | Bisquare
-
-
 def _require_positive(value: Any, name: str) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):
         raise ValueError(f"{name} must be a positive number, not {value!r}.")
-
-
-class Iterate(NamedTuple):
-    """One weighted solution, in the user's units."""
-
-    frame: Frame
-    line: Line
-    status: Array
-    solver: Array
-    rank: Array
-    aliased: Array
-    errors: Array  # (..., n, 1) residuals times the roots of the user's weights over the largest
-    rounding: Array  # (..., 1, 1) the size of errors that are only rounding
-
-
-class Robust(NamedTuple):
-    last: Iterate
-    scale: Array  # (..., 1, 1) in the units of `errors`
-    steps: Array
-    settled: Array
-    guide: Array  # the errors from which the next weights come
-    moved: Array  # their last change
-
-
-def reweight(
-    problem: Problem, moments: Moments, solution: Solution, loss: RobustLoss, solver: ladder.Method
-) -> Robust:
-    """From the least-squares solution, with the scale estimated anew at each step."""
-    backend, xp, precision = problem.backend, problem.backend.xp, problem.precision
-
-    def step(state: Robust) -> Robust:
-        weights = loss.weight(xp, xp.abs(state.guide) / state.scale)
-        if problem.weights is not None:
-            weights = weights * backend.cast(problem.weights.values, weights.dtype)
-        arrays = Arrays(problem.X, problem.Y, weights, None)
-        own = pose_problem(
-            backend, arrays, precision, problem.intercept, expansion=problem.expansion
-        )
-        new = _iterate(problem, *ladder.solve(own, ladder.Demand(solver)))
-        change = new.errors - state.guide
-        # Far rows may be so large that their rounding alone would hide the others' progress.
-        moved = change * loss.weight(xp, xp.abs(new.errors) / state.scale)
-        size = column_norms(xp, moved / state.scale) / problem.n**0.5
-        settled = size <= _TOLERANCE[precision.name] + new.rounding / state.scale
-        leap = _leap(xp, moved / state.scale, state.moved / state.scale)
-        leap = xp.where(settled | (size > _NEAR), 0.0, leap)
-        guide = new.errors + leap * (new.errors - state.last.errors)
-        return Robust(
-            new, scale_of(problem, guide, new.rounding), state.steps + 1, settled, guide, moved
-        )
-
-    def active(state: Robust) -> Array:
-        solved = moments.valid & (state.last.status == int(Status.OK))
-        return solved & ~state.settled & (state.steps < _MOST_STEPS)
-
-    first = _iterate(problem, problem, moments, solution)
-    scale, steps = scale_of(problem, first.errors, first.rounding), xp.zeros_like(first.rank)
-    start = Robust(first, scale, steps, ~moments.valid, first.errors, xp.zeros_like(first.errors))
-    return backend.flow.loop(active, step, start)
-
-
-def _leap(xp: Any, move: Array, last: Array) -> Array:
-    """How far to go on, along the last two solutions, for the shortest next move (Anderson).
-
-    Only while moves shrink, so that it cannot lead to a solution that plain steps would leave.
-    """
-    own, cross, before = (
-        xp.vecdot(a.mT, b.mT)[..., None] for a, b in ((move, move), (move, last), (last, last))
-    )
-    leap = (cross - own) / (own - 2 * cross + before)
-    return xp.where((own < before) & (leap < _LONGEST_LEAP), leap, 0.0)
-
-
-def _iterate(given: Problem, problem: Problem, moments: Moments, solution: Solution) -> Iterate:
-    xp, (level, coef) = problem.backend.xp, solution.line
-    x_scale, y_scale = problem.scales
-    frame, line = Frame(*problem.frame[:2]), Line(level / y_scale, coef * x_scale.mT / y_scale)
-    shifted = replace(given, frame=frame)
-    terms = moments.norm[..., : problem.p] @ xp.abs(coef)  # y's own norm may be all outlier
-    size = terms / xp.sqrt(moments.weight) / y_scale + xp.abs(line.level)
-    rounding = xp.clip(problem.narrow(problem.precision.eps * size), min=problem.precision.tiny)
-    outcome = solution.status, solution.solver, solution.rank, solution.aliased
-    return Iterate(frame, line, *outcome, shifted.map(residuals(shifted, line)), rounding)
-
-
-def scale_of(problem: Problem, errors: Array, least: Array) -> Array:
-    """The median absolute error as a standard deviation. It is `least` if most rows fit exactly."""
-    xp, sizes = problem.backend.xp, problem.backend.xp.abs(errors)
-    if problem.weights is not None and problem.weights.may_be_zero:
-        sizes = xp.where(problem.weights.values > 0, sizes, xp.inf)
-    middle = problem.backend.blocks.take_columns(
-        xp.sort(sizes.mT, axis=-1, stable=False), _middle(problem)
-    )
-    return xp.maximum((middle[..., :1] + middle[..., 1:]) / (2 * _MEDIAN_DEVIATION), least)
-
-
-def _middle(problem: Problem) -> Array:
-    count = problem.backend.cast(count_rows(problem), problem.backend.integer)[..., None, None]
-    return problem.backend.xp.concat(
-        [problem.backend.xp.clip(count - 1, min=0) // 2, count // 2], axis=-1
-    )
-
-
-def final_weights(problem: Problem, state: Robust, loss: RobustLoss) -> Array:
-    """Between 0 and 1, and zero for a row that did not count."""
-    xp = problem.backend.xp
-    weights = loss.weight(xp, xp.abs(state.last.errors) / state.scale)
-    return (
-        weights if problem.weights is None else xp.where(problem.weights.values > 0, weights, 0.0)
-    )
-
-
-def equivalent_residual(problem: Problem, state: Robust, loss: RobustLoss) -> Array:
-    """The residual norm with which least squares' formulas give Huber's standard errors."""
-    backend, xp, (last, scale, *_) = problem.backend, problem.backend.xp, state
-    n = backend.cast(count_rows(problem), backend.highest)[..., None, None]
-    size = backend.cast(xp.abs(last.errors) / scale, backend.highest)
-    curvature = loss.curvature(xp, size)
-    if problem.weights is not None:
-        curvature = xp.where(problem.weights.values > 0, curvature, 0.0)
-    mean = xp.sum(curvature, axis=-2, keepdims=True) / n
-    variance = xp.abs(column_norms(xp, curvature) ** 2 - n * mean**2) / nonzero(xp, n - 1)
-    parameters = backend.cast(last.rank, backend.highest) + float(problem.intercept)
-    correction = (1 + parameters * variance / (n * mean**2)) / mean
-    norm = column_norms(xp, size * loss.weight(xp, size)) * backend.cast(scale, backend.highest)
-    return xp.where(scale > _EXACT[problem.precision.name] * last.rounding, norm * correction, 0.0)
-
-
-class Jacobian(NamedTuple):
-    inverse: Array  # (..., 1 + p, 1 + p) for the level and the slopes
-    rounding: Array
-
-
-def freeze(
-    problem: Problem, moments: Moments, solution: Solution, state: Robust, loss: RobustLoss
-) -> Local:
-    """The Jacobian of `Σ √w s ψ(e / s) [1 | x]`, in which the scale s follows its median rows."""
-    backend, xp, last = problem.backend, problem.backend.xp, state.last
-    whiten = orthonormaliser(problem, moments, solution)
-    Z = problem.map(
-        lambda b: backend.linalg.matmul(
-            xp.concat([b.constant, b.X], axis=-1), problem.narrow(whiten)
-        )
-    )
-    u = last.errors / state.scale
-    curvature, counted = loss.curvature(xp, xp.abs(u)), xp.any(Z != 0, axis=-1, keepdims=True)
-    order = xp.argsort(xp.where(counted, xp.abs(u), xp.inf).mT, axis=-1)
-    middle = backend.blocks.take_own_rows(
-        Z * xp.sign(u), backend.blocks.take_columns(order, _middle(problem))
-    )
-    of_scale = xp.mean(backend.cast(middle[..., 0, :, :], backend.highest), axis=-2, keepdims=True)
-    by_scale = backend.linalg.cross(Z, u * (loss.weight(xp, xp.abs(u)) - curvature))
-    U, values, Vt = backend.linalg.svd(
-        backend.linalg.cross(Z, Z * curvature) + by_scale * of_scale / _MEDIAN_DEVIATION
-    )
-    values = xp.where(values > 1e3 * problem.precision.eps, 1 / values, 0.0)[..., None, :]
-
-    # From the first solution's frame to the last one's, which has no scale.
-    moved = backend.cast(last.frame.x_shift - problem.frame.x_shift, backend.highest)
-    slopes = whiten[..., 1:, :] * problem.scales[0].mT
-    whiten = xp.concat([whiten[..., :1, :] + moved @ slopes, slopes], axis=-2)
-    inverse = problem.narrow((whiten @ Vt.mT * values) @ (whiten @ U).mT)
-    mean = xp.zeros_like(last.frame.x_shift)
-    return Local(problem.narrow(moments.weight), mean, Jacobian(inverse, last.rounding), None)
-
-
-def newton_step(live: Live, state: State, loss: RobustLoss) -> State:
-    """As `linalg.derivative.newton_step`, for the robust conditions."""
-    problem, line = live.problem, state.line
-    backend, xp, (inverse, rounding) = problem.backend, problem.backend.xp, live.local.inverse
-    errors = live.Y - line.level - backend.linalg.matmul(live.X, line.coef)
-    sizes = (
-        xp.abs(errors)
-        if problem.weights is None
-        else xp.abs(errors) * xp.sqrt(nonzero(xp, live.weights))
-    )
-    pulls = live.weights * errors * loss.weight(xp, sizes / scale_of(problem, sizes, rounding))
-    step = backend.linalg.matmul(inverse, xp.concat(live.against(pulls), axis=-2))
-    return State(Line(line.level + step[..., :1, :], line.coef + step[..., 1:, :]), None)

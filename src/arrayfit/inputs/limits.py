@@ -1,5 +1,6 @@
 """Quick refusals, in place of running out of memory."""
 
+import math
 from typing import Any
 
 from arrayfit.backends import Array, out_of_core
@@ -19,7 +20,7 @@ def require_few_enough_columns(columns: int, rows: int | None = None) -> None:
 
 
 def is_too_wide_to_load(X: Array) -> bool:
-    return X.ndim > 1 and X.shape[-2] <= X.shape[-1] and X.size > _MOST_LOADED_ENTRIES
+    return X.ndim > 1 and X.shape[-2] <= X.shape[-1] and math.prod(X.shape) > _MOST_LOADED_ENTRIES
 
 
 def require_in_memory(job: str, **arrays: Any) -> None:
@@ -28,6 +29,12 @@ def require_in_memory(job: str, **arrays: Any) -> None:
         if (found := out_of_core(array)) is not None:
             kind, load = found
             raise ValueError(
-                f"{name} is {kind}, and {job} would load it whole. If it fits in memory, pass "
-                f"{load.format(name)}. af.fit with solver='auto' reads it a block at a time."
+                f"{name} is {kind}, and {job} would load it whole. {how_to_load(name, load)}"
             )
+
+
+def how_to_load(name: str, load: str) -> str:
+    return (
+        f"If it fits in memory, pass {load.format(name)}. af.fit with solver='auto' reads it a "
+        "block at a time."
+    )

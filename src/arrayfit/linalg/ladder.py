@@ -193,9 +193,8 @@ def _from_cholesky(
     if accurate is not None:
         status = xp.where(accurate, status, int(Status.REFUSED))
     aliased = backend.full((*shape[:-1], p), False, xp.bool)
-    solution = Solution(
-        found.line, status, solver, solver + p, aliased, found.cholesky.W, found.residual
-    )
+    numbers = found.line, status, solver, solver + p, aliased, found.cholesky.W, found.residual
+    solution = Solution(*numbers, certain=True if accurate is None else None)
     if not demand.inverse:
         return Factorisation(solution)
     inverse = seminormal.in_frame(found.inverse, moments)

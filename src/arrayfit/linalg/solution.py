@@ -70,3 +70,7 @@ class Solution(NamedTuple):
     n_iter: Array | None = None  # (..., 1, 1)
     history: Array | None = None  # (..., 1, steps + 1), in the user's units
     exact: Array | None = None  # (..., 1 + p, k) the intercept and coef to their last digit, or NaN
+    robust_scale: Array | None = None  # (..., 1, 1) in the user's units
+    robust_weights: Array | None = None  # (..., n, 1)
+    # True if it is known, without reading an array, that all members are finite and of full rank.
+    certain: bool | None = None

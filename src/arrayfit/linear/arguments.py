@@ -1,13 +1,13 @@
 """The arguments of a fit, checked as far as shapes and types allow."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, as_array, backend_of, out_of_core
-from arrayfit.backends.precision import DOUBLE, Precision
+from arrayfit.backends.precision import DOUBLE
 from arrayfit.design.column import Column
 from arrayfit.design.encoding import require_distinct
 from arrayfit.design.labels import encode
@@ -19,18 +19,22 @@ from arrayfit.design.planning import (
     runs_in_blocks,
 )
 from arrayfit.design.reading import read_tables
-from arrayfit.estimators.descent.settings import GradientDescent, RowLoss
+from arrayfit.estimators.descent.settings import GradientDescent
+from arrayfit.estimators.needs import Option, require_compatible
 from arrayfit.estimators.penalties import Penalty, check_alpha
-from arrayfit.estimators.robust import RobustLoss
 from arrayfit.inputs.arrays import check_shapes, numeric_array, row_shape, shared_backend
 from arrayfit.inputs.limits import (
+    MOST_COLUMNS,
     is_too_wide_to_load,
     require_few_enough_columns,
-    require_in_memory,
 )
 from arrayfit.linalg import last_digits
+from arrayfit.linalg.ladder import Demand
 from arrayfit.linalg.problem import Arrays
-from arrayfit.linear.options import Options, check_missing, choose_method
+from arrayfit.linear.keywords import BasisOption, Covariance, Loss, Missing, SolverName
+from arrayfit.linear.options import Choice, Options, check_missing, choose, traits_of
+
+_DEFAULT_CHOICE = Choice()
 
 
 class Arguments(NamedTuple):
@@ -47,83 +51,103 @@ def read_arguments(
     *,
     intercept: bool = True,
     weights: Any = None,
-    solver: str | GradientDescent = "auto",
-    missing: str = "raise",
+    solver: SolverName | GradientDescent = "auto",
+    missing: Missing = "raise",
     names: Sequence[str] | None = None,
-    basis: Any = None,
+    basis: BasisOption | None = None,
     penalty: Penalty | None = None,
     positive: bool = False,
-    loss: RobustLoss | Callable[[Any, Any], Any] | None = None,
-    cov: str = "classical",
+    loss: Loss | None = None,
+    cov: Covariance = "classical",
     clusters: Any = None,
     labels: tuple[str, str] = ("X", "y"),
+    source: Option | None = None,
 ) -> Arguments:
-    check_missing(missing)
+    """`fit`'s arguments. If X and y only stand for the rows, `source` says what those rule out."""
+    drop_missing = missing != "raise" and check_missing(missing) == "drop"
     if intercept not in (True, False):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
-    method = choose_method(solver, penalty, positive, loss, cov, clusters is not None)
-    solver, cov, closed_form = method.solver, method.cov, isinstance(method.solver, str)
-    loss = None if method.robust else loss
 
+    # Arrays
+    reader = target_names = None
+    if not (type(X) is type(y) is np.ndarray and weights is None and clusters is None):
+        (X, reader, target_names, _), y, weights, (clusters,) = read_tables(
+            X, y, weights, intercept=intercept, clusters=clusters
+        )
     x_label, y_label = labels
-    (given, reader, target_names, _), y, weights, (clusters,) = read_tables(
-        X, y, weights, intercept=intercept, clusters=clusters
-    )
-    if not closed_form or cov == "cluster":
-        job = "cov='cluster'" if closed_form else "the gradient solver"
-        require_in_memory(job, **{x_label: given, y_label: y})
-    X, y = numeric_array(given, x_label), numeric_array(y, y_label)
+    given = {x_label: X, y_label: y}
+    X, y = numeric_array(X, x_label), numeric_array(y, y_label)
     weights = None if weights is None else numeric_array(weights, "weights")
-    alpha = None if penalty is None else numeric_array(penalty.alpha, "alpha")
     columns = inputs = check_shapes(X, y, weights, labels)
-    clusters = None if clusters is None else _read_clusters(clusters, X)
-    others = {"weights": weights, "alpha": alpha, "clusters": clusters}
-    backend = shared_backend({x_label: X, y_label: y, **others})
+    rows = X.shape[-2] if X.ndim > 1 else X.shape[0]
+    targets = () if y.ndim < max(X.ndim, 2) else (y.shape[-1],)
+    backend = shared_backend({x_label: X, y_label: y, "weights": weights})
+    precision = backend.precision_of(X)
 
-    names = _check_names(names, inputs) or (reader.names if reader else None)
-    model = Model(inputs, names, target_names, reader, None, bool(intercept), cov, *method.names)
-    one_target, plan = y.ndim < max(X.ndim, 2), None
+    # The estimator
+    choice = _DEFAULT_CHOICE
+    is_default = penalty is None and loss is None and clusters is None and positive is False
+    if not (is_default and type(solver) is str and (solver, cov) == ("auto", "classical")):
+        data = backend, targets, precision
+        choice = choose(solver, penalty, positive, loss, cov, clusters is not None, data)
+        require_compatible([*choice.options, *([source] if source else [])])
+    alpha = None
+    if penalty is not None:
+        alpha = numeric_array(penalty.alpha, "alpha")
+        shared_backend({x_label: X, "alpha": alpha})
+        alpha = check_alpha(alpha, tuple(X.shape[:-2]), targets)
+    if clusters is not None:
+        clusters = _read_clusters(clusters, X)
+        shared_backend({x_label: X, "clusters": clusters})
+
+    # The design
+    names = _check_names(names, inputs) if names is not None else reader.names if reader else None
+    estimator, method, cov_kind, penalty_name, loss_name, _ = choice
+    model = Model(
+        inputs,
+        names,
+        target_names,
+        reader,
+        None,
+        bool(intercept),
+        cov_kind,
+        penalty_name,
+        loss_name,
+    )
+    plan = None
     if basis is not None:
-        plan = make_plan(basis, X, model, model.penalty is not None)
+        plan = make_plan(basis, X, model, penalty_name is not None)
         model, columns = model._replace(plan=plan), plan.width
         if not runs_in_blocks(plan, backend):
             require_finite_functions(plan, X, weights)
             X, plan = expand_whole(plan, X), None
-    rows = X.shape[-2] if X.ndim > 1 else X.shape[0]
-    if closed_form:
-        require_few_enough_columns(columns, None if plan else rows)
     if names is not None:
         require_distinct(model.names)
-    targets, precision = () if one_target else (y.shape[-1],), backend.precision_of(X)
-    if loss is not None:
-        backend.handover.before_starting_jax()
-    if alpha is not None:
-        alpha = check_alpha(alpha, tuple(X.shape[:-2]), targets)
+    if choice.options:
+        traits = traits_of(given, rows, columns, math.prod(targets))
+        require_compatible([*choice.options, *traits])
+    if estimator.compiled and columns > MOST_COLUMNS:
+        require_few_enough_columns(columns, None if plan else rows)
+
+    must_stream = rows <= inputs and bool(out_of_core(given[x_label])) and is_too_wide_to_load(X)
     entries = math.prod(X.shape[:-2]) * rows * max((columns, *targets))
+    demand = Demand(
+        "normal" if must_stream else method,
+        factor_error=precision.inference if alpha is None else math.inf,  # for standard errors
+        last_digits=alpha is None and precision is DOUBLE and entries <= last_digits.MOST_ENTRIES,
+    )
     options = Options(
         precision,
         bool(intercept),
-        drop_missing=missing == "drop",
-        solver=solver,
-        loss=None if loss is None else _check_loss(loss, targets, precision),
+        drop_missing,
+        estimator,
+        demand,
         one_column=X.ndim == 1,
-        one_target=one_target,
-        must_stream=out_of_core(given) is not None and is_too_wide_to_load(X),
-        last_digits=precision is DOUBLE and entries <= last_digits.MOST_ENTRIES,
+        one_target=not targets,
         plan=plan,
-        cov=cov,
-        shrinkage=method.shrinkage,
-        robust=method.robust,
+        cov=cov_kind,
+        must_stream=must_stream,
     )
-    if options.must_stream and (solver == "lstsq" or method.shrinkage):
-        job = f"a {model.penalty} fit" if method.shrinkage else "solver='lstsq'"
-        require_in_memory(f"{job}, on wide data,", **{x_label: given})
-    if method.robust and max(targets, default=1) > 1:
-        raise ValueError(
-            f"loss={method.robust} takes one target. Fit several apart, or as a batch."
-        )
-    if method.robust and rows <= columns:
-        raise ValueError(f"loss={method.robust} needs more rows than the {columns} columns.")
     return Arguments(backend, Arrays(X, y, weights, alpha, clusters), options, model, labels)
 
 
@@ -143,15 +167,7 @@ def _read_clusters(clusters: Any, X: Array) -> Array:
     return backend.xp.broadcast_to(clusters, rows)
 
 
-def _check_loss(loss: Any, targets: tuple[int, ...], precision: Precision) -> RowLoss:
-    from arrayfit.estimators.descent.losses import checked_loss  # loads JAX
-
-    return checked_loss(loss, targets, precision)
-
-
-def _check_names(names: Sequence[str] | None, columns: int) -> tuple[str, ...] | None:
-    if names is None:
-        return None
+def _check_names(names: Sequence[str], columns: int) -> tuple[str, ...]:
     checked = (names,) if isinstance(names, str) else tuple(map(str, names))
     if len(checked) != columns:
         raise ValueError(f"names has {len(checked)} entries, but X has {columns} columns.")

@@ -1,19 +1,20 @@
 """Joining the derivative rule to a fit's numbers, which it never changes."""
 
-from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, Tree, tree_map
 from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.spline import Spline
+from arrayfit.estimators.base import RowEstimator
+from arrayfit.estimators.linearisation import Linearisation, State
 from arrayfit.linalg.arithmetic import everywhere
-from arrayfit.linalg.derivative import Live, Local, State
+from arrayfit.linalg.derivative import Equations, differentiable
 from arrayfit.linalg.problem import Arrays, Frame, Problem, pose_problem
 from arrayfit.linalg.solution import Line, Status
-from arrayfit.linear.estimation import as_matrices
+from arrayfit.linear.estimation import as_matrices, estimate_from_rows
+from arrayfit.linear.from_summary import estimate_by_summarising
 from arrayfit.linear.options import Options
-from arrayfit.linear.routes import follow_route, newton_step
 from arrayfit.results.estimates import Estimates
 
 _NEAR = 0.01
@@ -22,11 +23,10 @@ _NEAR = 0.01
 class Anchor(NamedTuple):
     """The solution at which derivatives are taken."""
 
-    frame: Frame
-    local: Local
+    frozen: Linearisation
     state: State
-    failed: Array | None  # (..., 1, 1) members of a batch that must pass on no derivative
     basis_state: Array | None
+    failed: Array | None  # (..., 1, 1) members of a batch that must pass on no derivative
     unfinished: Array | None  # (..., 1, 1) members whose iteration stopped short of the solution
     reached: Array | None  # (..., p, k) the slopes at which the gradient solver stopped
 
@@ -34,22 +34,27 @@ class Anchor(NamedTuple):
 def estimate_and_anchor(
     backend: Backend, arrays: Arrays, options: Options
 ) -> tuple[Estimates, Anchor]:
+    # Every derivative inherits the factor's error, which is some times eps κ².
+    demand = options.demand._replace(inverse=True, factor_error=options.precision.inference / 8)
     matrices, dropped = as_matrices(backend, arrays, options)
-    estimates, point = follow_route(backend, matrices, options._replace(differentiated=True))
+    on_rows = isinstance(options.estimator, RowEstimator)
+    estimate = estimate_from_rows if on_rows else estimate_by_summarising
+    estimates, linearise = estimate(backend, options._replace(demand=demand), matrices)
     estimates = estimates._replace(n_dropped=dropped)
-    parts, failed = (*point(), estimates.basis_state), None
-    if matrices.X.ndim > 2 and backend.flow.possibly(
-        lost := estimates.status >= int(Status.REFUSED)
-    ):
+
+    frozen, state = linearise()
+    point = frozen, state, estimates.basis_state
+    is_lost = estimates.status >= int(Status.REFUSED)
+    failed = unfinished = None
+    if matrices.X.ndim > 2 and backend.flow.possibly(is_lost):
         # A NaN there would reach the other members through whatever they share, such as alpha.
-        failed = lost[..., None, None]
-        parts = _neutral_where(backend, failed, parts)
-    unfinished = None
-    if options.shrinkage or options.robust or not options.closed_form:
-        short = ~estimates.converged & (estimates.status < int(Status.REFUSED))
-        unfinished = short[..., None, None] if backend.flow.possibly(short) else None
-    reached = None if options.closed_form else estimates.line()[2]
-    return estimates, Anchor(*parts[:3], failed, parts[3], unfinished, reached)
+        failed = is_lost[..., None, None]
+        point = _neutral_where(backend, failed, point)
+    if options.estimator.iterates:
+        is_short = ~estimates.converged & ~is_lost
+        unfinished = is_short[..., None, None] if backend.flow.possibly(is_short) else None
+    reached = None if estimates.history is None else estimates.line()[2]
+    return estimates, Anchor(*point, failed, unfinished, reached)
 
 
 def _neutral_where(backend: Backend, failed: Array, tree: Tree) -> Tree:
@@ -61,7 +66,7 @@ def attach(
 ) -> Estimates:
     """The same estimates, now with derivatives in the arrays."""
     estimates, anchor = anchored
-    call = backend.call if options.loss is None else backend.handover.call_in_jax
+    call = backend.handover.call_in_jax if options.estimator.needs_jax else backend.call
     arrays = arrays._replace(clusters=None)
     names = ["intercept", "value_at_shift", "coef"]
     if (plan := options.plan) is not None:
@@ -83,7 +88,7 @@ def with_nan_statistics(backend: Backend, estimates: Estimates, sources: Any) ->
 def _changes(backend: Backend, parts: tuple[Arrays, Anchor], options: Options) -> tuple[Array, ...]:
     """Zeros with the derivatives of the numbers that `attach` names."""
     arrays, anchor = parts
-    plan, frame, basis_state = options.plan, anchor.frame, anchor.basis_state
+    plan, frame, basis_state = options.plan, anchor.frozen.frame, anchor.basis_state
     dtype, moved = options.precision.dtype(backend), []
     if plan is not None and _state_matters(plan, anchor):
         moved.append(_state_change(backend, arrays, anchor, options))
@@ -126,28 +131,25 @@ def _changes(backend: Backend, parts: tuple[Arrays, Anchor], options: Options) -
 
 def _line(backend: Backend, arrays: Arrays, anchor: Anchor, options: Options) -> Line:
     """The anchor's line, with its derivatives in the arrays and in the basis's state."""
-    frame, local, state, failed, basis_state, *_ = anchor
+    estimator, precision = options.estimator, options.precision
 
-    def rows_of(live: tuple[Arrays, Array | None], frame: Frame, failed: Array | None) -> Problem:
-        matrices = _matrices(backend, live[0], failed, options)
+    def problem_of(live: tuple[Any, ...], frame: Frame) -> Problem:
+        arrays, basis_state, failed = live
+        matrices = _matrices(backend, arrays, failed, options)
         if options.plan is not None:
-            expansion = FittedBasis(
-                backend, options.plan, live[1], options.precision.dtype(backend)
-            )
+            expansion = FittedBasis(backend, options.plan, basis_state, precision.dtype(backend))
             matrices = matrices._replace(X=expansion.columns(matrices.X))
-        return pose_problem(backend, matrices, options.precision, options.intercept, frame)
+        return pose_problem(backend, matrices, precision, options.intercept, frame)
 
-    def step(state: State, data: tuple[Local, tuple[Any, ...]]) -> State:
-        return newton_step(options)(Live(rows_of(*data[1]), data[0]), state)
+    def equations(data: tuple[Any, Linearisation]) -> Equations:
+        live, frozen = data
+        return estimator.equations(problem_of(live, frozen.frame), frozen)
 
-    if options.loss is None:
-        return backend.autodiff.implicit(
-            step, state, (local, ((arrays, basis_state), frame, failed))
-        ).line
-    from arrayfit.estimators.descent.derivative import differentiable_line  # loads JAX
-
-    rows_from = partial(rows_of, frame=frame, failed=failed)
-    return differentiable_line(rows_from, (arrays, basis_state), local, state.line, options.loss)
+    live, frozen, state = (arrays, anchor.basis_state, anchor.failed), anchor.frozen, anchor.state
+    if estimator.needs_jax:
+        held, state = tree_map(backend.autodiff.detach, (live, state))
+        frozen, state = estimator.settled(problem_of(held, frozen.frame), frozen, state)
+    return differentiable(backend, equations, state, (live, frozen)).line
 
 
 def _nan_where_unfinished(backend: Backend, line: Line, exact: Array, anchor: Anchor) -> Line:
@@ -174,12 +176,12 @@ def _state_matters(plan: BasisPlan, anchor: Anchor) -> bool:
 
     A spline's does, through its knots. A polynomial's range only chooses among equal fits.
     """
-    return isinstance(plan.basis, Spline) or (plan.rewrites and anchor.local.row_space is not None)
+    return isinstance(plan.basis, Spline) or (plan.rewrites and anchor.frozen.row_space is not None)
 
 
 def _state_change(backend: Backend, arrays: Arrays, anchor: Anchor, options: Options) -> Array:
     """Zeros with the derivative of the basis's state in X."""
-    plan, space = options.plan, anchor.local.row_space
+    plan, space = options.plan, anchor.frozen.row_space
     assert plan is not None
     X, _, weights, *_ = _matrices(backend, arrays, anchor.failed, options)
     if not backend.autodiff.is_differentiated(X):

@@ -1,28 +1,19 @@
 """From arrays to the numbers of a fit, inside a backend call: nothing here can raise."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from arrayfit.backends import Array, Backend, tree_map
 from arrayfit.design.expansion import FittedBasis
-from arrayfit.estimators.descent import solver as descent
+from arrayfit.estimators.base import RowEstimator, Setup, Solved
 from arrayfit.inference import sandwich
-from arrayfit.linalg import ladder
 from arrayfit.linalg.arithmetic import everywhere, nonzero
-from arrayfit.linalg.moments import Moments
-from arrayfit.linalg.problem import Arrays, Problem, count_rows, pose_problem, sum_log_weights
+from arrayfit.linalg.problem import Arrays, Problem, count_rows, sum_log_weights
 from arrayfit.linalg.solution import Solution, Status
 from arrayfit.linalg.weights import count_dropped, without_missing
 from arrayfit.linear.options import Options
 from arrayfit.results.estimates import Estimates, Evidence
-
-
-class Solved(NamedTuple):
-    problem: Problem
-    moments: Moments
-    solution: Solution
-    expansion: FittedBasis | None
-    found: ladder.Factorisation = ladder.Factorisation()
 
 
 def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array | None]:
@@ -30,7 +21,8 @@ def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arr
     X, Y, weights, alpha, clusters = arrays
     X = X[..., None] if options.one_column else X
     Y = Y[..., None] if options.one_target else Y
-    weights, clusters = tree_map(lambda array: array[..., None], (weights, clusters))
+    weights = None if weights is None else weights[..., None]
+    clusters = None if clusters is None else clusters[..., None]
     if not options.drop_missing:
         return Arrays(X, Y, weights, alpha, clusters), None
     kept = without_missing(backend, X, Y, weights)
@@ -40,57 +32,44 @@ def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arr
     return Arrays(X, Y, kept, alpha, clusters), dropped
 
 
-def solve(backend: Backend, matrices: Arrays, options: Options) -> Solved:
-    precision, intercept, solver = options.precision, options.intercept, options.solver
-    expansion = options.plan and options.plan.settle(
-        backend, matrices.X, matrices.weights, precision.dtype(backend)
-    )
-    if not isinstance(solver, str):
-        if expansion is not None:
-            size = backend.blocks.block_rows(matrices.X, expansion.width)
-            matrices = matrices._replace(
-                X=backend.blocks.map_rows(expansion.columns, matrices[:1], size)
-            )
-        parts = descent.solve(backend, matrices, precision, intercept, solver, options.loss)
-        return Solved(*parts, expansion)
+def estimate_from_rows(
+    backend: Backend, options: Options, matrices: Arrays
+) -> tuple[Estimates, Callable[[], Any]]:
+    """The estimates, and the way to their linearisation."""
+    estimator, precision, expansion = options.estimator, options.precision, None
+    assert isinstance(estimator, RowEstimator)
+    if options.plan is not None:
+        dtype = precision.dtype(backend)
+        expansion = options.plan.settle(backend, matrices.X, matrices.weights, dtype)
+    setup = Setup(precision, options.intercept, options.demand, expansion)
+    solved = estimator.solve(backend, matrices, setup)
+    problem, moments, solution, _ = solved
 
-    problem = pose_problem(backend, matrices, precision, intercept, expansion=expansion)
-    plain = problem.penalty is None
-    factor_error = precision.inference if plain and not options.coef_only else math.inf
-    demand = ladder.Demand(
-        "normal" if options.must_stream else options.solver,
-        precision.inference / 8 if options.differentiated else factor_error,
-        inverse=options.differentiated,
-        last_digits=options.last_digits and plain and not options.robust,
-    )
-    problem, moments, found = ladder.factorise(problem, demand)
-    assert found.solution is not None
-    return Solved(problem, moments, found.solution, expansion, found)
-
-
-def estimates_of(solved: Solved, clusters: Array | None, options: Options) -> Estimates:
-    problem, moments, solution, expansion, _ = solved
     evidence = None
     if solution.residual is not None and not options.coef_only:
-        evidence = evidence_of(problem, moments, solution.residual)
+        evidence = _evidence(solved)
         if options.cov != "classical" and solution.whitener is not None:
-            meat, count = sandwich.meat(problem, moments, solution, options.cov, clusters)
+            meat, count = sandwich.meat(problem, moments, solution, options.cov, matrices.clusters)
             evidence = evidence._replace(meat=meat, n_clusters=count)
-    return in_users_units(problem, moments.valid, solution, expansion, evidence, options)
+    estimates = in_users_units(problem, moments.valid, solution, expansion, evidence, options)
+    return estimates, partial(estimator.linearise, solved)
 
 
-def evidence_of(problem: Problem, moments: Moments, residual: Array) -> Evidence:
+def _evidence(solved: Solved) -> Evidence:
+    problem, moments, solution, _ = solved
     backend, xp, p = problem.backend, problem.backend.xp, problem.p
-    root = xp.sqrt(moments.weight)
-    remainder, x_spread = moments.mean[..., :p], nonzero(xp, moments.norm[..., :p]) / root
-    y_spread, residual = moments.norm[..., p:] / root, residual / root
+    root_weight = xp.sqrt(moments.weight)
+    spread, residual = moments.norm / root_weight, solution.residual / root_weight
+    remainder, x_spread, y_spread = moments.mean[..., :p], spread[..., :p], spread[..., p:]
+    if not solution.certain:  # a constant column counts as one of norm 1
+        x_spread = xp.where(x_spread == 0, 1 / root_weight, x_spread)
     if problem.frame.scale is not None:
         x_scale, y_scale = problem.scales
         remainder, x_spread = remainder / x_scale, x_spread / x_scale
         y_spread, residual = y_spread / y_scale, residual / y_scale
     if problem.weights is not None:
-        root = root * xp.sqrt(backend.cast(problem.weights.largest, backend.highest))
-    return Evidence(remainder, x_spread, y_spread, residual, root, sum_log_weights(problem))
+        root_weight = root_weight * xp.sqrt(backend.cast(problem.weights.largest, backend.highest))
+    return Evidence(remainder, x_spread, y_spread, residual, root_weight, sum_log_weights(problem))
 
 
 def in_users_units(
@@ -108,46 +87,52 @@ def in_users_units(
         level, coef = level / y_scale, coef * x_scale.mT / y_scale
     value = backend.cast(y_shift, backend.highest) + level
     intercept = value - backend.cast(shift, backend.highest) @ coef
-    precise_numbers = xp.concat([value, intercept, coef], axis=-2)
-    numbers = problem.narrow(precise_numbers)
+    precise = xp.concat([value, intercept, coef], axis=-2)
+    numbers = backend.cast(precise, problem.dtype)
 
-    status, rank = solution.status, solution.rank
-    usable = valid & everywhere(xp, xp.isfinite(numbers))
-    if backend.flow.possibly(~usable | (status != 0) | (rank != problem.p)):
-        status = _judge(problem, solution, valid, usable)
-        failed = status >= int(Status.REFUSED)
-        numbers, precise_numbers = (xp.where(failed, xp.nan, a) for a in (numbers, precise_numbers))
-        rank = xp.where(failed | (rank < 0), -1, rank + int(problem.intercept))
-    else:
-        rank = rank + int(problem.intercept)
+    status, rank = solution.status, solution.rank + int(problem.intercept)
+    if not solution.certain:
+        usable = valid & everywhere(xp, xp.isfinite(numbers))
+        if backend.flow.possibly(~usable | (status != 0) | (solution.rank != problem.p)):
+            status = _judge(problem, solution, valid, usable)
+            failed = status >= int(Status.REFUSED)
+            numbers, precise = (xp.where(failed, xp.nan, a) for a in (numbers, precise))
+            rank = xp.where(failed | (solution.rank < 0), -1, rank)
 
     rewrites = expansion is not None and expansion.rewrites
     reported = numbers[..., 1:, :]
     if expansion is not None and rewrites:
-        reported = _powers(problem, expansion, precise_numbers[..., 1:, :])
+        reported = _powers(problem, expansion, precise[..., 1:, :])
     if solution.exact is not None:
         reported = xp.where(xp.isnan(solution.exact + reported), reported, solution.exact)
+
+    whitener, history = solution.whitener, solution.history
+    if problem.dtype != backend.highest:
+        evidence, whitener = tree_map(problem.narrow, (evidence, whitener))
     targets = 0 if options.one_target else slice(None)
-    n_iter = xp.zeros_like(rank) if solution.n_iter is None else solution.n_iter
-    if problem.precision.dtype(backend) != backend.highest:
-        evidence = tree_map(problem.narrow, evidence)
-    return Estimates(
+    status, rank = status[..., 0, 0], rank[..., 0, 0]
+    estimates = Estimates(
         coef=reported[..., 1:, targets],
         intercept=reported[..., 0, targets],
         shift=shift[..., 0, :],
         value_at_shift=numbers[..., 0, targets],
         n_obs=count_rows(problem),
-        rank=rank[..., 0, 0],
-        status=status[..., 0, 0],
-        converged=status[..., 0, 0] <= int(Status.RANK_DEFICIENT),
+        rank=rank,
+        status=status,
+        converged=status <= int(Status.RANK_DEFICIENT),
         solver=solution.solver[..., 0, 0],
-        n_iter=n_iter[..., 0, 0],
-        history=tree_map(lambda losses: problem.narrow(losses[..., 0, :]), solution.history),
+        n_iter=xp.zeros_like(rank) if solution.n_iter is None else solution.n_iter[..., 0, 0],
+        history=None if history is None else problem.narrow(history[..., 0, :]),
         aliased=solution.aliased[..., 0, :],
-        whitener=tree_map(problem.narrow, solution.whitener),
+        whitener=whitener,
         evidence=evidence,
         basis_state=expansion and expansion.state,
         design_coef=numbers[..., 2:, targets] if rewrites else None,
+    )
+    if solution.robust_scale is None or solution.robust_weights is None:
+        return estimates
+    return estimates._replace(
+        scale=solution.robust_scale[..., 0, 0], robust_weights=solution.robust_weights[..., 0]
     )
 
 

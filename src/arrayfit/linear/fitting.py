@@ -1,27 +1,35 @@
 """`fit` and `lstsq`."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from arrayfit.backends import Array, backend_of, graph_break, is_chunked
+import numpy as np
+
+from arrayfit.backends import Array, Backend, backend_of, graph_break, is_chunked
 from arrayfit.design.reading import read_numbers
 from arrayfit.design.tables import is_series, is_table, require_same_order
+from arrayfit.estimators.base import RowEstimator
 from arrayfit.estimators.descent.settings import GradientDescent
 from arrayfit.estimators.penalties import Penalty
-from arrayfit.estimators.robust import RobustLoss
 from arrayfit.inputs.arrays import numeric_array
 from arrayfit.inputs.limits import require_few_enough_columns
 from arrayfit.linalg.problem import Arrays
 from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.differentiation import Anchor, attach, estimate_and_anchor
+from arrayfit.linear.estimation import as_matrices, estimate_from_rows
+from arrayfit.linear.from_summary import estimate_by_summarising
+from arrayfit.linear.keywords import BasisOption, Covariance, Loss, Missing, SolverName
+from arrayfit.linear.options import Options
 from arrayfit.linear.reporting import RankWarning, report
-from arrayfit.linear.routes import estimate
 from arrayfit.linear.streams.accumulator import Accumulator
 from arrayfit.linear.streams.fitting import read_streamed_arguments
 from arrayfit.results.estimates import Estimates
 from arrayfit.results.fit import Fit
+
+_NOTHING = Estimates._make([None] * len(Estimates._fields))
 
 
 @graph_break
@@ -31,14 +39,14 @@ def fit(
     *,
     intercept: bool = True,
     weights: Any = None,
-    solver: str | GradientDescent = "auto",
-    missing: str = "raise",
+    solver: SolverName | GradientDescent = "auto",
+    missing: Missing = "raise",
     names: Sequence[str] | None = None,
-    basis: Any = None,
+    basis: BasisOption | None = None,
     penalty: Penalty | None = None,
     positive: bool = False,
-    loss: RobustLoss | Callable[[Any, Any], Any] | None = None,
-    cov: str = "classical",
+    loss: Loss | None = None,
+    cov: Covariance = "classical",
     clusters: Any = None,
 ) -> Fit:
     """Fit `y ≈ intercept + X @ coef` by least squares, in X's own library and on its device.
@@ -60,35 +68,50 @@ def fit(
             row's `(prediction, target)`, for the gradient solver, which "auto" then means.
         cov: for standard errors: "classical", "HC0" to "HC3", or "cluster".
         clusters: (..., n), the label of each row's cluster.
+
+    Returns:
+        The `Fit`, whose arrays are in X's library, on its device and of its floating dtype.
+
+    Example:
+        >>> import arrayfit as af
+        >>> fit = af.fit([[0, 1], [1, 0], [2, 2], [3, 1]], [4, 3, 11, 10])
+        >>> fit.coef.round(6), float(fit.intercept.round(6))
+        (array([2., 3.]), 1.0)
+        >>> fit.predict([[10, 10]]).round(6)
+        array([51.])
     """
     options: dict[str, Any] = dict(
         intercept=intercept, solver=solver, names=names, penalty=penalty, positive=positive
     )
+    on_rows: dict[str, Any] = dict(loss=loss, cov=cov, clusters=clusters)
     if is_chunked(X):
-        if cov != "classical" or clusters is not None:
-            raise ValueError(
-                f"cov={cov!r} and clusters= need the rows twice, and a Dask array is read once."
-            )
         require_same_order(y=y, weights=weights)
         y = numeric_array(y, "y")  # the options are checked before the source is computed
-        read_streamed_arguments(
-            X.shape[-1] if X.ndim > 1 else 1, y.shape[1:2], loss=loss, **options
-        )
-        require_few_enough_columns(X.shape[-1] if X.ndim > 1 else 1)
+        columns = X.shape[-1] if X.ndim > 1 else 1
+        read_streamed_arguments(columns, y.shape[1:2], **options, **on_rows)
+        require_few_enough_columns(columns)
         return Accumulator(basis, missing=missing).update(X, y, weights).fit(**options)
-    options |= dict(missing=missing, basis=basis, loss=loss, cov=cov, clusters=clusters)
-    return fit_arguments(read_arguments(X, y, weights=weights, **options))
-
-
-def fit_arguments(arguments: Arguments) -> Fit:
+    arguments = read_arguments(
+        X, y, weights=weights, missing=missing, basis=basis, **options, **on_rows
+    )
     return Fit(estimates_for(arguments, report), arguments.model)
 
 
 @graph_break
 def lstsq(A: Any, b: Any) -> Array:
-    """The shortest x among those that minimise `‖A @ x - b‖`, for any rank and shape.
+    """Solve `A @ x ≈ b` by least squares, for any rank and shape.
 
-    A is (..., n, p) and b is (..., n) or (..., n, k), so x is (..., p) or (..., p, k).
+    Args:
+        A: (..., n, p).
+        b: (..., n), or (..., n, k) for k right-hand sides.
+
+    Returns:
+        The shortest x among those that minimise `‖A @ x - b‖`: (..., p), or (..., p, k).
+
+    Example:
+        >>> import arrayfit as af
+        >>> af.lstsq([[1, 1], [1, 1]], [1, 3]).round(6)
+        array([1., 1.])
     """
     if is_chunked(A):
         with warnings.catch_warnings(action="ignore", category=RankWarning):
@@ -97,39 +120,63 @@ def lstsq(A: Any, b: Any) -> Array:
         require_same_order(A=A, b=b)
         b = read_numbers(b, "b", None)[0]
     arguments = read_arguments(A, b, intercept=False, labels=("A", "b"))
-    arguments = arguments._replace(options=arguments.options._replace(coef_only=True))
-
-    def check(arguments: Arguments, estimates: Estimates) -> None:
-        if estimates.status is not None:
-            report(arguments, estimates, warn_of_rank=False)
-
-    return estimates_for(arguments, check).coef
+    demand = arguments.options.demand._replace(factor_error=math.inf)
+    options = arguments.options._replace(coef_only=True, demand=demand)
+    return estimates_for(
+        arguments._replace(options=options), partial(report, warn_of_rank=False)
+    ).coef
 
 
-def estimates_for(arguments: Arguments, check: Callable[[Arguments, Estimates], None]) -> Estimates:
-    """The estimates. `check` sees them before derivatives are attached, while they may be read."""
+def estimates_for(
+    arguments: Arguments, on_trouble: Callable[[Arguments, Estimates], None] | None
+) -> Estimates:
+    """The estimates, with their derivatives if the arrays are being differentiated.
+
+    `on_trouble` sees those whose status is not OK, while their values can still be read.
+    """
     backend, options = arguments.backend, arguments.options
+    compiled = options.estimator.compiled
+
+    def checked(arrays: Arrays, estimates: Estimates) -> Estimates:
+        status = estimates.status
+        if status is None or not backend.is_concrete(status):
+            return estimates
+        if on_trouble is not None and np.count_nonzero(backend.to_host(status)):
+            on_trouble(arguments._replace(arrays=arrays), estimates)
+        return estimates if estimates.history is None else _without_unused_history(estimates)
 
     def plain(arrays: Arrays) -> Estimates:
-        estimates = backend.call_detached(estimate, arrays, options, options.closed_form)
-        check(arguments._replace(arrays=arrays), estimates)
-        return _without_unused_history(estimates)
+        return checked(arrays, backend.call_detached(_estimate, arrays, options, compiled))
 
     def anchored(arrays: Arrays) -> tuple[Estimates, Anchor]:
-        result = backend.call_detached(estimate_and_anchor, arrays, options, options.closed_form)
-        check(arguments._replace(arrays=arrays), result[0])
-        return _without_unused_history(result[0]), result[1]
+        estimates, anchor = backend.call_detached(estimate_and_anchor, arrays, options, compiled)
+        return checked(arrays, estimates), anchor
 
     attached = partial(attach, backend, options)
     return backend.autodiff.call_with_rule(plain, anchored, attached, arguments.arrays)
 
 
+def _estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
+    """Inside a backend call. A batch is solved a part at a time, where that is quicker."""
+    on_rows = isinstance(options.estimator, RowEstimator)
+    estimate = estimate_from_rows if on_rows else estimate_by_summarising
+
+    def of_members(members: Arrays) -> Estimates:
+        return estimate(backend, options, members)[0]
+
+    matrices, dropped = as_matrices(backend, arrays, options)
+    if options.estimator.compiled:
+        found = backend.blocks.map_members(of_members, matrices)
+    else:
+        found = of_members(matrices)
+    if options.coef_only and not backend.flow.possibly(~found.converged):
+        return _NOTHING._replace(coef=found.coef)  # each array costs a call to hand back
+    return found if dropped is None else found._replace(n_dropped=dropped)
+
+
 def _without_unused_history(estimates: Estimates) -> Estimates:
-    if estimates.history is None:
-        return estimates
-    if not (backend := backend_of(estimates.history)).is_concrete(estimates.history):
-        return estimates
-    # On the host, since slicing a JAX array compiles for each new length.
+    """Cut on the host, since slicing a JAX array compiles for each new length."""
+    backend = backend_of(estimates.history)
     steps = int(backend.to_host(estimates.n_iter).max())
     history = backend.to_host(estimates.history)[..., : steps + 1].copy()
     return estimates._replace(history=backend.from_host(history))

@@ -1,23 +1,48 @@
 """The numbers of a fit, from a summary in place of the rows."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from arrayfit.backends import Array, Backend
 from arrayfit.backends.precision import Precision
 from arrayfit.design.expansion import FittedBasis
-from arrayfit.estimators import lasso
-from arrayfit.linalg import ladder
-from arrayfit.linalg.arithmetic import everywhere, nonzero, row_norms, safe_column_norms
-from arrayfit.linalg.problem import Frame
+from arrayfit.estimators.base import Setup, SummaryEstimator
+from arrayfit.estimators.linearisation import Linearisation, State, narrowed
+from arrayfit.linalg.arithmetic import safe_column_norms
+from arrayfit.linalg.problem import Arrays, Frame
 from arrayfit.linalg.ridge import RidgePenalty
-from arrayfit.linalg.solution import Line, Solution, Solver, Status
+from arrayfit.linalg.solution import Line
 from arrayfit.linalg.summary import Summary, as_problem, target_slabs
+from arrayfit.linalg.weights import read_weights
 from arrayfit.linear.estimation import in_users_units
 from arrayfit.linear.options import Options
-from arrayfit.linear.parts import Part
+from arrayfit.linear.parts import Part, summarise_part
 from arrayfit.results.estimates import Estimates, Evidence, join_targets
+
+
+def estimate_by_summarising(
+    backend: Backend, options: Options, matrices: Arrays
+) -> tuple[Estimates, Callable[[], tuple[Linearisation, State]]]:
+    """As `estimate_from_rows`, for an estimator that takes only a summary."""
+    estimator, stored = options.estimator, options.precision
+    assert isinstance(estimator, SummaryEstimator)
+    static = estimator.summary_precision(stored), options.plan
+    part, count, _ = summarise_part(backend, (matrices,), static)
+    estimates = estimate_from_summary(backend, (part, matrices.alpha), (options, stored))
+
+    def linearise() -> tuple[Linearisation, State]:
+        (shift, value, coef), summary = estimates.line(), part.summaries[0]
+        assert estimates.evidence is not None
+        setup = Setup(stored, options.intercept, options.demand)
+        jacobian = estimator.linearise_summary(backend, summary, matrices, setup, coef)
+        weight = summary.centre.root_weight**2
+        if (weights := read_weights(backend, matrices.weights)) is not None:
+            weight = weight / backend.cast(weights.largest, backend.highest)
+        frozen = narrowed(backend, coef.dtype, (weight, estimates.evidence.remainder, jacobian))
+        line = Line(backend.xp.zeros_like(value), coef)
+        return Linearisation(Frame(shift, value), *frozen), State(line)
+
+    return estimates._replace(n_obs=count), linearise
 
 
 def estimate_from_summary(
@@ -41,12 +66,6 @@ def estimate_from_summary(
     return parts[0] if len(parts) == 1 else join_targets(backend, parts)
 
 
-class _Slopes(NamedTuple):
-    solution: Solution  # in the user's units
-    valid: Array
-    x_spread: Array
-
-
 def _of_slab(
     backend: Backend,
     summary: Summary,
@@ -58,9 +77,9 @@ def _of_slab(
 ) -> Estimates:
     xp, (root_weight, shift, remainder) = backend.xp, summary.centre
     problem = as_problem(backend, summary, stored, options.intercept, None)
-    has_zeros = options.shrinkage is not None and options.shrinkage.has_zeros
-    solve = _by_active_set if has_zeros else _by_closed_form
-    solution, valid, x_spread = solve(backend, summary, alpha, options, stored)
+    assert isinstance(options.estimator, SummaryEstimator)
+    setup = Setup(stored, options.intercept, options.demand)
+    solution, valid, x_spread = options.estimator.solve_summary(backend, summary, alpha, setup)
 
     # Put the slopes through the means, in the frame that the rows themselves would have had.
     p, coef = problem.p, solution.line.coef
@@ -85,50 +104,3 @@ def _of_slab(
         penalty=None if alpha is None else RidgePenalty(alpha),
     )
     return in_users_units(problem, valid, solution, expansion, evidence, options)
-
-
-def _by_closed_form(
-    backend: Backend, summary: Summary, alpha: Array | None, options: Options, stored: Precision
-) -> _Slopes:
-    xp, problem = backend.xp, as_problem(backend, summary, stored, options.intercept, alpha)
-    unit = xp.ones_like(summary.offset)
-    if options.shrinkage is not None:  # a standardised ridge
-        spread = lasso.deviations(backend, summary, stored)
-        unit = nonzero(xp, spread)
-        X = xp.where(spread == 0, 0.0, problem.X) if options.intercept else problem.X
-        problem = replace(problem, X=X / unit, offset=problem.offset / unit)
-    demand = ladder.Demand(options.solver, stored.inference if alpha is None else math.inf)
-    problem, moments, solution = ladder.solve(problem, demand)
-    x_scale, y_scale = problem.scales
-    line = Line(solution.line.level, solution.line.coef * (x_scale / unit).mT / y_scale)
-    solution = solution._replace(line=line, residual=solution.residual / y_scale)
-    return _Slopes(
-        solution, moments.valid, nonzero(xp, moments.norm[..., : problem.p]) * unit / x_scale
-    )
-
-
-def _by_active_set(
-    backend: Backend, summary: Summary, alpha: Array | None, options: Options, stored: Precision
-) -> _Slopes:
-    xp, shrinkage = backend.xp, options.shrinkage
-    assert shrinkage is not None
-    scaled = lasso.scale(backend, summary, stored, options.intercept, shrinkage.standardize)
-    problem = scaled.problem(backend, shrinkage, alpha)
-    x, steps, converged = lasso.minimise(backend, problem, shrinkage.positive)
-    residual = (
-        row_norms(xp, scaled.targets - backend.linalg.matmul(x, scaled.columns)) * scaled.y_norm
-    )
-    valid = everywhere(xp, xp.isfinite(residual + scaled.root_weight))
-    valid = valid & everywhere(xp, xp.isfinite(scaled.x_norm))
-    valid = valid if alpha is None else valid & everywhere(xp, xp.isfinite(alpha) & (alpha >= 0))
-    solution = Solution(
-        Line(xp.zeros_like(residual.mT), scaled.coef(x)),
-        status=backend.cast(~converged, backend.integer) * int(Status.STOPPED_EARLY),
-        solver=backend.full(valid.shape, int(Solver.ACTIVE_SET), backend.integer),
-        rank=backend.full(valid.shape, -1, backend.integer),
-        aliased=xp.zeros_like(scaled.x_norm, dtype=xp.bool),
-        whitener=None,
-        residual=residual.mT,
-        n_iter=backend.cast(steps, backend.integer),
-    )
-    return _Slopes(solution, valid, scaled.x_norm)

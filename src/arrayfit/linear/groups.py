@@ -157,9 +157,7 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
     if X.table is not None and (X.reader.dummies or formula_of(arguments.model)):
         arguments = _read_apart(arguments, X, y, labels, codes, options)
     buckets = into_buckets(codes, len(labels))
-    parts = tuple(
-        estimates_for(_of_bucket(arguments, bucket), lambda *_: None) for bucket in buckets
-    )
+    parts = tuple(estimates_for(_of_bucket(arguments, bucket), None) for bucket in buckets)
     estimates = parts[0] if len(parts) == 1 else _join(arguments, parts, buckets)
     report(arguments, estimates, groups=labels)
     if isinstance(arguments.model.reader, GroupReader):

@@ -1,16 +1,24 @@
-"""The options of a fit that are not arrays, and their checks."""
+"""From the options of a fit that are not arrays to its estimator."""
 
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, cast, get_args
 
+from arrayfit.backends import Backend, out_of_core
 from arrayfit.backends.precision import Precision
 from arrayfit.design.expansion import BasisPlan
-from arrayfit.estimators.descent.settings import GradientDescent, RowLoss
-from arrayfit.estimators.lasso import Shrinkage
+from arrayfit.estimators.base import Estimator, Loss
+from arrayfit.estimators.descent.settings import GradientDescent
+from arrayfit.estimators.descent.solver import Descent
+from arrayfit.estimators.least_squares import LeastSquares
+from arrayfit.estimators.needs import Need, Option
 from arrayfit.estimators.penalties import shrinkage_of
-from arrayfit.estimators.robust import RobustLoss
 from arrayfit.inference import sandwich
+from arrayfit.inputs.limits import how_to_load, is_too_wide_to_load
 from arrayfit.linalg import ladder
 from arrayfit.linalg.solution import Solver
+from arrayfit.linear.keywords import Missing
+
+#: Rows that come in batches, or in the chunks of a Dask array.
+STREAMED = Option("batches and Dask arrays", rules_out=(Need.SECOND_PASS,))
 
 
 class Options(NamedTuple):
@@ -19,65 +27,82 @@ class Options(NamedTuple):
     precision: Precision
     intercept: bool
     drop_missing: bool
-    solver: Any
-    loss: RowLoss | None
+    estimator: Estimator
+    demand: ladder.Demand
     # Shapes cannot tell these once vmap has added its axes.
     one_column: bool
     one_target: bool
-    must_stream: bool  # wide and out of core, so that QR's factor would be X made dense
-    last_digits: bool  # whether the fit is small enough to be given them
     plan: BasisPlan | None
     cov: str
-    shrinkage: Shrinkage | None
-    robust: RobustLoss | None
-    differentiated: bool = False
+    must_stream: bool = False  # wide and out of core, so that QR's factor would be X made dense
     coef_only: bool = False  # no statistics are wanted
 
-    @property
-    def closed_form(self) -> bool:
-        return isinstance(self.solver, str)
+
+class Choice(NamedTuple):
+    """What `solver`, `penalty`, `positive`, `loss` and `cov` amount to. By default, nothing."""
+
+    estimator: Estimator = LeastSquares()
+    method: ladder.Method = "auto"
+    cov: str = "classical"
+    penalty_name: str | None = None
+    loss_name: str | None = None
+    options: tuple[Option, ...] = ()  # which must go together, and with the data
 
 
-class Method(NamedTuple):
-    solver: Any
-    shrinkage: Shrinkage | None
-    robust: RobustLoss | None
-    cov: str
-    names: tuple[str | None, str | None]  # of the penalty and of the robust loss
+def choose(
+    solver: Any, penalty: Any, positive: Any, loss: Any, cov: Any, has_clusters: bool, data: Any
+) -> Choice:
+    """`data` is the backend, the shape of one row's target and its precision, for a user's loss."""
+    checked, cov = check_solver(solver), _check_cov(cov, has_clusters)
+    method: ladder.Method = checked if isinstance(checked, str) else "auto"
+    settings = None if isinstance(checked, str) else checked
 
+    # More than one of these is a pair that will be refused.
+    estimators: list[Estimator] = []
+    if shrinkage := shrinkage_of(penalty, positive):
+        estimators.append(shrinkage)
+    if isinstance(loss, Loss):
+        estimators.append(loss._estimator())
+    if loss is not None and not isinstance(loss, Loss):
+        estimators.append(_own_loss(loss, settings or GradientDescent(), *data))
+    elif settings is not None:
+        estimators.append(Descent(settings))
 
-def choose_method(
-    solver: Any, penalty: Any, positive: Any, loss: Any, cov: Any, has_clusters: bool
-) -> Method:
-    """How to fit, once the options are known to go together."""
-    shrinkage, robust = (
-        shrinkage_of(penalty, positive),
-        loss if isinstance(loss, RobustLoss) else None,
-    )
-    solver = check_solver(solver) if loss is None or robust else _solver_for_loss(loss, solver)
+    options = [estimator.option for estimator in estimators]
+    if method != "auto":
+        needs = (Need.WEIGHTED_SQUARES, *[Need.WIDE_IN_MEMORY] * (method == "lstsq"))
+        options.append(Option(f"solver={method!r}", needs, rules_out=(Need.OWN_SOLVER,)))
+    if penalty is not None or positive:
+        words = "positive=True" if positive else "penalty="
+        options.append(Option(words, rules_out=(Need.NO_PENALTY,)))
+    if cov != "classical":
+        needs = Need.SECOND_PASS, Need.NO_PENALTY, Need.CLOSED_FORM, Need.LEAST_SQUARES
+        options.insert(0, Option(f"cov={cov!r}", (*needs, *[Need.IN_MEMORY] * has_clusters)))
+
     penalty_name = type(penalty).__name__ if penalty else "Non-negative" if positive else None
-    shrunk_by = "positive=True" if positive else "penalty=" if penalty else None
-    if shrinkage and not positive:
-        shrunk_by = f"penalty={penalty_name}" + " with standardize=True" * (not shrinkage.has_zeros)
-    stepped_by = None if isinstance(solver, str) else "loss=" if loss else "solver='gradient'"
-    if robust and (other := shrunk_by or (stepped_by and "solver='gradient'")):
-        raise ValueError(
-            f"loss={robust} reweights a plain closed form, so it cannot be combined with {other}."
-        )
-    if shrinkage and (stepped_by or (shrinkage.has_zeros and solver != "auto")):
-        raise ValueError(
-            f"{shrunk_by} has its own solver, for squared error, so it cannot be combined with "
-            f"{stepped_by or f'solver={solver!r}'}."
-        )
-    cov = _check_cov(
-        cov, has_clusters, shrunk_by or stepped_by or (f"loss={robust}" if robust else None)
-    )
-    return Method(
-        solver, shrinkage, robust, cov, (penalty_name, type(robust).__name__ if robust else None)
-    )
+    loss_name = type(loss).__name__ if isinstance(loss, Loss) else None
+    estimator = estimators[0] if estimators else LeastSquares()
+    return Choice(estimator, method, cov, penalty_name, loss_name, tuple(options))
 
 
-def check_missing(missing: str) -> str:
+def traits_of(given: dict[str, Any], rows: int, columns: int, targets: int) -> list[Option]:
+    """What the data rules out. `given` holds X and y as the user passed them."""
+    traits = []
+    if targets > 1:
+        traits.append(Option(str(targets), rules_out=(Need.ONE_TARGET,)))
+    if rows <= columns:
+        traits.append(Option(f"the {columns} columns", rules_out=(Need.MORE_ROWS,)))
+    for position, (name, value) in enumerate(given.items()):
+        if (found := out_of_core(value)) is not None:
+            is_large_x = position == 0 and is_too_wide_to_load(value)
+            rules_out = (Need.IN_MEMORY, *[Need.WIDE_IN_MEMORY] * is_large_x)
+            traits.append(
+                Option(f"{name} is {found[0]}", (), rules_out, how_to_load(name, found[1]))
+            )
+    return traits
+
+
+def check_missing(missing: Any) -> Missing:
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
     return missing
@@ -87,52 +112,48 @@ def solver_names() -> list[str]:
     return [*get_args(ladder.Method), "gradient"]
 
 
-def check_solver(solver: Any) -> str | GradientDescent:
+def check_solver(solver: Any) -> ladder.Method | GradientDescent:
     """A closed-form solver's name, or the gradient solver's settings."""
     if isinstance(solver, GradientDescent):
         return solver
     if isinstance(solver, Solver):
         solver = str(solver)
-    if not isinstance(solver, str) or solver not in solver_names():
+    if not (isinstance(solver, str) and solver in solver_names()):
         raise ValueError(
             f"unknown solver {solver!r}. Use one of {', '.join(map(repr, solver_names()))}, "
             "or af.GradientDescent(optimizer)."
         )
-    return GradientDescent() if solver == "gradient" else solver
+    return GradientDescent() if solver == "gradient" else cast(ladder.Method, solver)
 
 
-def _solver_for_loss(loss: Any, solver: Any) -> GradientDescent:
-    if not callable(loss) or isinstance(loss, type):
+def _own_loss(
+    function: Any,
+    settings: GradientDescent,
+    backend: Backend,
+    targets: tuple[int, ...],
+    precision: Precision,
+) -> Estimator:
+    if not callable(function) or isinstance(function, type):
         raise TypeError(
             f"loss must be af.Huber(), af.Bisquare() or a function of (prediction, target), "
-            f"not {loss!r}."
+            f"not {function!r}."
         )
-    checked = check_solver(solver)
-    if checked != "auto" and isinstance(checked, str):
-        raise ValueError(
-            f"solver={checked!r} minimises squared error only, so it cannot take loss=. "
-            "Use solver='gradient'."
-        )
-    return GradientDescent() if isinstance(checked, str) else checked
+    backend.handover.before_starting_jax()
+    from arrayfit.estimators.descent.losses import checked_loss  # these load JAX
+    from arrayfit.estimators.descent.own_loss import OwnLoss
+
+    return OwnLoss(settings, checked_loss(function, targets, precision))
 
 
-def _check_cov(cov: Any, has_clusters: bool, conflict: str | None) -> str:
-    """The kind of covariance. `conflict` names an option that rules out all but the classical."""
-    if cov == "classical" and not has_clusters:
-        return "classical"
+def _check_cov(cov: Any, has_clusters: bool) -> str:
     kinds = {kind.lower(): kind for kind in sandwich.KINDS}
     if not isinstance(cov, str) or cov.lower() not in kinds:
         raise ValueError(f"unknown cov {cov!r}. Use one of {', '.join(map(repr, sandwich.KINDS))}.")
-    kind = "cluster" if cov == "classical" else kinds[cov.lower()]
+    kind = "cluster" if cov == "classical" and has_clusters else kinds[cov.lower()]
     if (kind == "cluster") != has_clusters:
         raise ValueError(
             f"clusters= cannot be combined with cov={kind!r}. Use cov='cluster'."
             if has_clusters
             else "cov='cluster' needs clusters=, the label of each row."
-        )
-    if conflict and kind != "classical":
-        raise ValueError(
-            f"cov={kind!r} cannot be combined with {conflict}: those standard errors are for "
-            "plain least squares, in closed form."
         )
     return kind

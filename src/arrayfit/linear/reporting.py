@@ -106,36 +106,8 @@ def _explain(
             int(read(estimates.rank)),
             int(read(estimates.n_obs)),
         )
-    if status == Status.STOPPED_EARLY and arguments.options.robust:
-        return (
-            f"the robust weights had not settled after {read(estimates.n_iter)} steps. Raise the "
-            "loss's constant, or look for a second cluster of rows."
-        )
-    if status == Status.STOPPED_EARLY and arguments.options.shrinkage:
-        return (
-            f"the optimality conditions did not hold after {read(estimates.n_iter)} steps: the "
-            f"columns are too nearly dependent for {dtype}. Raise alpha, or use af.ElasticNet."
-        )
-    if status == Status.STOPPED_EARLY and arguments.options.loss:
-        return (
-            f"the gradient solver stopped after {read(estimates.n_iter)} steps, and found no "
-            "minimum of the loss. There may be none: classes may be separable, a level may have a "
-            "single outcome, or the loss may be flat or unbounded. If so, merge such levels or "
-            "add penalty=af.Ridge(alpha). If not, raise max_steps or tol, or keep the default "
-            "optimizer."
-        )
-    if status == Status.STOPPED_EARLY:
-        return (
-            f"the gradient solver stopped after {read(estimates.n_iter)} steps, short of the "
-            "solution. Raise max_steps or tol, keep the default optimizer and precondition, or "
-            "use solver='auto'."
-        )
-    if status == Status.DIVERGED:
-        return (
-            f"the gradient solver diverged: after {read(estimates.n_iter)} steps its loss is "
-            "above where it began. Lower the learning rate, or keep the default optimizer and "
-            "precondition."
-        )
+    if status in (Status.STOPPED_EARLY, Status.DIVERGED):
+        return arguments.options.estimator.explain(status, int(read(estimates.n_iter)), dtype)
     if status == Status.REFUSED and read(estimates.solver) == Solver.LSTSQ:
         return (
             f"the targets' alphas lie too far apart to share one factor of this {X} in {dtype}. "

@@ -2,6 +2,7 @@
 
 from arrayfit.backends import Array, Backend
 from arrayfit.inputs.destination import Destination
+from arrayfit.linalg.ladder import Demand
 from arrayfit.linalg.problem import Arrays
 from arrayfit.linalg.summary import Summary, target_slabs
 from arrayfit.linear.differentiation import attach, estimate_and_anchor, with_nan_statistics
@@ -15,7 +16,7 @@ def attach_alpha(
 ) -> Estimates:
     """The same estimates, now with derivatives in alpha."""
     backend, (shift, _, coef) = destination.backend, estimates.line()
-    options = options._replace(solver="auto", plan=None, one_target=False, last_digits=False)
+    options = options._replace(demand=Demand(), plan=None, one_target=False)
     changes = []
     for summary, slab in zip(part.summaries, target_slabs(*coef.shape), strict=True):
         X, Y, weights = destination.answer(destination.call(_equivalent_rows, summary, options))

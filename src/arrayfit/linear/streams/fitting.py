@@ -15,7 +15,7 @@ from arrayfit.design.polynomial import Polynomial
 from arrayfit.inputs.values import detached
 from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.from_summary import estimate_from_summary
-from arrayfit.linear.options import Options
+from arrayfit.linear.options import STREAMED, Options
 from arrayfit.linear.parts import Part, in_basis
 from arrayfit.linear.reporting import explain_overflow, raise_for_bad_values, report
 from arrayfit.linear.streams.derivative import attach_alpha
@@ -23,7 +23,6 @@ from arrayfit.linear.streams.stream import Stream
 from arrayfit.results.estimates import Estimates
 from arrayfit.results.fit import Fit
 
-_READ_ONCE = "Batches and Dask arrays are read once. Leave that option out, or load the rows."
 _OWNER = "an Accumulator, like fit_cv and stepwise,"
 NO_ROWS = "there are no rows to fit: none with a weight and no missing value."
 
@@ -139,10 +138,5 @@ def read_streamed_arguments(
     columns: int, targets: tuple[int, ...], backend: Backend = NUMPY, **options: Any
 ) -> Arguments:
     """The options, checked against a stand-in for the rows."""
-    if options.get("loss") is not None:
-        raise ValueError(f"loss= reads the rows at every step. {_READ_ONCE}")
     stand_in = (backend.from_host(np.zeros(shape)) for shape in ((1, columns), (1, *targets)))
-    arguments = read_arguments(*stand_in, **options)
-    if not arguments.options.closed_form:
-        raise ValueError(f"the gradient solver reads the rows at every step. {_READ_ONCE}")
-    return arguments
+    return read_arguments(*stand_in, source=STREAMED, **options)
