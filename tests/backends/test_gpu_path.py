@@ -15,6 +15,7 @@ from problems import ordinary
 
 import arrayfit as af
 from arrayfit.backends.flow import Flow
+from arrayfit.backends.jax import JAX
 
 
 @pytest.fixture
@@ -75,6 +76,26 @@ def test_nothing_crosses_the_transfer_guard(as_on_a_gpu, solver):
     for coef, converged, _ in results:
         assert converged
         np.testing.assert_allclose(coef, exact_fit(*arrays, ridge=0.5).coef, rtol=1e-4)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_lapack_takes_one_member_at_a_time_only_on_the_cpu(as_on_a_gpu, platform):
+    """Batched calls there can deadlock, whichever platform is JAX's default."""
+    grams = jax.ShapeDtypeStruct((7, 20, 20), "f4")
+    traced = jax.jit(jax.vmap(JAX.linalg.cholesky)).trace(grams)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert ("stablehlo.while" in text) == (platform == "cpu")
+
+
+def test_a_gradient_fit_of_numpy_arrays_leaves_the_default_device_alone():
+    script = """
+import jax, numpy as np, arrayfit as af
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_default_device", jax.devices()[1])
+with jax.transfer_guard_device_to_device("disallow"):
+    assert af.fit(np.arange(5.0), np.arange(5.0), solver="gradient").converged
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_host_synchronisations_do_not_grow_with_the_blocks(monkeypatch, small_blocks):

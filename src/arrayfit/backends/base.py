@@ -12,10 +12,7 @@ from arrayfit.backends.handover import Handover
 from arrayfit.backends.library import Library
 from arrayfit.backends.linalg import Linalg
 from arrayfit.backends.transformations import Derivatives
-from arrayfit.backends.trees import (
-    Tree,
-    tree_map,
-)
+from arrayfit.backends.trees import Tree, tree_map
 
 
 class Backend(Library):

@@ -9,11 +9,7 @@ from arrayfit.backends.flow import Flow
 from arrayfit.backends.library import Library, Part
 from arrayfit.backends.merging import merge_in_tree
 from arrayfit.backends.progress import counting_calls
-from arrayfit.backends.trees import (
-    Array,
-    DType,
-    Tree,
-)
+from arrayfit.backends.trees import Array, DType, Tree
 
 _FEWEST_BLOCK_ROWS = 8
 _FEWEST_MEMBER_ROWS = 1024

@@ -14,9 +14,7 @@ import numpy as np
 from arrayfit.backends.base import Backend
 from arrayfit.backends.handover import DeviceHandover
 from arrayfit.backends.linalg import Linalg
-from arrayfit.backends.trees import (
-    Array,
-)
+from arrayfit.backends.trees import Array
 
 
 class CupyLinalg(Linalg):
@@ -28,6 +26,9 @@ class CupyLinalg(Linalg):
     def cholesky(self, gram: Array) -> Array:
         with cupyx.errstate(linalg="raise"):  # by default a failure goes unnoticed
             return super().cholesky(gram)
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        return cupy.linalg.qr(matrix, mode="r")
 
 
 class CupyHandover(DeviceHandover):

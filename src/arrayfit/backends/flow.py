@@ -5,11 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from arrayfit.backends.library import Part
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-    tree_map,
-)
+from arrayfit.backends.trees import Array, Tree, tree_map
 
 
 class Flow(Part):

@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends.library import Part, portable
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-)
+from arrayfit.backends.trees import Array, Tree
 
 
 class Handover(Part):

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrayfit.backends.precision import DOUBLE, SINGLE, Precision
-from arrayfit.backends.trees import (
-    Array,
-    DType,
-)
+from arrayfit.backends.trees import Array, DType
 
 UNREADABLE = (
     "this call reads an argument's values, so that argument cannot be traced or differentiated. "

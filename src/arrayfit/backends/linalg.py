@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from arrayfit.backends.blocks import take_block
 from arrayfit.backends.library import Part
-from arrayfit.backends.trees import (
-    Array,
-)
+from arrayfit.backends.trees import Array
 
 # Rounding in a sum of products grows with its length, and a library may add in plain sequence.
 _LONGEST_SUM = 2048

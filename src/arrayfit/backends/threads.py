@@ -44,7 +44,7 @@ _turn(os.getpid())  # made before any threads can race for it
 def with_borrowed_threads(work: Callable[[], Result]) -> Result:
     """`work()`, with BLAS's threads handed to `parallel_map`.
 
-    The BLAS thread count is process-wide, so borrowers take turns. Each uses every core anyway.
+    The BLAS thread count is the process's, so borrowers take turns. Each uses every core anyway.
     This is no context manager, since an interrupt could strike between that and its `with`.
     """
     if _workers.get() is not None:

@@ -13,13 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from arrayfit.backends.library import Part
 from arrayfit.backends.model import Autodiff
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-    tree_leaves,
-    tree_map,
-    tree_with_leaves,
-)
+from arrayfit.backends.trees import Array, Tree, tree_leaves, tree_map, tree_with_leaves
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

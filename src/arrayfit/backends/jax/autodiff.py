@@ -12,13 +12,7 @@ from arrayfit.backends.jax.model import trace
 from arrayfit.backends.jax.nan_derivative import with_nan_derivative
 from arrayfit.backends.model import Autodiff
 from arrayfit.backends.transformations import Derivatives
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-    tree_leaves,
-    tree_with_leaves,
-    with_positions,
-)
+from arrayfit.backends.trees import Array, Tree, tree_leaves, tree_with_leaves, with_positions
 
 
 class JaxDerivatives(Derivatives):

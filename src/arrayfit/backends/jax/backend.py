@@ -19,13 +19,7 @@ from arrayfit.backends.jax.linalg import JaxLinalg
 from arrayfit.backends.jax.sharding import mesh_of
 from arrayfit.backends.library import UNREADABLE, portable
 from arrayfit.backends.numpy import NUMPY
-from arrayfit.backends.trees import (
-    Array,
-    DType,
-    Tree,
-    tree_leaves,
-    tree_map,
-)
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
 class JaxHandover(Handover):

@@ -24,10 +24,12 @@ def lapack(function: Callable[..., Any], *matrices: Array) -> Any:
     There a batched call waits for JAX's thread pool while holding one of its threads, so as many
     concurrent calls as there are cores deadlock.
     """
-    if jax.default_backend() != "cpu":
-        return function(*matrices)
     each = sequential_vmap(lambda *member: function(*member))  # it would trace keyword defaults
-    return over_batch_axes(each, matrices[0])(*matrices)
+    one_at_a_time = over_batch_axes(each, matrices[0])
+    if jax.default_backend() == "cpu":
+        return one_at_a_time(*matrices)
+    # The arrays may be on the CPU all the same. JAX compiles only their platform's branch.
+    return lax.platform_dependent(*matrices, cpu=one_at_a_time, default=function)
 
 
 def in_parts(function: Callable[[Any], Any], entries: int) -> Callable[[Any], Any]:

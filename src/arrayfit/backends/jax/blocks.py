@@ -11,11 +11,7 @@ from jax import lax
 from arrayfit.backends.blocks import Blocks, take_block
 from arrayfit.backends.jax.batching import in_parts
 from arrayfit.backends.jax.sharding import merge_devices, mesh_of, over_shards, row_shards
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-    tree_map,
-)
+from arrayfit.backends.trees import Array, Tree, tree_map
 
 
 class JaxBlocks(Blocks):

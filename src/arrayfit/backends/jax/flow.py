@@ -10,10 +10,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from arrayfit.backends.flow import Flow
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-)
+from arrayfit.backends.trees import Array, Tree
 
 
 class JaxFlow(Flow):

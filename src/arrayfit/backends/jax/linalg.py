@@ -1,6 +1,5 @@
 """JAX's products and factorisations."""
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -12,9 +11,7 @@ from jax.scipy.linalg import solve_triangular
 from arrayfit.backends import unrolled
 from arrayfit.backends.jax.batching import lapack
 from arrayfit.backends.linalg import Linalg
-from arrayfit.backends.trees import (
-    Array,
-)
+from arrayfit.backends.trees import Array
 
 _MOST_UNROLLED_COLUMNS = 8
 
@@ -34,7 +31,7 @@ class JaxLinalg(Linalg):
 
     def cholesky(self, gram: Array) -> Array:
         if gram.shape[-1] <= _MOST_UNROLLED_COLUMNS:
-            return _along_batch(unrolled.cholesky, gram)
+            return unrolled.cholesky(self.xp, gram)
         return lapack(partial(lax.linalg.cholesky, symmetrize_input=False), gram).mT
 
     def triangular_factor(self, matrix: Array) -> Array:
@@ -53,13 +50,8 @@ class JaxLinalg(Linalg):
 
     def solve_triangular(self, upper: Array, rhs: Array) -> Array:
         if upper.shape[-1] <= _MOST_UNROLLED_COLUMNS:
-            return _along_batch(unrolled.solve_triangular, upper, rhs)
+            return unrolled.solve_triangular(self.xp, upper, rhs)
         return lapack(solve_triangular, upper, rhs)
-
-
-def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
-    leading = (jnp.moveaxis(matrix, (-2, -1), (0, 1)) for matrix in matrices)
-    return jnp.moveaxis(function(jnp, *leading), (0, 1), (-2, -1))
 
 
 def _fence_layout(matrix: Array) -> Array:

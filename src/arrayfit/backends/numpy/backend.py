@@ -16,11 +16,7 @@ from arrayfit.backends.numpy.linalg import NumpyLinalg
 from arrayfit.backends.numpy.namespace import XP
 from arrayfit.backends.precision import DOUBLE, SINGLE, Precision
 from arrayfit.backends.threads import with_borrowed_threads
-from arrayfit.backends.trees import (
-    Array,
-    DType,
-    Tree,
-)
+from arrayfit.backends.trees import Array, DType, Tree
 
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
 # BLAS threads a problem with more columns well by itself.

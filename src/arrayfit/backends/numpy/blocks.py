@@ -13,13 +13,7 @@ from arrayfit.backends.blocks import TILE, Blocks, take_block
 from arrayfit.backends.merging import merge_in_tree
 from arrayfit.backends.progress import counting_calls
 from arrayfit.backends.threads import parallel_map, worker_count
-from arrayfit.backends.trees import (
-    Array,
-    DType,
-    Tree,
-    tree_leaves,
-    tree_map,
-)
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 _UFUNCS = {sub: np.subtract, truediv: np.divide}
 # With fewer columns a row is too short for NumPy's inner loops, so blocks are column-major.

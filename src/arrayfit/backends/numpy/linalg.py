@@ -43,7 +43,7 @@ class NumpyLinalg(Linalg):
             lower, failed = lapack.dpotrf(gram.T, _LOWER)
             return np.full_like(gram, np.nan) if failed else lower.T
         if _suits_unrolling(gram):
-            return _along_batch(unrolled.cholesky, gram)
+            return unrolled.cholesky(self.xp, gram)
         if gram.shape[-1] >= _FEWEST_LOOPED_COLUMNS or _are_few(gram):
             return _each(self.cholesky, gram)
         return super().cholesky(gram)
@@ -66,7 +66,7 @@ class NumpyLinalg(Linalg):
             return np.full_like(rhs, np.nan) if failed else solution
         if not _suits_unrolling(upper):
             return _each(self.solve_triangular, upper, rhs)
-        return _along_batch(unrolled.solve_triangular, upper, rhs)
+        return unrolled.solve_triangular(self.xp, upper, rhs)
 
     def solve_cholesky(self, upper: Array, rhs: Array) -> Array:
         if upper.ndim == 2:
@@ -97,8 +97,3 @@ def _each(function: Callable[..., Array], *matrices: Array) -> Array:
     batch = matrices[-1].shape[:-2]
     members = (matrix.reshape(math.prod(batch), *matrix.shape[-2:]) for matrix in matrices)
     return np.array(list(map(function, *members)), float).reshape(matrices[-1].shape)
-
-
-def _along_batch(function: Callable[..., Array], *matrices: Array) -> Array:
-    leading = (np.moveaxis(matrix, (-2, -1), (0, 1)).copy() for matrix in matrices)
-    return np.moveaxis(function(np, *leading), (0, 1), (-2, -1)).copy()

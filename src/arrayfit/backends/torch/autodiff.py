@@ -8,19 +8,11 @@ from torch.autograd import forward_ad
 
 from arrayfit.backends.model import Autodiff
 from arrayfit.backends.torch.functions import implicit
-from arrayfit.backends.torch.internals import (
-    is_differentiated,
-    is_wrapped,
-)
+from arrayfit.backends.torch.internals import is_differentiated, is_wrapped
 from arrayfit.backends.torch.model import try_autodiff
 from arrayfit.backends.torch.unknown_derivative import Refused, leaves_of, with_nan_derivative
 from arrayfit.backends.transformations import Derivatives
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-    tree_leaves,
-    tree_map,
-)
+from arrayfit.backends.trees import Array, Tree, tree_leaves, tree_map
 
 
 class TorchDerivatives(Derivatives):

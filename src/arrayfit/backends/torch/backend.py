@@ -25,22 +25,7 @@ from arrayfit.backends.torch.internals import (
     refuse_trace,
 )
 from arrayfit.backends.torch.linalg import AutocastLinalg, TorchLinalg
-from arrayfit.backends.trees import (
-    Array,
-    DType,
-    Tree,
-    tree_leaves,
-    tree_map,
-)
-
-
-def _vecdot(a: Array, b: Array) -> Array:
-    a, b = torch.broadcast_tensors(a, b)
-    return compat.matmul(a[..., None, :], b[..., None])[..., 0, 0]
-
-
-# The standard versions of these two call `torch.moveaxis`, which fails under vmap.
-_XP = SimpleNamespace(**vars(compat) | {"moveaxis": torch.movedim, "vecdot": _vecdot})
+from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
 class CpuBlocks(Blocks):
@@ -51,14 +36,22 @@ class TorchBackend(Backend):
     integer = torch.int64
 
     def __init__(self, device: Any, under_autocast: bool) -> None:
+        # The standard versions of these two call `torch.moveaxis`, which fails under vmap.
+        mended = {"moveaxis": torch.movedim, "vecdot": self._vecdot}
         super().__init__(
-            _XP,
+            SimpleNamespace(**vars(compat) | mended),
             device,
             linalg=AutocastLinalg if under_autocast else TorchLinalg,
             blocks=CpuBlocks if device.type == "cpu" else Blocks,
             autodiff=TorchDerivatives,
             handover=TorchHandover,
         )
+
+    def _vecdot(self, a: Array, b: Array) -> Array:
+        """By our own product, which TF32 does not narrow."""
+        dtype = torch.promote_types(a.dtype, b.dtype)
+        a, b = torch.broadcast_tensors(a.to(dtype), b.to(dtype))
+        return self.linalg.matmul(a[..., None, :], b[..., None])[..., 0, 0]
 
     @property
     def highest(self) -> DType:

@@ -84,8 +84,8 @@ class _Implicit(torch.autograd.Function):
         wanted = [i for i in range(count, len(point)) if context.needs_input_grad[2 + i]]
         given = zip(cotangents, point, strict=False)
         cotangents = tuple(torch.zeros_like(s) if c is None else c for c, s in given)
-        adjoint = _solve_linear(_pull_back, step, point, cotangents)
-        gradients = dict(zip(wanted, _pull_back(step, point, wanted, adjoint), strict=True))
+        adjoint = _solve_linear(_pullback, step, point, cotangents)
+        gradients = dict(zip(wanted, _pullback(step, point, wanted, adjoint), strict=True))
         return None, None, *map(gradients.get, range(len(point)))
 
     @staticmethod
@@ -93,8 +93,8 @@ class _Implicit(torch.autograd.Function):
         step, count = context.step, context.count
         moved = [i for i in range(count, len(tangents)) if tangents[i] is not None]
         with primal_point(context) as point:
-            pushed = _push_forward(step, point, moved, tuple(tangents[i] for i in moved))
-            return _solve_linear(_push_forward, step, point, pushed)
+            pushed = _pushforward(step, point, moved, tuple(tangents[i] for i in moved))
+            return _solve_linear(_pushforward, step, point, pushed)
 
     @staticmethod
     def vmap(info: Any, axes: Any, step: Callable[..., Any], count: int, *tensors: Array) -> Any:
@@ -118,13 +118,13 @@ def _vjp(step: Any, point: Any, positions: Any) -> Any:
     return torch.func.vjp(with_positions(step, point, positions), *(point[i] for i in positions))
 
 
-def _pull_back(step: Any, point: Any, positions: Any, cotangents: Any) -> Any:
+def _pullback(step: Any, point: Any, positions: Any, cotangents: Any) -> Any:
     with torch.autocast(point[0].device.type, enabled=False):
         return _vjp(step, point, positions)[1](cotangents)
 
 
-def _push_forward(step: Any, point: Any, positions: Any, tangents: Any) -> Any:
+def _pushforward(step: Any, point: Any, positions: Any, tangents: Any) -> Any:
     """By transposing the transpose, since forward mode cannot nest in `forward_ad`."""
     with torch.autocast(point[0].device.type, enabled=False):
-        outputs, pull_back = _vjp(step, point, positions)
-        return torch.func.vjp(pull_back, tree_map(torch.zeros_like, outputs))[1](tangents)[0]
+        outputs, pullback = _vjp(step, point, positions)
+        return torch.func.vjp(pullback, tree_map(torch.zeros_like, outputs))[1](tangents)[0]

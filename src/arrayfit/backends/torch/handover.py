@@ -6,18 +6,15 @@ from typing import Any
 import torch
 
 from arrayfit.backends.handover import DeviceHandover, Handover
-from arrayfit.backends.trees import (
-    Array,
-    Tree,
-    tree_map,
-)
+from arrayfit.backends.trees import Array, Tree, tree_map
 
 
 class TorchHandover(DeviceHandover):
     def to_jax(self, array: Array) -> Any:
         if array.is_cpu:
             return Handover.to_jax(self, array)
-        return super().to_jax(array.contiguous())
+        with torch.cuda.device_of(array):  # DLPack exports only from the current CUDA device
+            return super().to_jax(array.contiguous())
 
     def from_jax(self, array: Any) -> Array:
         return torch.from_dlpack(array).clone()

@@ -13,10 +13,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from arrayfit.backends.transformations import TRACED
-from arrayfit.backends.trees import (
-    Array,
-    tree_leaves,
-)
+from arrayfit.backends.trees import Array, tree_leaves
 
 
 def is_wrapped(array: Array) -> bool:

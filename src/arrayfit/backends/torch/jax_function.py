@@ -47,19 +47,19 @@ class _InJax(torch.autograd.Function):
     def backward(context: Any, *cotangents: Array) -> Any:
         point = context.saved_tensors
         wanted = [i for i, needed in enumerate(context.needs_input_grad[2:]) if needed]
-        pull_back = partial(_pull_back, context.function, len(point), wanted)
-        gradients = _InJax.apply(context.handover, pull_back, *point, *cotangents)
+        pullback = partial(_pullback, context.function, len(point), wanted)
+        gradients = _InJax.apply(context.handover, pullback, *point, *cotangents)
         return None, None, *map(dict(zip(wanted, gradients, strict=True)).get, range(len(point)))
 
     @staticmethod
     def jvp(context: Any, _: None, __: None, *tangents: Array) -> Any:
         with primal_point(context) as point:
             moved = [i for i, tensor in enumerate(point) if tensor.is_floating_point()]
-            push_forward = partial(_push_forward, context.function, len(point), moved)
+            pushforward = partial(_pushforward, context.function, len(point), moved)
             given = (
                 torch.zeros_like(point[i]) if tangents[i] is None else tangents[i] for i in moved
             )
-            return _InJax.apply(context.handover, push_forward, *point, *given)
+            return _InJax.apply(context.handover, pushforward, *point, *given)
 
     @staticmethod
     def vmap(info: Any, axes: Any, handover: Handover, function: Flat, *tensors: Array) -> Any:
@@ -67,13 +67,13 @@ class _InJax(torch.autograd.Function):
         return outputs, (0,) * len(outputs)
 
 
-def _pull_back(function: Flat, count: int, positions: list[int], *arrays: Array) -> Any:
+def _pullback(function: Flat, count: int, positions: list[int], *arrays: Array) -> Any:
     point = arrays[:count]
     moving = with_positions(function, point, positions)
     return jax.vjp(moving, *(point[i] for i in positions))[1](arrays[count:])
 
 
-def _push_forward(function: Flat, count: int, positions: list[int], *arrays: Array) -> Any:
+def _pushforward(function: Flat, count: int, positions: list[int], *arrays: Array) -> Any:
     point = arrays[:count]
     moving = with_positions(function, point, positions)
     return jax.jvp(moving, tuple(point[i] for i in positions), arrays[count:])[1]

@@ -3,9 +3,7 @@
 import torch
 
 from arrayfit.backends.linalg import Linalg
-from arrayfit.backends.trees import (
-    Array,
-)
+from arrayfit.backends.trees import Array
 
 
 class TorchLinalg(Linalg):

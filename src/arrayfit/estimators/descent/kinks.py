@@ -29,31 +29,34 @@ class Smoothing(NamedTuple):
 class Verdict(NamedTuple):
     smoothing: Smoothing
     excess: Array  # the bound on the distance from the lowest loss, over the depth
-    arrived: Array
-    too_wide: Array
+    converged: Array
+    too_smooth: Array
     caught_up: Array  # whether the optimiser is done with this width
 
 
 def judge(objective: Objective, state: State, smoothing: Smoothing, tol: Array) -> Verdict:
-    (width, depth, proved), problem, blur = smoothing, objective.problem, state.current.blur
+    width, depth, proved = smoothing
+    problem = objective.problem
+    blur = state.current.blur
     assert blur is not None
-    slope, resolution = (
-        stopping.stationarity(objective, state),
-        stopping.resolution(objective, state),
-    )
+    # The smoothed slopes are subgradients at points near the predictions. Their tangents lie under
+    # the loss, by the gap here, and fall at this rate as the predictions move. So the sum of the
+    # two bounds how far a convex loss lies above its minimum.
+    slope = jnp.linalg.norm(stopping.whitened_gradient(objective, state), axis=0)
+    resolution = stopping.resolution(objective, state)
     # The optimum passes through as many rows as it has parameters, however noisy they are.
     crowded = blur.near > min((1 + (problem.p + 1) / problem.n) / 2, 0.99)
     depth = jnp.where(crowded, jnp.minimum(blur.depth, 1), depth)
 
     # A narrow smoothing magnifies the predictions' rounding in the slope. That is excused only
-    # after a wider one has given a bound that needs no excuse.
+    # after a stronger one has given a bound that needs no excuse.
     provable = jnp.maximum(tol, 4 * blur.near * jnp.sqrt(resolution))
     proved |= blur.gap + slope <= provable
     noise = jnp.where(proved, 4 * blur.near * resolution / width, 0.0)
-    too_wide = (blur.gap > tol * depth / 2) & (width > 4 * resolution)
-    arrived = ~too_wide & (slope <= tol / 2 + noise)
+    too_smooth = (blur.gap > tol * depth / 2) & (width > 4 * resolution)
+    converged = ~too_smooth & (slope <= tol / 2 + noise)
 
     goal = jnp.maximum(jnp.minimum(width / depth, FIRST_WIDTH) / 10, tol + noise)
     caught_up = (slope <= goal) & (proved | (blur.gap > provable / 2))
     excess = slope + jnp.where(blur.gap > 0, blur.gap / depth, 0.0)
-    return Verdict(Smoothing(width, depth, proved), excess, arrived, too_wide, caught_up)
+    return Verdict(Smoothing(width, depth, proved), excess, converged, too_smooth, caught_up)

@@ -14,9 +14,10 @@ from jax import lax
 
 from arrayfit.backends import Array
 from arrayfit.estimators.descent import kinks, steps, stopping
+from arrayfit.estimators.descent.calibration import calibrate
 from arrayfit.estimators.descent.curvature import Curvature, measure
 from arrayfit.estimators.descent.objective import Objective
-from arrayfit.estimators.descent.setup import Calibration, Data, Plan, calibrate, objective_of
+from arrayfit.estimators.descent.setup import Calibration, Data, Plan, objective_of
 from arrayfit.linalg.solution import Line, Status
 
 # Rounds in which the default optimisers may improve neither the loss nor the error.
@@ -37,20 +38,23 @@ class Run(NamedTuple):
     best: Array  # the lowest value and the lowest error so far
     idle: Array  # rounds since either fell
     stage: Array  # rounds since the smoothing narrowed
-    arrived: Array
+    converged: Array
     active: Array
 
 
 def start(
     plan: Plan, data: Data, calibration: Calibration | None, tolerance: stopping.Tolerance
 ) -> Run:
-    calibration, dtype = calibration or calibrate(plan, data), data.weight.dtype
-    ones, variables = jnp.ones(data.Y.shape[1], dtype), calibration.origin
+    calibration = calibration or calibrate(plan, data)
+    variables = calibration.origin
+    dtype = data.weight.dtype
+    ones = jnp.ones(data.Y.shape[1], dtype)
     width = jnp.where(calibration.kinked, kinks.FIRST_WIDTH * ones, 0)
     objective = objective_of(plan, data, calibration, width)
     current = objective.evaluate(variables)
     history = jnp.full(plan.recorded_steps + 1, jnp.nan, dtype).at[0].set(current.loss)
-    zero, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, dtype)
+    zero = jnp.zeros((), jnp.int32)
+    infinity = jnp.full((), jnp.inf, dtype)
     optimizer_state = _optimizer(plan, data).init(variables)
     run = Run(
         steps.State(zero, variables, optimizer_state, current, history),
@@ -64,7 +68,7 @@ def start(
         best=jnp.stack([infinity, infinity]),
         idle=zero,
         stage=zero,
-        arrived=jnp.zeros((), bool),
+        converged=jnp.zeros((), bool),
         active=data.valid[0, 0],
     )
     return _assess(plan, data, objective, run)
@@ -101,11 +105,12 @@ def advance(plan: Plan, data: Data, run: Run, seed: Array, until: Array) -> Run:
 
 def finish(plan: Plan, data: Data, run: Run) -> tuple[Line, Array, Array, Array]:
     """The line, the status, the number of steps and the history, each with two axes."""
-    variables, state = objective_of(plan, data, run.calibration).variables, run.state
+    state = run.state
+    variables = objective_of(plan, data, run.calibration).variables
     finite = jnp.isfinite(state.current.value)
     lower = (state.current.value <= run.first_value) | (state.current.loss <= state.history[0])
     status = jnp.where(finite & lower, int(Status.STOPPED_EARLY), int(Status.DIVERGED))
-    status = jnp.where(finite & run.arrived, int(Status.OK), status)
+    status = jnp.where(finite & run.converged, int(Status.OK), status)
     line = variables.line(variables.standard(jnp.where(finite, state.variables, jnp.nan)))
     return line, status[None, None], state.step[None, None], state.history[None]
 
@@ -126,23 +131,23 @@ def _optimizer(plan: Plan, data: Data) -> Any:
 
 
 def _assess(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:
-    state, (error, arrived) = run.state, _judge_smooth(plan, data, objective, run)
+    """The run with its error, and with whether it has converged or should stop short."""
+    state = run.state
+    error, converged = _judge_smooth(plan, data, objective, run)
     if state.current.blur is not None:
-        verdict, kinked = (
-            kinks.judge(objective, state, run.smoothing, run.tol),
-            run.calibration.kinked,
-        )
+        kinked = run.calibration.kinked
+        verdict = kinks.judge(objective, state, run.smoothing, run.tol)
         # Where no row has a slope, only a convex loss is sure to be at its lowest.
         plateau = ~run.calibration.convex & jnp.any(state.current.blur.depth == 0)
         error = jnp.where(kinked, jnp.max(verdict.excess), error)
-        arrived = jnp.where(kinked, jnp.all(verdict.arrived) & ~plateau, arrived)
+        converged = jnp.where(kinked, jnp.all(verdict.converged) & ~plateau, converged)
         run = run._replace(smoothing=verdict.smoothing)
-    marks = jnp.stack([state.current.value, error])
-    idle = jnp.where(jnp.any(marks < run.best), 0, run.idle + 1)
-    active = run.active & ~arrived & jnp.isfinite(state.current.value)
+    scores = jnp.stack([state.current.value, error])
+    idle = jnp.where(jnp.any(scores < run.best), 0, run.idle + 1)
+    active = run.active & ~converged & jnp.isfinite(state.current.value)
     active &= (state.step < plan.max_steps) & ((idle < _PATIENCE) | (plan.optimizer is not None))
-    best = jnp.minimum(marks, run.best)
-    return run._replace(error=error, best=best, idle=idle, arrived=arrived, active=active)
+    best = jnp.minimum(scores, run.best)
+    return run._replace(error=error, best=best, idle=idle, converged=converged, active=active)
 
 
 def _judge_smooth(plan: Plan, data: Data, objective: Objective, run: Run) -> tuple[Array, Array]:
@@ -174,23 +179,26 @@ def _check_curvature(plan: Plan, data: Data, run: Run) -> Run:
     measured = measure(objective_of(whitened, data, run.calibration), standard)
     run = run._replace(secant=measured.weakest, measured=measured, active=jnp.ones((), bool))
     checked = _assess(plan, data, objective, run)
-    return checked._replace(active=checked.active & (run.arrived | (run.idle < _PATIENCE)))
+    return checked._replace(active=checked.active & (run.converged | (run.idle < _PATIENCE)))
 
 
 def _narrow_smoothing(plan: Plan, data: Data, objective: Objective, run: Run) -> Run:
-    state, verdict = run.state, kinks.judge(objective, run.state, run.smoothing, run.tol)
+    state = run.state
+    verdict = kinks.judge(objective, state, run.smoothing, run.tol)
     waited = (run.stage >= _LONGEST_STAGE) | (run.idle >= _PATIENCE // 5)
-    ready = jnp.all(verdict.caught_up | ~verdict.too_wide) | waited
-    due = run.active & jnp.any(verdict.too_wide) & ready
+    ready = jnp.all(verdict.caught_up | ~verdict.too_smooth) | waited
+    due = run.active & jnp.any(verdict.too_smooth) & ready
 
     def narrow(run: Run) -> Run:
-        width = run.smoothing.width * jnp.where(verdict.too_wide, kinks.NARROWING, 1)
+        width = run.smoothing.width * jnp.where(verdict.too_smooth, kinks.NARROWING, 1)
         current = objective_of(plan, data, run.calibration, width).evaluate(state.variables)
-        new, smoothing = state._replace(current=current), run.smoothing._replace(width=width)
+        new = state._replace(current=current)
         if plan.optimizer is None and plan.batch_size is None:  # its memory is of another function
             fresh = _optimizer(plan, data).init(state.variables)
             new = new._replace(optimizer=jax.tree.map(steps.cast_like, fresh, state.optimizer))
-        best, zero = jnp.full_like(run.best, jnp.inf), jnp.zeros_like(run.idle)
+        smoothing = run.smoothing._replace(width=width)
+        best = jnp.full_like(run.best, jnp.inf)
+        zero = jnp.zeros_like(run.idle)
         return run._replace(state=new, smoothing=smoothing, best=best, idle=zero, stage=zero)
 
     later = run._replace(stage=run.stage + 1)

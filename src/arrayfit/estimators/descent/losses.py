@@ -69,10 +69,10 @@ def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) 
 
 def values(loss: RowLoss, predictions: Array, Y: Array) -> Array:
     """(n, k). The loss of a row's vector is shared equally among its targets."""
-    function, k = jax.vmap(loss.function.value), Y.shape[1]
+    function = jax.vmap(loss.function.value)
     each = function(predictions[:, 0], Y[:, 0]) if loss.one_target else function(predictions, Y)
     each = each.astype(predictions.dtype)
-    return each if each.ndim == 2 else jnp.broadcast_to(each[:, None] / k, Y.shape)
+    return each if each.ndim == 2 else jnp.broadcast_to(each[:, None] / Y.shape[1], Y.shape)
 
 
 def slopes(loss: RowLoss, predictions: Array, Y: Array) -> Array:
@@ -96,19 +96,19 @@ def has_kink(loss: RowLoss, Y: Array, unit: Array) -> Array:
     def jump(low: Array, high: Array) -> Array:
         return jnp.abs(slopes(loss, high, Y) - slopes(loss, low, Y))
 
-    widest = Y - 4.3 * unit, Y + 3.9 * unit  # lopsided, so that no midpoint is a target
-    coarse = lax.fori_loop(0, 13, halve, widest)
+    bracket = Y - 4.3 * unit, Y + 3.9 * unit  # lopsided, so that no midpoint is a target
+    coarse = lax.fori_loop(0, 13, halve, bracket)
     fine = jump(*lax.fori_loop(0, 4, halve, coarse))
     rounding = 64 * jnp.finfo(Y.dtype).eps * jnp.abs(slopes(loss, coarse[0], Y))
-    return jnp.any((fine > jump(*coarse) / 2) & (fine > 1e-3 * jump(*widest) + rounding))
+    return jnp.any((fine > jump(*coarse) / 2) & (fine > 1e-3 * jump(*bracket) + rounding))
 
 
 def seems_convex(loss: RowLoss, Y: Array, unit: Array) -> Array:
-    """Whether the slope never falls, on a wide ladder of distances from each target."""
+    """Whether the slope never falls, on a geometric grid of distances from each target."""
     if not loss.separable:
         return jnp.ones((), bool)
-    ladder = 1.1 * 4.0 ** np.arange(-20, 4)
-    offsets = jnp.asarray(np.r_[-ladder[::-1], ladder], Y.dtype)
+    distances = 1.1 * 4.0 ** np.arange(-20, 4)
+    offsets = jnp.asarray(np.r_[-distances[::-1], distances], Y.dtype)
     found = jax.vmap(lambda offset: slopes(loss, Y + offset * unit, Y))(offsets)
     steepest = jnp.max(jnp.where(jnp.isfinite(found), jnp.abs(found), 0.0), axis=0)
     return ~jnp.any(found[1:] < found[:-1] - 1e-3 * steepest)
@@ -120,7 +120,8 @@ def smoothed(loss: RowLoss, predictions: Array, Y: Array, reach: Array | None) -
     It is the loss itself for a reach of zero. Its slope s solves `s = loss'(prediction - reach s)`,
     and lies between zero and the loss's own.
     """
-    own, here = slopes(loss, predictions, Y), values(loss, predictions, Y)
+    own = slopes(loss, predictions, Y)
+    here = values(loss, predictions, Y)
     if reach is None:
         return Smoothed(here, own, here, None)
 
@@ -138,5 +139,6 @@ def smoothed(loss: RowLoss, predictions: Array, Y: Array, reach: Array | None) -
     there = values(loss, predictions - reach * slope, Y)
     # From the slopes, since a difference of values would drown in an outlier's rounding.
     gap = jnp.abs((own - slope) * reach * slope)
-    depth, near = reach * slope * slope, jnp.abs(slope) < 0.9 * jnp.abs(own)
+    depth = reach * slope * slope
+    near = jnp.abs(slope) < 0.9 * jnp.abs(own)
     return Smoothed(there + depth / 2, slope, here, Blur(gap, depth, near.astype(gap.dtype)))

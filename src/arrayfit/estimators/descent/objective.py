@@ -17,8 +17,10 @@ from arrayfit.linalg.problem import Block, Problem
 from arrayfit.linalg.refinement import against_design, residuals
 from arrayfit.linalg.solution import Line
 
-# Row numbers, and a flag for each that is not padding.
-Batch = tuple[Array, Array]
+
+class Minibatch(NamedTuple):
+    rows: Array
+    counts: Array  # false for a row that only pads an epoch's last minibatch
 
 
 class Evaluation(NamedTuple):
@@ -57,11 +59,13 @@ class Objective:
         """The optimiser's units over the normalised ones: textbook descent sees the user's."""
         return self.loss_unit if self.variables.precondition is False else 1.0
 
-    def evaluate(self, variables: Array, batch: Batch | None = None) -> Evaluation:
-        standard, pull_back = jax.vjp(self.variables.standard, variables)
-        problem, weight, counts = self.problem, self.weight, None
+    def evaluate(self, variables: Array, batch: Minibatch | None = None) -> Evaluation:
+        standard, pullback = jax.vjp(self.variables.standard, variables)
+        problem, weight = self.problem, self.weight
+        counts = None
         if batch is not None:
-            problem, counts = problem.take(lambda array: array[batch[0]]), batch[1][:, None]
+            problem = problem.take(lambda array: array[batch.rows])
+            counts = batch.counts[:, None]
             weight = weight * (jnp.sum(counts, dtype=weight.dtype) / self.problem.n)
         sums = self._squared_sums if self.loss is None else self._users_sums
         value, loss, blur, total, products = jax.tree.map(
@@ -70,11 +74,13 @@ class Objective:
         )
         gradient = -self.variables.standard_products(total, products)
         if problem.penalty is not None:
-            pull = self.stiffness() * standard[1:]
-            penalty = jnp.sum(pull * standard[1:], axis=0) / 2
-            value, loss, gradient = value + penalty, loss + penalty, gradient.at[1:].add(pull)
+            shrinkage = self.penalty_curvature() * standard[1:]
+            penalty = jnp.sum(shrinkage * standard[1:], axis=0) / 2
+            value += penalty
+            loss += penalty
+            gradient = gradient.at[1:].add(shrinkage)
 
-        (gradient,) = pull_back(gradient * self.emphasis)
+        (gradient,) = pullback(gradient * self.emphasis)
         separable = self.loss is None or self.loss.separable
         loss = (jnp.mean if separable else jnp.sum)(loss * self.loss_unit)
         return Evaluation(
@@ -86,7 +92,7 @@ class Objective:
         unit = 1.0 if self.variables.precondition is False else self.loss_unit[0, 0]
         return Evaluation(value, gradient, value * unit, None)
 
-    def value_function(self, batch: Batch | None = None) -> Callable[[Array], Array]:
+    def value_function(self, batch: Minibatch | None = None) -> Callable[[Array], Array]:
         """The value as line searches want it, with the derivative from the same pass."""
         function = jax.custom_jvp(lambda variables: self.evaluate(variables, batch).value)
 
@@ -95,10 +101,10 @@ class Objective:
             current = self.evaluate(primals[0], batch)
             return current.value, jnp.sum(current.gradient * tangents[0])
 
-        # With x64 on, a line search widens float32 variables.
+        # With x64 on, a line search promotes float32 variables.
         return lambda variables: function(self.problem.narrow(variables))
 
-    def stiffness(self) -> Array:
+    def penalty_curvature(self) -> Array:
         """The penalty's second derivative in each standard coefficient."""
         spread = self.variables.users_spread
         assert self.problem.penalty is not None

@@ -24,6 +24,13 @@ class GradientDescent:
         seed: for the shuffling.
         precondition: True centres, scales and whitens the columns; "scale" only standardises
             them; False is textbook descent on the raw coefficients, from zero.
+
+    Example:
+        >>> import arrayfit as af
+        >>> solver = af.GradientDescent(tol=1e-6)
+        >>> fit = af.fit([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0], solver=solver)
+        >>> fit.coef.round(3), bool(fit.converged)
+        (array([2.]), True)
     """
 
     optimizer: Any = None

@@ -9,7 +9,7 @@ from jax import lax
 
 from arrayfit.backends import Array
 from arrayfit.backends.jax.programs import ByProgram
-from arrayfit.estimators.descent.objective import Batch, Evaluation, Objective
+from arrayfit.estimators.descent.objective import Evaluation, Minibatch, Objective
 
 
 class State(NamedTuple):
@@ -38,17 +38,17 @@ def checked_optimizer(optimizer: Any, variables: jax.ShapeDtypeStruct) -> ByProg
     return ByProgram(optimizer, jax.make_jaxpr(first_step)(variables, value, variables))
 
 
-def full_batch_step(objective: Objective, optimizer: Any, state: State, own: bool) -> State:
-    """`own` says that the optimiser is plain L-BFGS, whose line search has seen the new point.
+def full_batch_step(objective: Objective, optimizer: Any, state: State, is_default: bool) -> State:
+    """The default optimiser is plain L-BFGS, whose line search has seen the new point.
 
     A user's may move on from that point, so what its state holds cannot be trusted.
     """
     # L-BFGS's first step assumes a curvature near 1, and a smoothed kink's is 1 / smoothing.
     scale = 1.0
-    if own and objective.smoothing is not None:
+    if is_default and objective.smoothing is not None:
         scale = jnp.sqrt(jnp.where(objective.smoothing > 0, objective.smoothing, 1))
     variables, optimizer_state = _update(objective, optimizer, state, state.current, scale=scale)
-    if own and objective.problem.k == 1 and objective.loss is None:
+    if is_default and objective.problem.k == 1 and objective.loss is None:
         cached = optax.value_and_grad_from_state(objective.value_function())
         current = objective.from_value(*cached(variables, state=optimizer_state))
     else:
@@ -73,12 +73,12 @@ def epoch(
 
     def step(state: State) -> State:
         position = (state.step - anchor.step) * batch_size + jnp.arange(batch_size)
-        batch = order[position % n], position < n
+        batch = Minibatch(order[position % n], position < n)
         seen = objective.evaluate(state.variables, batch)
         if reduce_variance:  # the batch's own noise is nearly the same at the epoch's start
             noisy = objective.evaluate(anchor.variables, batch)
             seen = jax.tree.map(lambda a, b, c: a - b + c, seen, noisy, anchor.current)
-            share = jnp.mean(batch[1], dtype=seen.gradient.dtype)  # a short last batch
+            share = jnp.mean(batch.counts, dtype=seen.gradient.dtype)  # a short last batch
             seen = seen._replace(gradient=seen.gradient * share)
         variables, optimizer_state = _update(objective, optimizer, state, seen, batch)
         history = state.history.at[state.step].set(seen.loss)
@@ -118,11 +118,12 @@ def _update(
     optimizer: Any,
     state: State,
     seen: Evaluation,
-    batch: Batch | None = None,
+    batch: Minibatch | None = None,
     scale: Array | float = 1.0,
 ) -> tuple[Array, Any]:
     """The optimiser sees the variables divided by `scale`."""
-    gradient, value_of = seen.gradient * scale, objective.value_function(batch)
+    gradient = seen.gradient * scale
+    value_of = objective.value_function(batch)
     updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
         gradient,
         state.optimizer,
@@ -131,7 +132,7 @@ def _update(
         grad=gradient,
         value_fn=lambda scaled: value_of(scaled * scale),
     )
-    # With x64 on, some optimisers widen their state, and a loop's state must keep its dtypes.
+    # With x64 on, some optimisers promote their state, and a loop's state must keep its dtypes.
     optimizer_state = jax.tree.map(cast_like, optimizer_state, state.optimizer)
     return optax.apply_updates(state.variables, updates * scale), optimizer_state
 

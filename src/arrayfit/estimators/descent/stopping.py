@@ -10,8 +10,8 @@ from arrayfit.estimators.descent.steps import State
 
 
 class Tolerance(NamedTuple):
-    smooth: float
-    kinked: float
+    smooth: Array
+    kinked: Array
 
 
 def whitened_gradient(objective: Objective, state: State) -> Array:
@@ -36,14 +36,16 @@ def fitted_error(
     It is a root mean square, relative to y's spread: a bound for squared error, whose curvature
     is 1, and an estimate for another smooth loss.
     """
-    variables, eps = objective.variables, objective.problem.precision.eps
+    eps = objective.problem.precision.eps
     gradient = whitened_gradient(objective, state)
-    residual = jnp.sqrt(jnp.minimum(2 * state.current.value / jnp.max(objective.emphasis), 1))
-    residual = residual if objective.loss is None else 1.0
+    residual = 1.0
+    if objective.loss is None:
+        residual = jnp.sqrt(jnp.minimum(2 * state.current.value / jnp.max(objective.emphasis), 1))
     if slack is None:  # the weakest direction is unknown: assume a very weak one
-        slack, condition = eps**-0.25, 1.0
+        slack = eps**-0.25
+        condition = 1.0
     else:
-        condition = jnp.linalg.norm(variables.whitener)
+        condition = jnp.linalg.norm(objective.variables.whitener)
 
     bound = jnp.hypot(gradient[0], slack * jnp.linalg.norm(gradient[1:], axis=0))
     # As in QR, the condition number magnifies the rounding of the residuals' products.
@@ -61,12 +63,3 @@ def secant_curvature(objective: Objective, old: State, new: State, known: Array)
     axis = 0 if objective.loss.separable else None
     seen = jnp.sum(change**2, axis=axis) / jnp.sum(work / objective.emphasis, axis=axis)
     return jnp.where((seen > 0) & jnp.isfinite(seen), seen, known)
-
-
-def stationarity(objective: Objective, state: State) -> Array:
-    """With the smoothing's gap, a bound on how far a convex loss lies above its minimum.
-
-    The smoothed slopes are subgradients at points near the predictions. Their tangents lie under
-    the loss, by the gap here, and they fall at this rate, for each target, as its predictions move.
-    """
-    return jnp.linalg.norm(whitened_gradient(objective, state), axis=0)

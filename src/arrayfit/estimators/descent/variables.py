@@ -22,6 +22,15 @@ class Units(NamedTuple):
     y: Array
 
 
+def variables_shape(
+    problem: Problem, whitener: Array | None, precondition: bool | str
+) -> tuple[int, int]:
+    """A row for the constant and for each direction, and a column for each target."""
+    if precondition is True and whitener is not None:
+        return 1 + whitener.shape[-1], problem.k
+    return 1 + problem.p, problem.k
+
+
 @dataclass(frozen=True)
 class Variables:
     problem: Problem
@@ -32,9 +41,8 @@ class Variables:
     precondition: bool | Literal["scale"]
 
     def zeros(self) -> Array:
-        whitened = self.precondition is True and self.whitener is not None
-        directions = self.whitener.shape[1] if whitened else self.problem.p  # type: ignore[union-attr]
-        return jnp.zeros((1 + directions, self.problem.k), self.spread.x.dtype)
+        shape = variables_shape(self.problem, self.whitener, self.precondition)
+        return jnp.zeros(shape, self.spread.x.dtype)
 
     def standard(self, variables: Array) -> Array:
         constant, slopes = variables[:1] * self.problem.intercept, variables[1:]
