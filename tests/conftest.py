@@ -88,7 +88,7 @@ def small_blocks(monkeypatch):
     """Blocks of a few hundred entries, so that small inputs are merged, and on threads."""
     parts = ["blocks.Blocks", "numpy.blocks.NumpyBlocks", "jax.blocks.JaxBlocks"]
     if importlib.util.find_spec("torch"):
-        parts.append("torch.backend.CpuBlocks")
+        parts.append("torch.blocks.CpuBlocks")
     for part in parts:
         monkeypatch.setattr(f"arrayfit.backends.{part}.block_entries", 300)
         monkeypatch.setattr(f"arrayfit.backends.{part}.elementwise_entries", 300)

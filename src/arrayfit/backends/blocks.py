@@ -118,12 +118,16 @@ class Blocks(Part):
 
     def split(self, values: Array, dtype: DType) -> tuple[Array, Array | None]:
         """The values as floats and, for integers too long for `dtype`, the bits set aside."""
-        if self.library.kind(values.dtype) != "integer" or self.library.bits(
-            values.dtype
-        ) < self.library.bits(dtype):
-            return self.library.cast(values, dtype), None
-        low = values & 0x7FF
-        return self.library.cast(values ^ low, dtype), self.library.cast(low, dtype)
+        cast = self.library.cast
+        if not self._is_long_integer(values, dtype):
+            return cast(values, dtype), None
+        high, low = self.split_bits(values)
+        return cast(high, dtype), cast(low, dtype)
+
+    def split_bits(self, integers: Array) -> tuple[Array, Array]:
+        """As a sum, with the lowest 11 bits apart."""
+        low = integers & 0x7FF
+        return integers ^ low, low
 
     def subtract(self, values: Array, shift: Array) -> Array:
         """`values - shift` in the shift's dtype, shifting long integers before they round."""
@@ -148,8 +152,10 @@ class Blocks(Part):
 
     def _rounds_when_cast(self, values: Array, shift: Array) -> bool:
         """Whether `values` may be integers so close to `shift` that a cast would blur them."""
-        if self.library.kind(values.dtype) != "integer" or self.library.bits(
-            values.dtype
-        ) < self.library.bits(shift.dtype):
+        if not self._is_long_integer(values, shift.dtype):
             return False
         return self.flow.possibly(self.xp.abs(shift) > 0.5 / float(self.xp.finfo(shift.dtype).eps))
+
+    def _is_long_integer(self, values: Array, dtype: DType) -> bool:
+        kind, bits = self.library.kind, self.library.bits
+        return kind(values.dtype) == "integer" and bits(values.dtype) >= bits(dtype)

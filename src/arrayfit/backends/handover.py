@@ -42,12 +42,15 @@ class Handover(Part):
 class DeviceHandover(Handover):
     """By DLPack, for a library that may share a GPU with JAX."""
 
+    #: In bytes. XLA refuses an array that starts elsewhere, as a slice of another may.
+    alignment = 16
+
     def before_starting_jax(self) -> None:
         """Unless the user chose otherwise, keep JAX from taking 75% of the GPU when it starts."""
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     def to_jax(self, array: Array) -> Any:
-        """A view of the array, which must be contiguous."""
+        """A view of the array, which must be contiguous and aligned."""
         import jax
 
         try:

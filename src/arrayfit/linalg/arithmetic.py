@@ -36,6 +36,13 @@ def nonzero(xp: Any, divisor: Array) -> Array:
     return xp.where(divisor == 0, 1.0, divisor)
 
 
+def power_of_two(xp: Any, exponent: Array) -> Array:
+    """Exactly, so that scaling by it rounds nothing. CUDA's `pow` can be off in the last place."""
+    power = 2.0**exponent
+    rounded = (64 * power + power) - 64 * power  # to a grid that is coarser than that error
+    return xp.where(xp.isfinite(rounded), rounded, power)
+
+
 def safe_column_norms(xp: Any, matrix: Array) -> Array:
     """As `column_norms`, where the squares might overflow or underflow."""
     if backend_of(matrix) is NUMPY:  # where looking is free, the plain sum usually serves

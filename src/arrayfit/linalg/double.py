@@ -5,6 +5,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.linalg.arithmetic import power_of_two
 
 # Products of two slices have 38 bits, so sums of up to 2¹⁵ of them are exact in any order.
 SLICE_BITS = 19
@@ -71,7 +72,7 @@ def exactly(backend: Backend, values: Array) -> Double:
 
 
 def power_of_two_above(xp: Any, sizes: Array) -> Array:
-    return 2.0 ** xp.floor(xp.log2(xp.where(sizes > 0, sizes, 0.5)) + 1)
+    return power_of_two(xp, xp.floor(xp.log2(xp.where(sizes > 0, sizes, 0.5)) + 1))
 
 
 class Sliced(NamedTuple):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from arrayfit.backends import Array
+from arrayfit.linalg.arithmetic import power_of_two
 from arrayfit.linalg.moments import Moments, diagnosed, measure
 from arrayfit.linalg.problem import Block, Frame, Problem
 from arrayfit.linalg.weights import heaviest_row
@@ -47,7 +48,7 @@ def _exact_frame(problem: Problem) -> Frame:
     tiny = problem.precision.tiny
     extent = replace(problem, frame=Frame(x_shift, y_shift)).reduce(largest, xp.maximum)
     extent = xp.where(extent > tiny, xp.clip(extent, max=1 / tiny), 1.0)
-    anchored = Frame(x_shift, y_shift, 2.0 ** -xp.round(xp.log2(extent)))
+    anchored = Frame(x_shift, y_shift, power_of_two(xp, -xp.round(xp.log2(extent))))
     if not problem.intercept:
         return anchored
 

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from arrayfit.backends.base import Backend
-from arrayfit.backends.blocks import Blocks
 from arrayfit.backends.library import UNREADABLE, portable
 from arrayfit.backends.numpy import NUMPY
 from arrayfit.backends.torch.autodiff import TorchDerivatives
+from arrayfit.backends.torch.blocks import CpuBlocks, TorchBlocks
 from arrayfit.backends.torch.functions import detached
 from arrayfit.backends.torch.handover import TorchHandover
 from arrayfit.backends.torch.internals import (
@@ -28,10 +28,6 @@ from arrayfit.backends.torch.linalg import AutocastLinalg, TorchLinalg
 from arrayfit.backends.trees import Array, DType, Tree, tree_leaves, tree_map
 
 
-class CpuBlocks(Blocks):
-    block_entries = 2**21
-
-
 class TorchBackend(Backend):
     integer = torch.int64
 
@@ -42,7 +38,7 @@ class TorchBackend(Backend):
             SimpleNamespace(**vars(compat) | mended),
             device,
             linalg=AutocastLinalg if under_autocast else TorchLinalg,
-            blocks=CpuBlocks if device.type == "cpu" else Blocks,
+            blocks=CpuBlocks if device.type == "cpu" else TorchBlocks,
             autodiff=TorchDerivatives,
             handover=TorchHandover,
         )

@@ -13,8 +13,10 @@ class TorchHandover(DeviceHandover):
     def to_jax(self, array: Array) -> Any:
         if array.is_cpu:
             return Handover.to_jax(self, array)
+        if not array.is_contiguous() or array.data_ptr() % self.alignment:
+            array = array.clone(memory_format=torch.contiguous_format)
         with torch.cuda.device_of(array):  # DLPack exports only from the current CUDA device
-            return super().to_jax(array.contiguous())
+            return super().to_jax(array)
 
     def from_jax(self, array: Any) -> Array:
         return torch.from_dlpack(array).clone()
