@@ -1,6 +1,10 @@
 """Least-squares regression on the array you already have."""
 
-from arrayfit import metrics, plot
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from arrayfit import metrics
 from arrayfit.comparison import Comparison, compare
 from arrayfit.curves.fitting import fit_curve
 from arrayfit.curves.result import CurveFit
@@ -28,6 +32,9 @@ from arrayfit.selection.cross_validation import CrossValidation, GridWarning, fi
 from arrayfit.selection.split import fold_labels, split
 from arrayfit.selection.stepwise import Stepwise, stepwise
 from arrayfit.storage import load, save
+
+if TYPE_CHECKING:
+    from arrayfit import plot
 
 __all__ = [
     "Accumulator",
@@ -74,3 +81,10 @@ __all__ = [
     "split",
     "stepwise",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The plots are written on the names above, so they load when they are first used."""
+    if name == "plot":
+        return import_module("arrayfit.plot")
+    raise AttributeError(f"module 'arrayfit' has no attribute {name!r}")

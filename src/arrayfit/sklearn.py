@@ -10,12 +10,17 @@ from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
 import arrayfit as af
-from arrayfit.backends import NUMPY, SPARSE, Array, as_array, backend_of, is_foreign
-from arrayfit.design.encoding import ModelMatrix
-from arrayfit.design.tables import names_of, require_same_order
-from arrayfit.linear.streams.resuming import resumed
+from arrayfit.toolkit import (
+    accumulator_of,
+    is_foreign,
+    names_of,
+    require_same_order,
+    singular_values,
+    to_numpy,
+)
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -37,6 +42,15 @@ def _are_ready(X: Any, y: Any) -> bool:
     return floats and X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y)
 
 
+def _named(y: Any, names: tuple[str, ...] | None) -> Any:
+    """The targets under the names that scikit-learn's checks took from them."""
+    if names is None or is_foreign(y):
+        return y
+    import pandas as pd
+
+    return pd.Series(y, name=names[0]) if y.ndim == 1 else pd.DataFrame(y, columns=names)
+
+
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """After fitting, `fit_` is arrayfit's own result, with its `summary()` and `interval()`."""
 
@@ -53,9 +67,9 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         options: dict[str, Any] = dict(
             self._options(), intercept=self.fit_intercept, names=self._names()
         )
-        return self._keep(af.fit(ModelMatrix(X, None, targets), y, weights=weights, **options))
+        return self._keep(af.fit(X, _named(y, targets), weights=weights, **options))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         check_is_fitted(self)
         X = (
             self._columns(X, reset=False)
@@ -63,10 +77,8 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             else validate_data(self, X, reset=False, **_CHECKS)
         )
         if self._was_edited():
-            return (
-                X @ (self.coef_ if np.ndim(self.coef_) == 1 else as_array(self.coef_, "coef_").mT)
-                + self.intercept_
-            )
+            coef = self.coef_ if is_foreign(self.coef_) else np.asarray(self.coef_)
+            return X @ (coef if coef.ndim == 1 else coef.mT) + self.intercept_
         fitted = self.fit_.predict(X)
         return fitted[..., 0] if self.coef_.ndim < self.fit_.coef.ndim else fitted
 
@@ -84,7 +96,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _names(self) -> Any:
         return getattr(self, "feature_names_in_", None)
 
-    def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Array, Array, Any]:
+    def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Any, Any]:
         require_same_order(X=X, y=y, sample_weight=weights)
         if is_foreign(X) or _are_ready(X, y):
             X = self._columns(X, reset)
@@ -96,7 +108,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             weights = np.full(X.shape[0], weights) if weights.ndim == 0 else weights
         return X, y, weights
 
-    def _columns(self, X: Array, reset: bool) -> Array:
+    def _columns(self, X: Any, reset: bool) -> Any:
         if X.ndim != 2:
             raise ValueError(
                 f"X needs rows by columns, but has shape {tuple(X.shape)}. Reshape it."
@@ -128,7 +140,7 @@ class _ClosedForm(_Regressor):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one fit to all rows so far, those of `fit` among them."""
-        targets = self.fit_._model.targets if hasattr(self, "fit_") else names_of(y)
+        targets = self.fit_.targets if hasattr(self, "fit_") else names_of(y)
         X, y, weights = self._rows(X, y, sample_weight, reset=not hasattr(self, "fit_"))
         options = self._options() | {"names": self._names()}
         stream, holds = getattr(self, "_stream", None) or self._first_stream()
@@ -141,7 +153,7 @@ class _ClosedForm(_Regressor):
                     "partial_fit cannot go on from fit with another alpha or fit_intercept."
                 )
             options["penalty"] = None  # the summary from `fit` holds the penalty's rows
-        stream = af.Accumulator().merge(stream).update(ModelMatrix(X, None, targets), y, weights)
+        stream = af.Accumulator().merge(stream).update(X, _named(y, targets), weights)
         with warnings.catch_warnings(action="ignore", category=af.RankWarning):  # rows may follow
             self._keep(stream.fit(intercept=self.fit_intercept, **options))
         self._stream = stream, holds
@@ -151,12 +163,7 @@ class _ClosedForm(_Regressor):
         """The rows so far, and the options that are bound up in their summary."""
         if not hasattr(self, "fit_"):
             return af.Accumulator(), None
-        if self.fit_._estimates.whitener is None or np.size(self._fitted_options[1]) > 1:
-            raise ValueError(
-                "partial_fit cannot go on from a fit that was wide, positive or had several "
-                "alphas. Use partial_fit from the first batch."
-            )
-        return resumed(self.fit_), self._fitted_options
+        return accumulator_of(self.fit_, self._fitted_options[1]), self._fitted_options
 
 
 class LinearRegression(_ClosedForm):
@@ -184,16 +191,14 @@ class LinearRegression(_ClosedForm):
         """Of the centred X."""
         if self.positive:
             raise AttributeError("rank_ is not found for a positive fit.")
-        return int(self.fit_.rank) - self.fit_._model.has_intercept
+        return int(self.fit_.rank) - self.fit_.has_intercept
 
     @property
     def singular_(self) -> np.ndarray:
-        """Of the centred X. It is not kept for wide data."""
-        if self.fit_._estimates.whitener is None:
+        """Of the centred X."""
+        if (values := singular_values(self.fit_)) is None:
             raise AttributeError("singular_ is not kept for a wide or positive fit.")
-        part = resumed(self.fit_)._gathered().stream.condensed().total()[0]
-        assert part is not None
-        return np.linalg.svdvals(part.summaries[0].factor.R * part.summaries[0].centre.root_weight)
+        return values
 
 
 class Ridge(_ClosedForm):
@@ -264,9 +269,7 @@ class ElasticNet(_Regressor):
 
     @property
     def sparse_coef_(self) -> Any:
-        from scipy.sparse import csr_matrix
-
-        return csr_matrix(backend_of(self.coef_).to_host(self.coef_))
+        return sparse.csr_matrix(to_numpy(self.coef_, dtype=None))
 
 
 class Lasso(ElasticNet):
@@ -330,12 +333,12 @@ class GradientRegressor(_Regressor):
             "penalty": af.Ridge(self.alpha) if self.alpha else None,
         }
 
-    def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Array, Array, Any]:
+    def _rows(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Any, Any]:
         X, y, weights = super()._rows(X, y, weights, reset)
-        if backend_of(as_array(X, "X")) is SPARSE:
+        if sparse.issparse(X):
             raise TypeError("GradientRegressor needs dense data, not sparse. Use X.toarray().")
         # scikit-learn hands its workers memory maps of arrays that were in memory.
-        X, y = (np.asarray(a) if backend_of(a) is NUMPY else a for a in (X, as_array(y, "y")))
+        X, y = (a if is_foreign(a) else np.asarray(a) for a in (X, y))
         return X, y, weights
 
     def _keep(self, fit: af.Fit) -> Self:

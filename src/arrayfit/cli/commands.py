@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 import arrayfit as af
-from arrayfit.backends import default_backend
 from arrayfit.cli import output, predicting, report
 from arrayfit.cli import parameters as p
 from arrayfit.cli.dataset import ColumnChoice, open_dataset
@@ -19,8 +18,8 @@ from arrayfit.cli.recipe import ModelOptions, Recipe, recipes
 from arrayfit.cli.running import ranked
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import open_files
-from arrayfit.inference.tables import as_text
 from arrayfit.storage.atomic import replacing
+from arrayfit.toolkit import as_text, default_backend
 
 app = typer.Typer(
     help="Least-squares regression: the speed of the normal equations, the accuracy of QR.",

@@ -11,12 +11,10 @@ import numpy as np
 
 import arrayfit as af
 from arrayfit.cli import predictors
-from arrayfit.design.column import Column
-from arrayfit.design.formulas import columns_used
-from arrayfit.design.limits import MOST_DUMMIES
 from arrayfit.files.columns import Field
 from arrayfit.files.options import Reading
 from arrayfit.files.reader import Files, open_files
+from arrayfit.toolkit import MOST_DUMMIES, Column, columns_used
 
 Table = dict[str, Column]
 

@@ -9,7 +9,7 @@ import numpy as np
 import arrayfit as af
 from arrayfit.cli.dataset import Dataset
 from arrayfit.cli.running import Outcome
-from arrayfit.inference.tables import Section, number
+from arrayfit.toolkit import Section, number
 
 _MOST_EQUATIONS = 8
 _STATISTICS = (

@@ -10,11 +10,10 @@ import numpy as np
 
 import arrayfit as af
 from arrayfit.cli.dataset import Table, incomplete_rows, rows_of, take
-from arrayfit.design.column import FLAGS, Column
-from arrayfit.design.labels import UNSEEN, codes_among, label_at
 from arrayfit.files import cells
 from arrayfit.files.columns import Field
 from arrayfit.files.reader import Files
+from arrayfit.toolkit import FLAGS, UNSEEN, Column, codes_among, label_at
 
 _BLOCK_CELLS = 2**21
 

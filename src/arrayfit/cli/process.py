@@ -13,7 +13,7 @@ from typing import Any
 import typer
 
 from arrayfit.files.sources import find_files
-from arrayfit.inference.tables import printable
+from arrayfit.toolkit import printable
 
 
 def unwind_on_signals() -> None:

@@ -10,7 +10,7 @@ from arrayfit.cli.dataset import Dataset, Table, label_columns, rows_of, with_la
 from arrayfit.cli.recipe import Recipe
 from arrayfit.cli.running import Outcome
 from arrayfit.files.options import Reading
-from arrayfit.inference.tables import Section, as_html
+from arrayfit.toolkit import Section, as_html
 
 _MOST_DRAWN_CELLS = 2**22
 _STYLE = """

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import arrayfit as af
-from arrayfit.backends import Backend, progress_bar
 from arrayfit.cli.dataset import Dataset, Table, incomplete_rows, rows_of, take
 from arrayfit.cli.recipe import Recipe
-from arrayfit.design.tables import DeviceTable
+from arrayfit.toolkit import Backend, DeviceTable, progress_bar
 
 _BLOCK_CELLS = 2**21
 _FEWEST_BLOCK_ROWS = 256

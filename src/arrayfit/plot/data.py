@@ -4,9 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayfit.design.column import Column
-from arrayfit.design.tables import Table, is_series, is_table, read_column
-from arrayfit.plot.drawing import to_numpy
+from arrayfit.toolkit import Column, Table, is_series, is_table, read_column, to_numpy
 
 
 class Observed(NamedTuple):

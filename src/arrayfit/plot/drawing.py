@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayfit.backends import backend_of
-from arrayfit.inference.tables import printable
-from arrayfit.inputs.arrays import numeric_array
+from arrayfit.toolkit import printable
 
 MOST_POINTS = 5000
 DATA_COLOUR = "0.35"
@@ -16,18 +14,12 @@ _BLOCK = 2**18
 Axes = Any
 
 
-def axes_or_new(ax: Axes | None, **options: Any) -> Axes:
+def axes_or_new(ax: Axes | None, projection: str | None = None) -> Axes:
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.figure(layout="constrained").add_subplot(**options)
-
-
-def to_numpy(array: Any) -> np.ndarray:
-    array = numeric_array(array, "the data")
-    backend = backend_of(array)
-    return np.asarray(backend.to_host(backend.autodiff.detach(array)), float)
+    return pyplot.figure(layout="constrained").add_subplot(projection=projection)
 
 
 def literal(text: str) -> str:

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from arrayfit.inference.distributions import check_interval
 from arrayfit.plot import data
 from arrayfit.plot.drawing import (
     DATA_COLOUR,
@@ -59,7 +58,8 @@ def fit(
         >>> float(ax.lines[0].get_xdata().max())
         30.0
     """
-    check_interval(band or "confidence", level)
+    if band and band not in ("confidence", "prediction"):
+        raise ValueError(f"band must be 'confidence', 'prediction' or None, not {band!r}.")
     if weights is not None and np.ndim(weights):
         raise ValueError("weights must be one number: that of a new value, all along the band.")
     if not isinstance(fits, Mapping):

@@ -4,11 +4,11 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+import arrayfit as af
 from arrayfit.plot import data
-from arrayfit.plot.drawing import Axes, axes_or_new, complete, label, points, to_numpy
+from arrayfit.plot.drawing import Axes, axes_or_new, complete, label, points
 from arrayfit.plot.tracing import spanning
-from arrayfit.results.diagnostics import diagnostics as diagnose
-from arrayfit.results.fit import Fit
+from arrayfit.toolkit import to_numpy
 
 View = Literal["fitted", "qq", "scale", "leverage"]
 KINDS = get_args(View)
@@ -113,7 +113,7 @@ def diagnostics(fit: Any, X: Any, y: Any = None, weights: Any = None, *, axes: A
     if np.size(axes) != len(KINDS):
         raise ValueError(f"diagnostics needs {len(KINDS)} axes, not {np.size(axes)}.")
     panels = dict(zip(KINDS, np.ravel(axes), strict=True))
-    if not (isinstance(fit, Fit) and fit.has_intervals and fit.scale is None):
+    if not (isinstance(fit, af.Fit) and fit.has_intervals and fit.scale is None):
         predicted(fit, X, y, ax=panels.pop("leverage"))
     _draw(panels, fit, X, y, weights)
     return axes
@@ -137,7 +137,7 @@ def _draw(panels: dict[str, Axes | None], fit: Any, X: Any, y: Any, weights: Any
         elif kind == "qq":
             _quantiles(ax, scaled)
         else:
-            _leverage(ax, diagnose(fit, X, y, weights), int(to_numpy(fit.rank).max()))
+            _leverage(ax, af.diagnostics(fit, X, y, weights), int(to_numpy(fit.rank).max()))
     return drawn
 
 

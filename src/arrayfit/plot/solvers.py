@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from arrayfit.comparison import Comparison
-from arrayfit.plot.drawing import Axes, axes_or_new, label, legend, to_numpy
+import arrayfit as af
+from arrayfit.plot.drawing import Axes, axes_or_new, label, legend
+from arrayfit.toolkit import to_numpy
 
 _MOST_STEPS_DRAWN = 2000
 
 
-def convergence(comparison: Comparison, *, excess: bool = False, ax: Axes | None = None) -> Axes:
+def convergence(comparison: af.Comparison, *, excess: bool = False, ax: Axes | None = None) -> Axes:
     """Each gradient solver's loss at each step, against the closed form's.
 
     Args:
@@ -29,7 +30,7 @@ def convergence(comparison: Comparison, *, excess: bool = False, ax: Axes | None
         >>> af.plot.convergence(comparison).get_ylabel()
         'loss'
     """
-    if not isinstance(comparison, Comparison):
+    if not isinstance(comparison, af.Comparison):
         raise TypeError(
             "convergence draws the result of af.compare. For one fit, plot fit.history."
         )

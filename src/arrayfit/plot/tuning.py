@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from arrayfit.plot.drawing import Axes, axes_or_new, label, legend, to_numpy
-from arrayfit.selection.cross_validation import CrossValidation
+import arrayfit as af
+from arrayfit.plot.drawing import Axes, axes_or_new, label, legend
+from arrayfit.toolkit import to_numpy
 
 _MOST_NAMED = 10
 _MOST_DRAWN = 300
 
 
-def path(result: CrossValidation, *, target: int = 0, ax: Axes | None = None) -> Axes:
+def path(result: af.CrossValidation, *, target: int = 0, ax: Axes | None = None) -> Axes:
     """Each coefficient against alpha. The largest are named, and the chosen alpha is marked.
 
     Args:
@@ -40,7 +41,7 @@ def path(result: CrossValidation, *, target: int = 0, ax: Axes | None = None) ->
     return _mark(ax, result, target, "coefficient")
 
 
-def cv_error(result: CrossValidation, *, target: int = 0, ax: Axes | None = None) -> Axes:
+def cv_error(result: af.CrossValidation, *, target: int = 0, ax: Axes | None = None) -> Axes:
     """The held-out error against alpha, with one standard error on each side.
 
     Args:
@@ -70,7 +71,7 @@ def cv_error(result: CrossValidation, *, target: int = 0, ax: Axes | None = None
     return _mark(ax, result, target, "held-out mean squared error")
 
 
-def _mark(ax: Axes, result: CrossValidation, target: int, y_label: str) -> Axes:
+def _mark(ax: Axes, result: af.CrossValidation, target: int, y_label: str) -> Axes:
     chosen = result.alpha[target] if np.ndim(result.alpha) else result.alpha
     ax.axvline(chosen, color="black", linestyle="--", linewidth=1)
     ax.set_xscale("log")

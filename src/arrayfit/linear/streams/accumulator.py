@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from arrayfit.backends import Array, graph_break
+import numpy as np
+
+from arrayfit.backends import NUMPY, Array, backend_of, graph_break
 from arrayfit.backends.precision import Precision
 from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.model import Model
@@ -14,12 +16,14 @@ from arrayfit.estimators.penalties import Penalty
 from arrayfit.inputs.arrays import numeric_array, shared_backend
 from arrayfit.inputs.destination import destination_of
 from arrayfit.inputs.limits import require_few_enough_columns
+from arrayfit.inputs.values import detached, on_host
 from arrayfit.linear.arguments import read_arguments
 from arrayfit.linear.options import check_missing
 from arrayfit.linear.streams.fitting import (
     NO_ROWS,
     Gathered,
     fit_gathered,
+    part_of,
     with_functions_applied,
     with_rows,
 )
@@ -158,6 +162,38 @@ class Accumulator:
             )
             model = _shared_model(self._model, model, "this batch")
         self._stream, self._model = with_rows(stream, arguments, first_row), model
+
+
+def accumulator_of(fit: Fit, alpha: Any = 0.0) -> Accumulator:
+    """The rows of one least-squares fit without a basis, or of a ridge with this `alpha`.
+
+    The ridge's own rows stay among them, so fit them without a penalty, and with the same
+    `intercept` as before.
+    """
+    estimates, model = fit._estimates, fit._model
+    if estimates.whitener is None or np.size(alpha) > 1:
+        raise ValueError(
+            "no rows can be added to a fit that was wide, positive or had several alphas. "
+            "Use partial_fit from the first batch."
+        )
+    precision = backend_of(fit.coef).precision_of(fit.coef)
+    destination = destination_of(fit.coef, precision)
+    part = destination.call(part_of, detached(estimates, "partial_fit"), model.has_intercept)
+    stream = Stream(destination, model.n_inputs, tuple(fit.coef.shape[1:]), precision, None)
+    stream = stream._replace(origins=stream.origins.joined(fit.coef))
+    accumulator = Accumulator()
+    accumulator._stream = stream.with_summary(part, int(on_host(estimates.n_obs)))
+    accumulator._model = model._replace(penalty=None)
+    return accumulator
+
+
+def singular_values(fit: Fit) -> np.ndarray | None:
+    """Of the weighted columns, centred if there is an intercept. None if no factor was kept."""
+    if fit._estimates.whitener is None:
+        return None
+    part = part_of(NUMPY, on_host(fit.detach()._estimates), fit.has_intercept)
+    summary = part.summaries[0]
+    return np.linalg.svdvals(summary.factor.R * summary.centre.root_weight)
 
 
 def streamable(basis: Any) -> Any:

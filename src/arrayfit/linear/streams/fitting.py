@@ -1,4 +1,4 @@
-"""From a stream's summary to a fit."""
+"""From a stream's summary to a fit, and back."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +12,11 @@ from arrayfit.design.functions import Functions
 from arrayfit.design.model import Model
 from arrayfit.design.planning import expand_whole, polynomial_for, require_finite_functions
 from arrayfit.design.polynomial import Polynomial
+from arrayfit.inference.sandwich import kept_directions
 from arrayfit.inputs.values import detached
+from arrayfit.linalg.pooling import Centre
+from arrayfit.linalg.qr import Factor
+from arrayfit.linalg.summary import Summary, target_slabs
 from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.from_summary import estimate_from_summary
 from arrayfit.linear.options import STREAMED, Options
@@ -88,6 +92,27 @@ def _estimate(stream: Stream, part: Part, alpha: Array | None, options: Options)
         arrays = part, tree_map(backend.host_view, alpha)
         return destination.answer(destination.call(estimate_from_summary, arrays, static))
     return backend.call_detached(estimate_from_summary, (destination.answer(part), alpha), static)
+
+
+def part_of(backend: Backend, estimates: Estimates, intercept: bool) -> Part:
+    """The summary behind a fit: with the whitener W, `R = W⁻¹ diag(spread)` and `QᵀY = R coef`."""
+    xp, evidence = backend.xp, estimates.evidence
+    assert evidence is not None
+    shift, value, coef, whitener, evidence = tree_map(
+        lambda array: backend.cast(array, backend.highest),
+        (*estimates.line(), estimates.whitener, evidence),
+    )
+    kept = kept_directions(backend, whitener, estimates.rank - int(intercept))
+    R = xp.where(kept[:, None], xp.linalg.inv(whitener), 0.0) * evidence.x_spread
+
+    def of_targets(own: slice) -> Summary:
+        shifts = xp.concat([shift, value[:, own]], axis=1)
+        remainders = xp.concat([evidence.remainder, evidence.remainder @ coef[:, own]], axis=1)
+        factor = Factor(R, R @ coef[:, own], evidence.residual[:, own])
+        centre = Centre(evidence.root_weight, shifts, remainders)
+        return Summary(centre, factor, xp.abs(shift), evidence.log_weights)
+
+    return Part(tuple(map(of_targets, target_slabs(*coef.shape))), None)
 
 
 def in_form(stream: Stream, part: Part, plan: BasisPlan | None, state: Array | None = None) -> Part:
