@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from arrayfit.backends import Array
 from arrayfit.linalg import last_digits, normal, orthogonal, qr, seminormal, wide
+from arrayfit.linalg.arithmetic import everywhere, safe_column_norms
 from arrayfit.linalg.frames import in_sound_frame
 from arrayfit.linalg.moments import Moments, measure
 from arrayfit.linalg.problem import NO_FRAME, Problem
@@ -60,6 +61,8 @@ def factorise(
     Given `moments` fix the frame. Without a Gram matrix among them, the ladder starts at QR.
     """
     backend, xp = problem.backend, problem.backend.xp
+    if demand.factor_only and not demand.corrected:
+        return problem, *_factor_for_step(problem, demand)
     may_reframe = moments is None and problem.frame is not NO_FRAME
     if moments is None:
         moments = measure(problem, gram=demand.method != "lstsq" and not problem.is_wide)
@@ -101,6 +104,30 @@ def solve(problem: Problem, demand: Demand) -> tuple[Problem, Moments, Solution]
     problem, moments, found = factorise(problem, demand)
     assert found.solution is not None
     return problem, moments, found.solution
+
+
+def _factor_for_step(problem: Problem, demand: Demand) -> tuple[Moments, Factorisation]:
+    """Rungs 1 and 4 alone, for columns with no frame, intercept or penalty.
+
+    It gives R, QᵀY and the columns' norms. `by_qr` is None if no member needed QR.
+    """
+    backend, xp, p = problem.backend, problem.backend.xp, problem.p
+    norm, factor, enough = normal.triangular_factor(problem, _most_amplification(problem, demand))
+
+    def from_qr() -> tuple[Array, Factor]:
+        R, projected, left = qr.factor_rows(problem)
+        y_norm = xp.hypot(safe_column_norms(xp, projected), left)
+        x_norm = safe_column_norms(xp, R)
+        y_norm = xp.where(everywhere(xp, xp.isfinite(x_norm)), y_norm, xp.nan)
+        return xp.concat([x_norm, y_norm], axis=-1), Factor(R, projected, None)
+
+    by_qr = None
+    if backend.flow.possibly(~enough):
+        by_qr = ~enough[..., None, None]
+        has_nan = xp.isnan(norm[..., p : p + 1])
+        norm, factor = backend.flow.when(by_qr & ~has_nan, from_qr, (norm, factor))
+    moments = Moments(None, None, norm, None, None, None, None)
+    return moments, Factorisation(factor=factor, by_qr=by_qr)
 
 
 def _suits_kernel(demand: Demand) -> bool:

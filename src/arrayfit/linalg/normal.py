@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrayfit.backends import Array, Backend
+from arrayfit.backends import Array, Backend, as_scalar
 from arrayfit.linalg.arithmetic import column_squares, frobenius
 from arrayfit.linalg.moments import Moments
 from arrayfit.linalg.problem import Problem
+from arrayfit.linalg.qr import Factor
 from arrayfit.linalg.ridge import Inverse
 from arrayfit.linalg.solution import Line
 
@@ -75,6 +76,25 @@ def factor(backend: Backend, gram: Array) -> Cholesky:
         return Cholesky(R, W, _estimate_inverse_norm(backend, W))
     inverse = W @ W.mT
     return Cholesky(R, W, xp.sqrt(xp.sum(inverse * inverse, axis=(-2, -1), keepdims=True)))
+
+
+def triangular_factor(problem: Problem, most: float) -> tuple[Array, Factor, Array]:
+    """The norms of `[X | Y]`, the factor, and for each member whether `‖(XᵀX)⁻¹‖ ≤ most`.
+
+    Cholesky's rounding does not depend on the columns' units, so they are left as they are.
+    The flags also require that the first target's squares neither overflow nor underflow.
+    """
+    backend, xp, p, precision = problem.backend, problem.backend.xp, problem.p, problem.precision
+    gram = problem.reduce(lambda block: backend.linalg.cross(block, block), joined=True)
+    gram = gram[..., -p - problem.k :, -p - problem.k :]  # without the constant
+    squares = xp.linalg.diagonal(gram)
+    R = backend.linalg.cholesky(gram[..., :p, :p])
+    W = backend.linalg.invert_triangular(R)
+    # The trace bounds the norm. It exceeds `most` too for a column whose products underflow.
+    least, y_squares = problem.n * precision.tiny / precision.eps, as_scalar(squares[..., p])
+    trace = xp.vecdot(squares[..., :p] + most * least, xp.vecdot(W, W))
+    enough = (trace <= most) & (y_squares > least) & (y_squares < precision.huge)
+    return xp.sqrt(squares)[..., None, :], Factor(R, W.mT @ gram[..., :p, p:], None), enough
 
 
 def for_each_target(problem: Problem, moments: Moments, W: Array) -> tuple[Inverse, Array | float]:
