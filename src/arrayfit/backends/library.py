@@ -1,5 +1,6 @@
 """One array library on one device: its dtypes, and the way to and from NumPy."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -71,6 +72,14 @@ class Library:
 
     def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def constant(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+        """As `full`, for an array that is only ever read, and so may be shared."""
+        return self.full(shape, value, dtype)
+
+    def scalars(self, *arrays: Array) -> Sequence[Array]:
+        """The arrays, or for each that has one entry that number, if sums on it are quicker."""
+        return arrays
 
     def eye(self, size: int, dtype: DType) -> Array:
         return self.xp.eye(size, dtype=dtype, device=self.device)

@@ -129,7 +129,7 @@ class Estimator:
         return State(line, row_space.first_dual(rows, frozen.row_space, scores_of, line))
 
 
-class RowEstimator(Estimator, ABC):
+class RowEstimator(Estimator):
     """One that works on the rows."""
 
     @abstractmethod
@@ -140,7 +140,7 @@ class RowEstimator(Estimator, ABC):
         """The condition's Jacobian at the solution. Only a differentiated fit pays for it."""
 
 
-class SummaryEstimator(Estimator, ABC):
+class SummaryEstimator(Estimator):
     """One to which a summary of the rows is enough, so that it can serve a stream."""
 
     @abstractmethod

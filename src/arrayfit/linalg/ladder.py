@@ -67,10 +67,11 @@ def factorise(
     if moments is None:
         moments = measure(problem, gram=demand.method != "lstsq" and not problem.is_wide)
 
-    first = None
-    if moments.gram is not None and _may_stop_at_first_rung(problem, demand, moments):
+    # Float32 always needs a correction, and a trace holds every rung anyway.
+    first, most = None, _most_amplification(problem, demand)
+    if moments.gram is not None and most > 2 and backend.is_concrete(moments.sound):
         first = normal.solve(problem, moments)
-        if not backend.flow.possibly(~_is_enough(problem, demand, moments, first)):
+        if not backend.flow.possibly(~_is_enough(problem, demand, moments, first, most)):
             return problem, moments, _from_cholesky(problem, demand, moments, first, None)
 
     if may_reframe:
@@ -145,46 +146,50 @@ def _most_amplification(problem: Problem, demand: Demand) -> float:
     return min(demand.factor_error, precision.floor / seminormal.GRAM_NOISE) / precision.eps
 
 
-def _may_stop_at_first_rung(problem: Problem, demand: Demand, moments: Moments) -> bool:
-    """Float32 always needs a correction, and a trace holds every rung anyway."""
-    return _most_amplification(problem, demand) > 2 and problem.backend.is_concrete(moments.sound)
-
-
-def _is_enough(problem: Problem, demand: Demand, moments: Moments, first: normal.Normal) -> Array:
+def _is_enough(
+    problem: Problem, demand: Demand, moments: Moments, first: normal.Normal, most: float
+) -> Array:
     """Flags for the members that every later rung would leave as they are.
 
     These are cheap bounds on those rungs' own tests. Where one fails, the test itself decides.
     """
-    xp, p, precision = problem.backend.xp, problem.p, problem.precision
-    inverse_norm, most = first.cholesky.inverse_norm, _most_amplification(problem, demand)
+    backend, xp, p, precision = problem.backend, problem.backend.xp, problem.p, problem.precision
+    eps = precision.eps
     if not demand.corrected:
-        return moments.sound & (inverse_norm <= most) & demand.factor_only
+        return moments.sound & (first.cholesky.inverse_norm <= most) & demand.factor_only
+
+    (level, coef), (x_shift, y_shift, _) = first.line, problem.frame
+    offsets = problem.rounded_offset(precision) / moments.norm[..., :p]
+    sound, inverse_norm, length, residual, weight, y_norm, offset, intercept = backend.scalars(
+        moments.sound,
+        first.cholesky.inverse_norm,
+        first.length,
+        first.residual,
+        moments.weight,
+        moments.norm[..., p:],
+        offsets @ offsets.mT,
+        y_shift + level - x_shift @ coef,
+    )
+    size, root_weight = 1 + length, weight**0.5
 
     # No correction is due, and 1 - R² has not cancelled.
-    size = 1 + first.length
-    noise = seminormal.TYPICAL_GRAM_NOISE * precision.eps / precision.inference
-    accurate = (inverse_norm * size <= most) & (first.unexplained > noise * size * size)
+    noise = (seminormal.TYPICAL_GRAM_NOISE * eps / precision.inference) ** 0.5
+    enough = sound & (inverse_norm * size <= most) & (residual > noise * size * y_norm)
     if problem.penalty is not None:
-        accurate = accurate & (first.inverse_error <= precision.eps * inverse_norm)
+        enough = enough & (first.inverse_error <= eps * inverse_norm)
 
     # No column is so far from zero that storing it has blurred its variation.
-    root_weight = xp.sqrt(moments.weight)
-    distances = problem.rounded_offset(precision) / moments.norm[..., :p]
-    distance = xp.sqrt(xp.vecdot(distances, distances))[..., None] * root_weight
-    enough = moments.sound & accurate & (distance < 0.25 / precision.eps / most**0.5 - 17 * p)
+    distance = offset**0.5 * root_weight  # of the means from zero, in standard deviations
+    enough = enough & (distance < 0.25 / eps / most**0.5 - 17 * p)
     if not demand.last_digits:
         return enough
     if problem.expansion is not None and problem.expansion.rewrites:
         return enough & False
 
     # Nor is the intercept a small difference of large numbers, or the signal faint.
-    (level, coef), (x_shift, y_shift, _) = first.line, problem.frame
-    intercept = xp.abs(y_shift + level - x_shift @ coef) * root_weight
-    condition = xp.sqrt(inverse_norm)
-    of_intercept = (
-        (2 * distance + 1) * moments.norm[..., p:] / xp.maximum(intercept, first.residual)
-    )
-    error = condition * (size + condition) * (17 / first.length + of_intercept)
+    condition = inverse_norm**0.5
+    of_intercept = (2 * distance + 1) * y_norm / xp.maximum(abs(intercept) * root_weight, residual)
+    error = condition * (size + condition) * (17 / length + of_intercept)
     return enough & (error <= last_digits.TOLERATED_ERROR)
 
 
@@ -193,7 +198,7 @@ def _mended_from_rows(
 ) -> tuple[Factorisation, Array]:
     """The best that the Gram matrix can give, and flags for the members to whom that is enough."""
     if demand.factor_only and not demand.corrected:
-        accurate = _is_enough(problem, demand, moments, first)
+        accurate = _is_enough(problem, demand, moments, first, _most_amplification(problem, demand))
         return _from_cholesky(problem, demand, moments, first, accurate), accurate
 
     accurate = seminormal.has_full_rank(problem, moments, first.cholesky)
@@ -216,12 +221,17 @@ def _from_cholesky(
             factor=factor, mean=moments.mean, by_qr=backend.full(shape, False, xp.bool)
         )
 
-    status = solver = backend.full(shape, int(Solver.NORMAL), backend.integer)  # as is Status.OK
-    if accurate is not None:
-        status = xp.where(accurate, status, int(Status.REFUSED))
-    aliased = backend.full((*shape[:-1], p), False, xp.bool)
-    numbers = found.line, status, solver, solver + p, aliased, found.cholesky.W, found.residual
-    solution = Solution(*numbers, certain=True if accurate is None else None)
+    status = backend.constant(shape, int(Status.OK), backend.integer)
+    solution = Solution(
+        found.line,
+        status if accurate is None else xp.where(accurate, status, int(Status.REFUSED)),
+        solver=backend.constant(shape, int(Solver.NORMAL), backend.integer),
+        rank=backend.constant(shape, p, backend.integer),
+        aliased=backend.constant((*shape[:-1], p), False, xp.bool),
+        whitener=found.cholesky.W,
+        residual=found.residual,
+        certain=True if accurate is None else None,
+    )
     if not demand.inverse:
         return Factorisation(solution)
     inverse = seminormal.in_frame(found.inverse, moments)

@@ -329,7 +329,7 @@ def count_rows(problem: Problem) -> Array:
     fits = n < 2**31 or backend.bits(backend.integer) > 32
     dtype = backend.integer if fits else backend.highest
     if problem.weights is None or not problem.weights.may_be_zero:
-        return backend.full(problem.X.shape[:-2], n, dtype)
+        return backend.constant(problem.X.shape[:-2], n, dtype)
     counted = problem.weights.values[..., 0] > 0
     return xp.sum(backend.cast(counted, xp.int8), axis=-1, dtype=dtype)
 
@@ -338,7 +338,7 @@ def sum_log_weights(problem: Problem) -> Array:
     """Over the rows that count, as (..., 1, 1). A likelihood needs it."""
     backend, xp = problem.backend, problem.backend.xp
     if problem.weights is None:
-        return backend.full((*problem.X.shape[:-2], 1, 1), 0, backend.highest)
+        return backend.constant((*problem.X.shape[:-2], 1, 1), 0, backend.highest)
 
     def of_block(weights: Array) -> Array:
         logs = xp.log(nonzero(xp, backend.cast(weights, backend.highest)))

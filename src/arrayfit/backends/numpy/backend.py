@@ -4,7 +4,8 @@ A small fit's time goes to calls, not to arithmetic. So the common case of each 
 package calls no helper, and NumPy's own function is bound directly where it does the whole job.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ _FEWEST_CONTENDING_COLUMNS = 64
 
 class NumpyFlow(Flow):
     def possibly(self, flag: Array) -> bool:
-        return bool(np.count_nonzero(flag))
+        return bool(flag if flag.size == 1 else np.count_nonzero(flag))
 
     def select(self, flag: Array, new: Tree, old: Tree) -> Tree:
         count = np.count_nonzero(flag)
@@ -60,6 +61,14 @@ class NumpyBackend(Backend):
         array = np.empty(shape, dtype)
         array.fill(value)
         return array
+
+    @staticmethod
+    @lru_cache(256)
+    def constant(shape: tuple[int, ...], value: float, dtype: DType) -> Array:  # type: ignore[override]
+        return np.broadcast_to(np.array(value, dtype), shape)
+
+    def scalars(self, *arrays: Array) -> Sequence[Array]:
+        return [array.flat[0] if array.size == 1 else array for array in arrays]
 
     def is_concrete(self, array: Array) -> bool:
         return True

@@ -5,6 +5,7 @@ the arithmetic. The results are NumPy's own, bit for bit.
 """
 
 from functools import partial
+from operator import methodcaller
 from types import SimpleNamespace
 from typing import Any
 
@@ -57,5 +58,6 @@ _LEAN = dict(
     take=_take,
     stack=_stack,
 )
-# NumPy loads these two on first use, so they may not be among its variables yet.
-XP = SimpleNamespace(**vars(np) | _LEAN | dict(linalg=np.linalg, fft=np.fft))
+_LINALG = SimpleNamespace(**vars(np.linalg) | dict(diagonal=methodcaller("diagonal", 0, -2, -1)))
+# NumPy loads `fft` on first use, so it may not be among its variables yet.
+XP = SimpleNamespace(**vars(np) | _LEAN | dict(linalg=_LINALG, fft=np.fft))
