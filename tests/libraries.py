@@ -25,11 +25,6 @@ def host(array):
 # Most of the suite's time would go to optimising programs that run once.
 QUICKLY = {"xla_backend_optimization_level": 0}
 AS_FOR_USERS = {"xla_backend_optimization_level": 3}
-if jax.__version_info__[:2] == (0, 10):  # an unknown flag would abort the process
-    QUICKLY["xla_cpu_use_fusion_emitters"], AS_FOR_USERS["xla_cpu_use_fusion_emitters"] = (
-        False,
-        True,
-    )
 optimised = False
 
 

@@ -1,7 +1,7 @@
 """The examples, and the code in the docs."""
 
+import importlib.util
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -11,7 +11,10 @@ ROOT = Path(__file__).parents[1]
 
 
 def run(name):
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    spec = importlib.util.spec_from_file_location(name, ROOT / "examples" / f"{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)
 
 
 def test_tuning_finds_the_best_alpha():

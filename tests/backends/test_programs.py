@@ -97,3 +97,15 @@ def test_a_traced_learning_rate():
         jnp.array([0.1, 0.5]), *ordinary(dtype="float32")
     )
     assert slow > 3 * fast
+
+
+def test_a_loss_follows_an_array_that_it_captures():
+    """With x64 off, JAX remembers its float32 copy of a float64 array."""
+    offset, x = np.zeros(1), np.linspace(0, 1, 20, dtype="f4")
+
+    def loss(prediction, target):
+        return jnp.sum((prediction + offset - target) ** 2)
+
+    for value in (0.0, 2.0, 0.0):
+        offset[0] = value
+        assert af.fit(x, 3 * x + 5, loss=loss).intercept == pytest.approx(5 - value, abs=1e-3)

@@ -68,12 +68,13 @@ TRACERS = {
     "make_fx, fake": lambda function: make_fx(function, tracing_mode="fake"),
     "make_fx, symbolic": lambda function: make_fx(function, tracing_mode="symbolic"),
     "make_fx, before dispatch": lambda function: make_fx(function, pre_dispatch=True),
-    "jit.trace": lambda function: torch.jit.trace(lambda X, y: function(X, y), OLD),
     "export": export,
     "fake tensors": with_fake_tensors,
     "meta tensors": lambda function: function(*(tensor.to("meta") for tensor in OLD)),
     "dispatch mode": with_a_recorder,
 }
+if hasattr(torch.jit, "trace"):  # gone in PyTorch 2.16
+    TRACERS["jit.trace"] = lambda function: torch.jit.trace(lambda X, y: function(X, y), OLD)
 
 
 @pytest.mark.parametrize("tracer", TRACERS)

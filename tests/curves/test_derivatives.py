@@ -8,7 +8,7 @@ import arrayfit as af
 
 torch = pytest.importorskip("torch")
 # torch warns of its own code the first time that forward mode runs.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script`:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script`")
 
 rng = np.random.default_rng(4)
 x = np.linspace(0.1, 3, 25)

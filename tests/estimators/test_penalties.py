@@ -5,6 +5,7 @@ import tracemalloc
 import dask.array as da
 import jax
 import numpy as np
+import optax
 import pytest
 import scipy.sparse
 from libraries import host
@@ -205,7 +206,10 @@ X, y = ordinary()
         (lambda: dict(positive="yes"), "positive must"),
         (lambda: dict(penalty=af.Lasso(1), solver="lstsq"), "Lasso.*solver='lstsq'"),
         (lambda: dict(positive=True, solver="gradient"), "positive=True.*gradient"),
-        (lambda: dict(penalty=af.Ridge(1, standardize=True), loss=abs), "standardize.*loss="),
+        (
+            lambda: dict(penalty=af.Ridge(1, standardize=True), loss=optax.log_cosh),
+            "standardize.*loss=",
+        ),
         (lambda: dict(penalty=af.Ridge(1), loss=af.Huber()), "Huber.*penalty="),
         (lambda: dict(loss=af.Huber(), solver="gradient"), "Huber.*gradient"),
         (lambda: dict(loss=af.Huber(), cov="HC1"), "HC1.*Huber"),

@@ -1,10 +1,12 @@
 """Dask: work goes to each chunk of rows, in the chunk's own library, and is merged in a tree."""
 
+import asyncio
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import array_api_compat.dask.array as xp
 import dask
@@ -21,8 +23,6 @@ from arrayfit.backends.progress import in_terminal, progress_bar
 from arrayfit.backends.threads import with_one_blas_thread
 from arrayfit.backends.trees import Array, DType
 
-Part = TypeVar("Part")
-
 _TITLE = "reading chunks"
 
 
@@ -30,7 +30,7 @@ class DaskBlocks(Blocks):
     def take_rows(self, array: Array, index: Array) -> Array:
         return array[index]
 
-    def reduce_chunks(
+    def reduce_chunks[Part](
         self,
         function: Callable[..., Part],
         merge: Callable[[Part, Part], Part],
@@ -142,7 +142,7 @@ def _refuse_rows(name: str, rows: int, wanted: int) -> None:
     raise ValueError(f"{name} has {rows} rows, but the Dask array beside it has {wanted}.")
 
 
-def _on_chunk(function: Callable[..., Part], index: int, start: float, *chunk: Array) -> Part:
+def _on_chunk[Part](function: Callable[..., Part], index: int, start: float, *chunk: Array) -> Part:
     if len({array.shape[0] for array in chunk if array is not None}) > 1:
         raise ValueError(
             f"the arrays have unequal numbers of rows in chunk {index}. If their rows do match, "
@@ -175,18 +175,25 @@ def _compute(task: Any) -> Any:
 
 
 def _watch_cluster(client: Any, task: Any, show: Callable[..., None]) -> Any:
-    from distributed.diagnostics.progressbar import TextProgressBar
+    """Only the result is waited for, since the scheduler's count of tasks can miss the end."""
+    from distributed.diagnostics.progressbar import ProgressBar
 
-    class Watcher(TextProgressBar):
-        def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
-            show(all - remaining, all, "tasks")
+    class Watcher(ProgressBar):
+        counts = 0, None
 
-        def _draw_stop(self, **_: Any) -> None:
-            pass
+        def _draw_bar(self, remaining: int, all: Any, **_: Any) -> None:
+            self.counts = all - remaining, all
 
     future = client.compute(task)
-    Watcher([future])
-    return future.result()
+    watcher = Watcher([future], scheduler=client.scheduler.address)
+    listening = asyncio.run_coroutine_threadsafe(watcher.listen(), client.loop.asyncio_loop)
+    try:
+        while not future.done():
+            show(*watcher.counts, "tasks")
+            time.sleep(0.02)
+        return future.result()
+    finally:
+        listening.cancel()
 
 
 DASK = DaskBackend()

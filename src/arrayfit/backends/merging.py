@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, Generic, NamedTuple, TypeVar
-
-Part = TypeVar("Part")
+from typing import Any, NamedTuple
 
 
-class MergeTree(NamedTuple, Generic[Part]):
+class MergeTree[Part](NamedTuple):
     """Parts that arrive one at a time, and are merged as a binary counter carries its digits."""
 
     parts: tuple[tuple[int, Part], ...] = ()  # each with its depth, falling
@@ -24,7 +22,7 @@ class MergeTree(NamedTuple, Generic[Part]):
         return reduce(lambda later, part: merge(part, later), (p for _, p in self.parts[::-1]))
 
 
-def merge_in_tree(
+def merge_in_tree[Part](
     part: Callable[[Any], Part],
     merge: Callable[[Part, Part], Part],
     items: Sequence[Any],

@@ -6,9 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 _QUIET_SECONDS = 1.0
 _FRAME_SECONDS = 0.1
@@ -47,7 +45,9 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
 
 
 @contextmanager
-def counting_calls(function: Callable[..., Result], total: int) -> Iterator[Callable[..., Result]]:
+def counting_calls[Result](
+    function: Callable[..., Result], total: int
+) -> Iterator[Callable[..., Result]]:
     """Yields the function, with a bar that fills as it is called on `total` blocks."""
     calls = count(1)
 

@@ -11,11 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-Result = TypeVar("Result")
 
 # How many threads may work here, and the pool of those beside this one.
 _workers: ContextVar[tuple[int, Any] | None] = ContextVar("workers", default=None)
@@ -41,7 +39,7 @@ def _turn(process: int) -> threading.Lock:
 _turn(os.getpid())  # made before any threads can race for it
 
 
-def with_borrowed_threads(work: Callable[[], Result]) -> Result:
+def with_borrowed_threads[Result](work: Callable[[], Result]) -> Result:
     """`work()`, with BLAS's threads handed to `parallel_map`.
 
     The BLAS thread count is the process's, so borrowers take turns. Each uses every core anyway.
@@ -66,7 +64,7 @@ def with_borrowed_threads(work: Callable[[], Result]) -> Result:
     return _context_with(_ALONE).run(work)
 
 
-def with_one_blas_thread(work: Callable[[], Result]) -> Result:
+def with_one_blas_thread[Result](work: Callable[[], Result]) -> Result:
     """`work()`, for a scheduler whose own threads use the cores. Their fits need not take turns."""
     counts: list[int] = []
     try:
@@ -99,7 +97,7 @@ def worker_count() -> int:
     return (_workers.get() or _ALONE)[0]
 
 
-def parallel_map(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+def parallel_map[Result](function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`function` of each item, in order, on the borrowed threads."""
     workers, pool = _workers.get() or _ALONE
     if pool is None or (workers := min(workers, len(items))) <= 1:

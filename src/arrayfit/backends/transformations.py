@@ -9,15 +9,11 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from arrayfit.backends.library import Part
 from arrayfit.backends.model import Autodiff
 from arrayfit.backends.trees import Array, Tree, tree_leaves, tree_map, tree_with_leaves
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-Class = TypeVar("Class", bound=type)
 
 TRACED = (
     "arrayfit branches on values, so a PyTorch trace (make_fx, torch.jit.trace, torch.export, "
@@ -101,7 +97,9 @@ class Derivatives(Part):
         raise NotImplementedError
 
 
-def graph_break(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def graph_break[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Run eagerly inside a compiled function.
 
     The compiler would turn NumPy calls into its own, and reorder arithmetic that must stay as is.
@@ -119,7 +117,7 @@ def graph_break(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     return call
 
 
-def pytree(cls: Class) -> Class:
+def pytree[Class: type](cls: Class) -> Class:
     """Mark a dataclass whose first field is a tree of arrays, and whose others are static."""
     for classes in _waiting.values():
         classes.append(cls)

@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from arrayfit.backends.jax.compiling import jit_recent
-from arrayfit.backends.jax.programs import ByProgram
+from arrayfit.backends.jax.programs import ByProgram, with_own_constants
 from arrayfit.backends.model import COMPLEX_MODEL, over_members
 from arrayfit.backends.trees import Array, DType
 
@@ -24,8 +25,7 @@ class JaxAutodiff:
 
     function: ByProgram
     x_axes: int
-    jaxpr: Any = field(compare=False)
-    constants: list[Array] = field(compare=False)
+    program: Any = field(compare=False)
 
     def values(self, x: Array, params: Array) -> Array:
         return self._call(False, x, params)
@@ -49,11 +49,11 @@ class JaxAutodiff:
 
 
 def _evaluate(model: JaxAutodiff, with_jacobian: bool, x: Array, params: Array) -> Any:
-    dtype = model.jaxpr.invars[0].aval.dtype
+    dtype = model.program.in_avals[0].dtype
 
     def values(x: Array, params: Array) -> Array:
         arguments = x.astype(dtype), *params.astype(dtype)
-        (result,) = jax.core.eval_jaxpr(model.jaxpr, model.constants, *arguments)
+        (result,) = jaxpr_as_fun(model.program)(*arguments)
         return jnp.asarray(result, params.dtype)
 
     def both(x: Array, params: Array) -> tuple[Array, Array]:
@@ -91,7 +91,5 @@ def trace(
         )
     if jnp.issubdtype(program.out_avals[0].dtype, jnp.complexfloating):
         raise ValueError(COMPLEX_MODEL)
-    # Copies, since the caller may write to a NumPy array that the function captures.
-    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
     key = ByProgram(function, program, lambda: jax.make_jaxpr(tangents)(x, params, params))
-    return JaxAutodiff(key, len(x_shape), program.jaxpr, constants)
+    return JaxAutodiff(key, len(x_shape), with_own_constants(program))

@@ -14,6 +14,16 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 _WITH_RULES = ("custom_jvp_call", "custom_vjp_call")
 
 
+def with_own_constants(program: Any) -> Any:
+    """The program, with copies of the NumPy arrays that its function captured.
+
+    The caller may write to those. And for as long as JAX's own conversion of one is held, every
+    new trace gets that conversion again.
+    """
+    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
+    return ClosedJaxpr(program.jaxpr, constants)
+
+
 class ByProgram:
     """Equals another whose program has the same operations and the same constants.
 

@@ -64,7 +64,7 @@ class NumpyBackend(Backend):
 
     @staticmethod
     @lru_cache(256)
-    def constant(shape: tuple[int, ...], value: float, dtype: DType) -> Array:  # type: ignore[override]
+    def constant(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return np.broadcast_to(np.array(value, dtype), shape)
 
     def scalars(self, *arrays: Array) -> Sequence[Array]:

@@ -52,7 +52,8 @@ def try_autodiff(function: Callable[..., Any], x: Array, params: Array) -> Torch
     model = TorchAutodiff(function, x.ndim)
     try:
         # torch warns of its own code the first time that forward mode runs.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`torch.jit.script`")
             values, jacobian = model.linearised(x, params)
     except (RuntimeError, TypeError):
         return None

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
 from arrayfit.backends import Array
 from arrayfit.backends.jax import JAX
-from arrayfit.backends.jax.programs import ByProgram
+from arrayfit.backends.jax.programs import ByProgram, with_own_constants
 from arrayfit.backends.precision import DOUBLE, Precision
 from arrayfit.estimators.descent.settings import RowLoss
 
@@ -62,7 +63,8 @@ def checked_loss(function: Any, targets: tuple[int, ...], precision: Precision) 
             f"of shape {targets}. It must give one number, or one for each target."
         )
     gradient = jax.grad(lambda *point: jnp.sum(function(*point), dtype=point[0].dtype), (0, 1))
-    key = ByProgram(function, program, lambda: program_of(gradient))
+    run = jaxpr_as_fun(with_own_constants(program))
+    key = ByProgram(lambda *point: run(*point)[0], program, lambda: program_of(gradient))
     separable = shapes == [targets] or targets == (1,)
     return RowLoss(key, one_target=not targets, separable=separable)
 
