@@ -57,6 +57,13 @@ def test_each_container_is_left_alone(kind, tmp_path):
     np.testing.assert_array_equal(np.ravel(np.asarray(given)), x)
 
 
+def centred_if_it_can_be(values):
+    try:
+        return values - values.mean()
+    except TypeError:
+        return values
+
+
 def tamed(values):
     """Changes only one far row."""
     return values.clip(max=values.mean() + 9 * values.std())
@@ -70,6 +77,9 @@ def tamed(values):
         lambda v: v * (v > v.mean()),
         lambda v: v.cumsum(-1),
         lambda v: v / v.shape[-1],
+        lambda v: v / np.maximum.reduce(np.asarray(v), axis=None),
+        centred_if_it_can_be,
+        lambda v: v - v.mean() if hasattr(v, "mean") else v,
     ],
 )
 @pytest.mark.parametrize("route", ["numpy", "torch", "sparse", "stream", "groups", "cv"])
@@ -99,6 +109,38 @@ def test_other_rows_are_seen_under_a_trace(library):
     assert host(slope(lambda v: v / 4)).item() == pytest.approx(4)
     with pytest.raises(ValueError, match="other rows"):
         slope(lambda v: v / v.max())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X: np.add.accumulate(X),
+        lambda X: X[::-1, 0],
+        lambda X: X - X[0, 0],
+        lambda X: X[:, 0] - np.mean(X),
+        lambda X: X / len(X),
+        lambda X: X + rng.normal(),
+        lambda X: X - X.mean() if isinstance(X, np.ndarray) else X,
+    ],
+)
+def test_other_rows_are_seen_behind_numpy_s_functions(function):
+    with pytest.raises(ValueError, match="other rows"):
+        af.fit(np.c_[x, x**3], y, basis=[function])
+
+
+def test_an_elementwise_function_is_not_run_on_the_rows_to_be_checked():
+    def calls(wrapped):
+        seen = []
+
+        def function(X):
+            seen.append(type(X))
+            return wrapped(X[:, 0] ** 2) / 2
+
+        fit = af.fit(np.c_[x, x], y, basis=[lambda X: X[..., 1] + 3, function])
+        np.testing.assert_allclose(fit.coef, [-4, 1])
+        return seen.count(np.ndarray)
+
+    assert calls(np.abs) + 6 <= calls(np.asarray)
 
 
 def test_one_far_row_in_a_late_block():

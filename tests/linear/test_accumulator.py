@@ -245,8 +245,8 @@ def test_running_metrics_at_the_edges():
     np.testing.assert_allclose(running.result(), [[0, 1], [0, 1], [0, 1], [np.nan, -0.5]])
 
 
-def test_slabs_of_targets_give_the_fit_of_all(eager, monkeypatch):
-    monkeypatch.setattr("arrayfit.linalg.summary._SLAB_ENTRIES", 1)
+def test_slices_of_targets_give_the_fit_of_all(eager, monkeypatch):
+    monkeypatch.setattr("arrayfit.linalg.summary._SLICE_ENTRIES", 1)
     X, Y = ordinary(n=900, p=2, k=15, dtype=eager.widest)
     Y[:, 8], Y[3, 14] = 7, np.nan
     alphas = np.geomspace(0.1, 1000, 15).astype(X.dtype)

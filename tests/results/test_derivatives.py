@@ -372,7 +372,7 @@ def test_a_stream_frees_the_graph_of_its_rows_and_still_refuses():
 
 @pytest.mark.parametrize("library", [pytest.param("jax", marks=pytest.mark.slow), "torch"])
 def test_a_streamed_fit_maps_over_an_alpha_for_each_target(library, monkeypatch):
-    monkeypatch.setattr("arrayfit.linalg.summary._SLAB_ENTRIES", 1)
+    monkeypatch.setattr("arrayfit.linalg.summary._SLICE_ENTRIES", 1)
     module, rng = pytest.importorskip(library), np.random.default_rng(0)
     func, convert = (jax, jax.numpy.asarray) if module is jax else (module.func, module.tensor)
     X, Y, alphas = rng.normal(size=(30, 1)), rng.normal(size=(30, 5)), rng.uniform(1, 9, (2, 5))

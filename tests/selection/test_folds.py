@@ -160,14 +160,18 @@ def test_a_tuned_polynomial_is_saved_with_its_names(tmp_path):
     np.testing.assert_array_equal(again.predict(X), fit.predict(X))
 
 
-def test_an_alpha_that_fails_on_one_fold_cannot_win(monkeypatch):
+@pytest.mark.parametrize(("entries", "steps"), [(1, 3), (2**13, 1)], ids=["in turn", "at once"])
+def test_an_alpha_that_fails_on_one_fold_cannot_win(monkeypatch, entries, steps):
+    monkeypatch.setattr("arrayfit.selection.paths._STEP_ENTRIES", entries)
     X, y = problem(60, 3)
     minimise, calls = lasso.minimise, []
 
     def failing_at_the_smallest(backend, *arguments):
-        x, steps, converged = minimise(backend, *arguments)
+        x, n_iter, converged = minimise(backend, *arguments)
         calls.append(None)
-        return x, steps, converged & (len(calls) != 3 or np.arange(5)[:, None, None] > 0)
+        if len(calls) == steps:
+            converged[-1, 0] = False  # the last stretch of the path, and the first fold
+        return x, n_iter, converged
 
     assert af.fit_cv(X, y, "lasso", alphas=ALPHAS).alpha == 0.02
     monkeypatch.setattr(lasso, "minimise", failing_at_the_smallest)

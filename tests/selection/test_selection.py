@@ -115,10 +115,10 @@ def test_the_grid_reaches_a_target_in_small_units():
     assert found.fit.score(X, Y * [1, 1e-6]).r2 == pytest.approx(af.fit(X, Y).score(X, Y).r2, 1e-3)
 
 
-def test_slabs_of_targets_and_one_warning(monkeypatch):
+def test_slices_of_targets_and_one_warning(monkeypatch):
     X, Y = ordinary(n=40, p=2, k=15)
     want = by_refitting(X, Y, "ridge", shuffled(5), np.ones(40))
-    monkeypatch.setattr("arrayfit.linalg.summary._SLAB_ENTRIES", 1)
+    monkeypatch.setattr("arrayfit.linalg.summary._SLICE_ENTRIES", 1)
     with warnings.catch_warnings(record=True, action="always") as caught:
         found = af.fit_cv(X, Y, "ridge", alphas=ALPHAS, per_target=True)
     np.testing.assert_allclose(found.mse, want)

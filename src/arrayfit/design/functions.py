@@ -10,6 +10,7 @@ import numpy as np
 from arrayfit.backends import NUMPY, Array, Backend, DType, backend_of
 from arrayfit.design.angles import zero_at_roots
 from arrayfit.design.basis import Basis
+from arrayfit.design.elementwise import is_elementwise
 from arrayfit.design.row_wise import is_row_wise
 from arrayfit.inputs.arrays import numeric_array, require_constant
 from arrayfit.inputs.bad_values import require_finite
@@ -69,11 +70,18 @@ class Functions(Basis):
                 require_finite(values, f"the basis function {label}", True, counted, cure)
 
     def _require_row_wise(self, backend: Backend, x: Array) -> None:
+        is_matrix = x.ndim == 2 and not self.takes_vector
+        doubtful = [
+            (label, function)
+            for label, function in zip(self.labels, self.functions, strict=True)
+            if not is_elementwise(function, is_matrix)
+        ]
+        if not doubtful:
+            return
+
         def check_block(block: Array) -> None:
             own = backend_of(block)
-            for label, function in zip(self.labels, self.functions, strict=True):
-                if isinstance(function, np.ufunc):
-                    continue
+            for label, function in doubtful:
                 if not _treats_rows_alone(own, partial(self._value, own, label, function), block):
                     raise ValueError(
                         f"the basis function {label} depends on other rows, as x - x.mean() does, "

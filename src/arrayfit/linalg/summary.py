@@ -10,8 +10,8 @@ from arrayfit.linalg.problem import Frame, Problem
 from arrayfit.linalg.qr import Factor, merge_factors
 from arrayfit.linalg.ridge import RidgePenalty
 
-_SLAB_ENTRIES = 2**22
-_FEWEST_SLAB_TARGETS_PER_COLUMN = 3
+_SLICE_ENTRIES = 2**22
+_FEWEST_SLICE_TARGETS_PER_COLUMN = 3
 
 
 class Summary(NamedTuple):
@@ -28,9 +28,9 @@ class Summary(NamedTuple):
     log_weights: Array  # (..., 1, 1) their sum
 
 
-def target_slabs(p: int, k: int) -> list[slice]:
-    """Very many targets get a summary for each slab of them, which bounds the temporary arrays."""
-    width = max(_FEWEST_SLAB_TARGETS_PER_COLUMN * p, _SLAB_ENTRIES // max(p, 256))
+def target_slices(p: int, k: int) -> list[slice]:
+    """Very many targets get a summary for each slice of them, which bounds the temporary arrays."""
+    width = max(_FEWEST_SLICE_TARGETS_PER_COLUMN * p, _SLICE_ENTRIES // max(p, 256))
     return [slice(start, min(start + width, k)) for start in range(0, k, width)]
 
 

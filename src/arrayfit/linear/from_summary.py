@@ -12,7 +12,7 @@ from arrayfit.linalg.arithmetic import safe_column_norms
 from arrayfit.linalg.problem import Arrays, Frame
 from arrayfit.linalg.ridge import RidgePenalty
 from arrayfit.linalg.solution import Line
-from arrayfit.linalg.summary import Summary, as_problem, target_slabs
+from arrayfit.linalg.summary import Summary, as_problem, target_slices
 from arrayfit.linalg.weights import read_weights
 from arrayfit.linear.estimation import in_users_units
 from arrayfit.linear.options import Options
@@ -60,13 +60,13 @@ def estimate_from_summary(
     x_shift = backend.rounded(backend.cast(shift[..., :p] + remainder[..., :p], dtype))
     k = sum(summary.factor.projected.shape[-1] for summary in summaries)
     parts = []
-    for summary, slab in zip(summaries, target_slabs(p, k), strict=True):
-        own_alpha = alpha if alpha is None or alpha.shape[-1] == 1 else alpha[..., slab]
-        parts.append(_of_slab(backend, summary, own_alpha, x_shift, expansion, options, stored))
+    for summary, targets in zip(summaries, target_slices(p, k), strict=True):
+        own_alpha = alpha if alpha is None or alpha.shape[-1] == 1 else alpha[..., targets]
+        parts.append(_of_targets(backend, summary, own_alpha, x_shift, expansion, options, stored))
     return parts[0] if len(parts) == 1 else join_targets(backend, parts)
 
 
-def _of_slab(
+def _of_targets(
     backend: Backend,
     summary: Summary,
     alpha: Array | None,

@@ -10,11 +10,11 @@ from arrayfit.design.basis import RangedBasis
 from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.linalg.problem import Arrays
 from arrayfit.linalg.summarising import summarise
-from arrayfit.linalg.summary import Summary, merge_summaries, recombined, target_slabs
+from arrayfit.linalg.summary import Summary, merge_summaries, recombined, target_slices
 
 
 class Part(NamedTuple):
-    summaries: tuple[Summary, ...]  # one for each slab of targets
+    summaries: tuple[Summary, ...]  # one for each slice of targets
     basis_state: Array | None
 
 
@@ -28,12 +28,12 @@ def summarise_part(
         expansion = plan.settle(backend, X, weights, stored.dtype(backend))
         expansion = expansion._replace(dtype=backend.highest)
 
-    def of_slab(slab: slice) -> tuple[Summary, Array, Array]:
-        Y = joined(backend, tuple(batch.Y[..., slab] for batch in batches))
+    def of_targets(targets: slice) -> tuple[Summary, Array, Array]:
+        Y = joined(backend, tuple(batch.Y[..., targets] for batch in batches))
         return summarise(backend, Arrays(X, Y, weights, None), stored, expansion)
 
-    slabs = target_slabs(plan.width if plan else X.shape[-1], batches[0].Y.shape[-1])
-    summaries, counts, valid = zip(*map(of_slab, slabs), strict=True)
+    slices = target_slices(plan.width if plan else X.shape[-1], batches[0].Y.shape[-1])
+    summaries, counts, valid = zip(*map(of_targets, slices), strict=True)
     return Part(summaries, expansion and expansion.state), counts[0], reduce(and_, valid)
 
 

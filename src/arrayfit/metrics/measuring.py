@@ -73,8 +73,9 @@ def request_for(
     shape = _common_shape(tuple(y_true.shape), tuple(y_pred.shape), axis)
     row_axis = _row_axis(shape, axis)
     weights_shape = () if weights is None else _weights_shape(tuple(weights.shape), shape, row_axis)
-    wide = DOUBLE in (backend.precision_of(y_true), backend.precision_of(y_pred))
-    return Request(names, shape, weights_shape, row_axis, axis is None, DOUBLE if wide else SINGLE)
+    is_double = DOUBLE in (backend.precision_of(y_true), backend.precision_of(y_pred))
+    precision = DOUBLE if is_double else SINGLE
+    return Request(names, shape, weights_shape, row_axis, axis is None, precision)
 
 
 def _common_shape(

@@ -28,7 +28,7 @@ from arrayfit.linear.streams.stream import Stream
 from arrayfit.results.fit import Fit
 from arrayfit.results.intervals import had_weights
 from arrayfit.selection import paths
-from arrayfit.selection.errors import best_alpha, fold_errors, merged, slabs_of
+from arrayfit.selection.errors import best_alpha, fold_errors, merged, summaries_of
 from arrayfit.selection.folds import (
     Problem,
     gather_folds,
@@ -158,7 +158,7 @@ def _has_closed_form(problem: Problem, codes: np.ndarray, shrinkage: Shrinkage) 
 
 def _range_of_y(stream: Stream) -> tuple[np.ndarray, float]:
     """About each target's spread, and the smallest normal float of the summary's kind."""
-    factors = (on_host(slab.factor[1:]) for slab in stream.tree.parts[0][1].summaries)
+    factors = (on_host(summary.factor[1:]) for summary in stream.tree.parts[0][1].summaries)
     spread = np.concat([np.abs(np.concat(parts)).max(axis=0) for parts in factors])
     return spread, float(np.finfo(spread.dtype).tiny)
 
@@ -229,19 +229,21 @@ def _read_alphas(alphas: Any) -> np.ndarray:
 
 
 def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarray:
-    slabs = slabs_of(stream)
+    summaries = summaries_of(stream)
     found = [
-        on_host(stream.destination.call(paths.pulls_and_spreads, slab, setting)) for slab in slabs
+        on_host(stream.destination.call(paths.grid_scales, summary, setting))
+        for summary in summaries
     ]
     spreads = found[0][1][found[0][1] > 0].astype(float)
     spreads = spreads if len(spreads) else np.ones(1)
     if ratio := setting.shrinkage.l1_ratio:
         # As scikit-learn's, but long enough for columns in small units to enter.
-        pulls = np.concat([pulls[pulls > 0] for pulls, _ in found]).astype(float) / ratio
-        pulls = pulls if len(pulls) else np.ones(1)
+        entries = np.concat([own[own > 0] for own, _ in found]).astype(float) / ratio
+        entries = entries if len(entries) else np.ones(1)
         depth = 1e-3 * min(1, 10 * spreads.min() / spreads.max())
-        return np.geomspace(pulls.max(), depth * (pulls.min() if per_target else pulls.max()), 100)
-    weight = on_host(slabs[0].centre.root_weight).item() ** 2
+        lowest = depth * (entries.min() if per_target else entries.max())
+        return np.geomspace(entries.max(), lowest, 100)
+    weight = on_host(summaries[0].centre.root_weight).item() ** 2
     with np.errstate(all="ignore"):
         top, bottom = 100 * np.sum(spreads**2), 1e-3 * spreads.min() ** 2 / stream.n_obs
     if not 0 < bottom < top < np.inf:
@@ -252,10 +254,11 @@ def _grid(stream: Stream, setting: paths.Setting, per_target: bool) -> np.ndarra
 @graph_break
 def _path(stream: Stream, alphas: np.ndarray, setting: paths.Setting) -> Array:
     order, destination = np.argsort(-alphas), stream.destination
-    slabs = [
-        paths.coefficients(destination, slab, alphas[order], setting) for slab in slabs_of(stream)
+    parts = [
+        paths.coefficients(destination, summary, alphas[order], setting)
+        for summary in summaries_of(stream)
     ]
-    path = np.concat(slabs, axis=-1)[np.argsort(order)].astype(destination.precision.name)
+    path = np.concat(parts, axis=-1)[np.argsort(order)].astype(destination.precision.name)
     return stream.origins.guarded(destination.answer(path if stream.targets else path[..., 0]))
 
 

@@ -25,7 +25,7 @@ def merged(stream: Stream) -> Stream:
     return stream.replaced_by(*stream.total())
 
 
-def slabs_of(stream: Stream, state: Array | None = None) -> tuple[Summary, ...]:
+def summaries_of(stream: Stream, state: Array | None = None) -> tuple[Summary, ...]:
     """In the columns that are penalised. A fold needs the basis's `state` for all rows."""
     part, plan = stream.total()[0], stream.plan
     assert part is not None
@@ -43,19 +43,19 @@ def fold_errors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean over the folds, and its standard error. NaN where any fold's fit failed."""
     order, splits, found = np.argsort(-alphas), _splits(streams), []
-    slabs = partial(slabs_of, state=whole.tree.parts[0][1].basis_state)
+    summaries = partial(summaries_of, state=whole.tree.parts[0][1].basis_state)
     with np.errstate(all="ignore"):
-        while group := [tuple(map(slabs, split)) for split in islice(splits, _FOLDS_AT_ONCE)]:
-            by_slab = zip(*(zip(*split, strict=True) for split in group), strict=True)
+        while group := [tuple(map(summaries, split)) for split in islice(splits, _FOLDS_AT_ONCE)]:
+            by_targets = zip(*(zip(*split, strict=True) for split in group), strict=True)
             each = [
                 paths.errors(streams[0].destination, list(s), alphas[order], setting)
-                for s in by_slab
+                for s in by_targets
             ]
             errors = np.concat(each, axis=-1)
             found.append(errors if per_target else errors.mean(-1))
         table = np.concat(found)[:, np.argsort(order)].astype(float, copy=False)
         if whole.n_obs == len(streams):  # a row's weight would cancel in a fold of its own
-            roots = np.array([on_host(slabs(s)[0].centre.root_weight).item() for s in streams])
+            roots = np.array([on_host(summaries(s)[0].centre.root_weight).item() for s in streams])
             weights = (roots / roots.max()) ** 2
             table = (table.T * (weights / weights.mean())).T
         return table.mean(axis=0), table.std(axis=0, ddof=1) / len(table) ** 0.5

@@ -30,6 +30,7 @@ MOST_FOLDS = 20_000
 # Shuffled rows are sorted by fold a window at a time, so that X is never copied whole.
 _WINDOW_ENTRIES = 2**23
 _FEWEST_ROWS_PER_COLUMN = 32  # of each fold in a window: a summary has a fixed cost of order p³
+_MOST_SCANNED_FOLDS = 16  # a scan for one fold costs about a twentieth of a sort
 
 
 class Problem(NamedTuple):
@@ -152,19 +153,29 @@ def _by_fold(
         yield 0, arrays
         return
     codes = codes.astype(np.min_scalar_type(count), copy=False)  # short integers sort quickly
-    size = len(codes)
-    if is_shuffled := np.count_nonzero(codes[1:] != codes[:-1]) >= count:
-        entries = max(_WINDOW_ENTRIES, backend_of(arrays.X).blocks.block_entries)
-        per_row = math.prod(arrays.X.shape[1:]) + math.prod(arrays.Y.shape[1:])
-        most = max(entries // per_row, _FEWEST_ROWS_PER_COLUMN * width * count)
-        size = math.ceil(size / math.ceil(size / most))
+    changes = codes[1:] != codes[:-1]
+    if np.count_nonzero(changes) < count:  # each fold is one run of rows
+        for first, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(codes)]):
+            yield int(codes[first]), take_rows(arrays, slice(first, end))
+        return
+    entries = max(_WINDOW_ENTRIES, backend_of(arrays.X).blocks.block_entries)
+    per_row = math.prod(arrays.X.shape[1:]) + math.prod(arrays.Y.shape[1:])
+    most = max(entries // per_row, _FEWEST_ROWS_PER_COLUMN * width * count)
+    size = math.ceil(len(codes) / math.ceil(len(codes) / most))
     for start in range(0, len(codes), size):
-        own, window = codes[start : start + size], take_rows(arrays, slice(start, start + size))
-        if is_shuffled:
-            order = np.argsort(own, kind="stable")
-            own, window = own[order], take_rows(window, order)
-        for first, end in pairwise([0, *(np.flatnonzero(own[1:] != own[:-1]) + 1), len(own)]):
-            yield int(own[first]), take_rows(window, slice(int(first), int(end)))
+        order, ends = _sorted_by_fold(codes[start : start + size], count)
+        window = take_rows(take_rows(arrays, slice(start, start + size)), order)
+        for fold, (first, end) in enumerate(pairwise([0, *ends.tolist()])):
+            if end > first:
+                yield fold, take_rows(window, slice(first, end))
+
+
+def _sorted_by_fold(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in the order of their folds, and the position at which each fold ends."""
+    if count > _MOST_SCANNED_FOLDS:
+        return np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))
+    members = [np.flatnonzero(codes == fold) for fold in range(count)]
+    return np.concat(members), np.cumsum([len(rows) for rows in members])
 
 
 def take_rows(arrays: Arrays, rows: slice | np.ndarray) -> Arrays:

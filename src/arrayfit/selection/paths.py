@@ -1,5 +1,6 @@
 """Coefficients and held-out errors along a row of alphas, from summaries."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from arrayfit.linalg.arithmetic import column_squares, nonzero, safe_column_norm
 from arrayfit.linalg.summary import Summary, as_problem
 
 _BLOCK_ENTRIES = 2**20
+_STEP_ENTRIES = 2**13  # up to which a step's arithmetic costs less than its calls
 
 
 class Setting(NamedTuple):
@@ -57,10 +59,15 @@ def errors(
         return np.stack(
             [on_host(destination.call(_ridge_path, (*split, alphas), setting)) for split in splits]
         )
-    scaled, held_out = destination.call(_stacked, tuple(splits), setting)
-    return np.stack(
-        [on_host(e) for e in _walk(destination, scaled, held_out, alphas, setting)], axis=1
-    )
+    # A small problem spends its time on calls, so stretches of the path are walked side by side,
+    # as a batch. The last alpha fills the last stretch.
+    p, k = splits[0][0].offset.shape[-1], splits[0][0].factor.projected.shape[-1]
+    length = math.ceil(len(alphas) / max(_STEP_ENTRIES // (len(splits) * k * p * p), 1))
+    stretches = np.pad(alphas, (0, -len(alphas) % length), "edge").reshape(-1, length)
+    scaled, held_out = destination.call(_stacked, tuple(splits), (setting, len(stretches)))
+    steps = _walk(destination, scaled, held_out, stretches.T[:, :, None], setting)
+    found = np.stack(list(map(on_host, steps)), axis=1).reshape(-1, len(splits), k)
+    return found[: len(alphas)].swapaxes(0, 1)
 
 
 def coefficients(
@@ -71,15 +78,16 @@ def coefficients(
         flat = on_host(destination.call(_ridge_path, (summary, None, alphas), setting))
         return flat.reshape(len(alphas), summary.offset.shape[-1], -1)
     scaled = destination.call(_scale, summary, setting)
-    return np.stack([on_host(coef) for coef in _walk(destination, scaled, None, alphas, setting)])
+    steps = _walk(destination, scaled, None, alphas, setting)
+    return np.stack([on_host(coef) for coef in steps])
 
 
-def pulls_and_spreads(backend: Backend, summary: Summary, setting: Setting) -> tuple[Array, Array]:
-    """The lasso's alpha for each target's first slope, and each column's penalised spread."""
+def grid_scales(backend: Backend, summary: Summary, setting: Setting) -> tuple[Array, Array]:
+    """The lasso's alpha at which each target's first slope enters, and each column's spread."""
     xp, scaled = backend.xp, _scale(backend, summary, setting)
-    pull = backend.linalg.matmul(scaled.targets, scaled.columns.mT) * scaled.y_norm / scaled.cost
-    pull = xp.max(pull if setting.shrinkage.positive else xp.abs(pull), axis=1)
-    return pull, (xp.where(xp.any(scaled.columns != 0, axis=-1), 1 / scaled.cost, 0.0))[0, :]
+    XtY = backend.linalg.matmul(scaled.targets, scaled.columns.mT) * scaled.y_norm / scaled.cost
+    entries = xp.max(XtY if setting.shrinkage.positive else xp.abs(XtY), axis=1)
+    return entries, xp.where(xp.any(scaled.columns != 0, axis=-1), 1 / scaled.cost, 0.0)[0, :]
 
 
 def _scale(backend: Backend, summary: Summary, setting: Setting) -> Scaled:
@@ -142,10 +150,10 @@ def _ridge_path(
 
 
 def _stacked(
-    backend: Backend, splits: tuple[tuple[Summary, Summary], ...], setting: Setting
+    backend: Backend, splits: tuple[tuple[Summary, Summary], ...], static: tuple[Setting, int]
 ) -> tuple[Scaled, HeldOut]:
-    """The splits as a batch, padded with zeros to as many rows each."""
-    xp = backend.xp
+    """A batch of (copies, splits), each padded with zeros to as many rows."""
+    xp, (setting, copies) = backend.xp, static
 
     def stack(*arrays: Array) -> Array:
         height, width = (max(array.shape[axis] for array in arrays) for axis in (0, 1))
@@ -164,7 +172,7 @@ def _stacked(
         (_scale(backend, train, setting), _held_out(backend, train, test, setting.intercept))
         for train, test in splits
     )
-    return tree_map(stack, *each)
+    return tree_map(lambda array: xp.stack([array] * copies), tree_map(stack, *each))
 
 
 def _walk(
@@ -174,12 +182,16 @@ def _walk(
     alphas: np.ndarray,
     setting: Setting,
 ) -> Iterator[Array]:
-    """The lasso is linear in alpha between kinks, so each start extends the last two solutions."""
+    """The result for each of `alphas`, whose other axes are those of the batch.
+
+    The lasso is linear in alpha between kinks, so each start extends the last two solutions.
+    """
+    alphas = alphas[..., None, None]
+    gaps, reaches = alphas[:-1] - alphas[1:], np.zeros(alphas.shape)
+    np.divide(gaps[1:], gaps[:-1], out=reaches[2:], where=gaps[:-1] > 0)
     last = before = None
-    for i, alpha in enumerate(alphas):
-        gap = alphas[i - 2] - alphas[i - 1] if i > 1 else 0
-        reach = min((alphas[i - 1] - alpha) / gap, 2) if gap else 0
-        arrays = scaled, held_out, last, before, np.array([[alpha]]), np.array(reach, float)
+    for alpha, reach in zip(alphas, np.minimum(reaches, 2), strict=True):
+        arrays = scaled, held_out, last, before, alpha, reach
         before, (last, result) = last, destination.call(_advance, arrays, setting.shrinkage)
         yield result
 

@@ -10,7 +10,7 @@ from arrayfit.design.polynomial import Polynomial
 
 @dataclass(frozen=True)
 class Powers(Basis):
-    """Summaries of a `Polynomial` are merged through a square matrix as wide as the basis, since
+    """Summaries of a `Polynomial` are merged through a square matrix of the basis's size, since
     each has its own range. A penalty acts on plain powers, which need no such thing."""
 
     polynomial: Polynomial  # in the form "powers"

@@ -4,7 +4,7 @@ from arrayfit.backends import Array, Backend
 from arrayfit.inputs.destination import Destination
 from arrayfit.linalg.ladder import Demand
 from arrayfit.linalg.problem import Arrays
-from arrayfit.linalg.summary import Summary, target_slabs
+from arrayfit.linalg.summary import Summary, target_slices
 from arrayfit.linear.differentiation import attach, estimate_and_anchor, with_nan_statistics
 from arrayfit.linear.options import Options
 from arrayfit.linear.parts import Part
@@ -18,9 +18,9 @@ def attach_alpha(
     backend, (shift, _, coef) = destination.backend, estimates.line()
     options = options._replace(demand=Demand(), plan=None, one_target=False)
     changes = []
-    for summary, slab in zip(part.summaries, target_slabs(*coef.shape), strict=True):
+    for summary, own in zip(part.summaries, target_slices(*coef.shape), strict=True):
         X, Y, weights = destination.answer(destination.call(_equivalent_rows, summary, options))
-        arrays = Arrays(X, Y, weights, alpha if alpha.shape[-1] == 1 else alpha[..., slab])
+        arrays = Arrays(X, Y, weights, alpha if alpha.shape[-1] == 1 else alpha[..., own])
         anchored = backend.call_detached(estimate_and_anchor, arrays, options)
         changes.append(
             backend.autodiff.derivative_only(attach(backend, options, arrays, anchored).coef)

@@ -16,7 +16,7 @@ from arrayfit.inference.sandwich import kept_directions
 from arrayfit.inputs.values import detached
 from arrayfit.linalg.pooling import Centre
 from arrayfit.linalg.qr import Factor
-from arrayfit.linalg.summary import Summary, target_slabs
+from arrayfit.linalg.summary import Summary, target_slices
 from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.from_summary import estimate_from_summary
 from arrayfit.linear.options import STREAMED, Options
@@ -112,7 +112,7 @@ def part_of(backend: Backend, estimates: Estimates, intercept: bool) -> Part:
         centre = Centre(evidence.root_weight, shifts, remainders)
         return Summary(centre, factor, xp.abs(shift), evidence.log_weights)
 
-    return Part(tuple(map(of_targets, target_slabs(*coef.shape))), None)
+    return Part(tuple(map(of_targets, target_slices(*coef.shape))), None)
 
 
 def in_form(stream: Stream, part: Part, plan: BasisPlan | None, state: Array | None = None) -> Part:

@@ -11,7 +11,7 @@ from arrayfit.inputs.destination import Destination, Origins
 from arrayfit.inputs.values import on_host
 from arrayfit.linalg.arithmetic import everywhere
 from arrayfit.linalg.problem import Arrays
-from arrayfit.linalg.summary import target_slabs
+from arrayfit.linalg.summary import target_slices
 from arrayfit.linear.estimation import as_matrices
 from arrayfit.linear.options import Options
 from arrayfit.linear.parts import Part, joined, merge_parts, summarise_part
@@ -74,7 +74,7 @@ class Stream(NamedTuple):
         if not self.waiting:
             return self
         batches = self.waiting
-        if len(target_slabs(self.width, sum(self.targets) or 1)) == 1:
+        if len(target_slices(self.width, sum(self.targets) or 1)) == 1:
             with self.destination.backend.keeping_float64(
                 True
             ):  # here, not compiled for each count
