@@ -167,7 +167,19 @@ class _ClosedForm(_Regressor):
 
 
 class LinearRegression(_ClosedForm):
-    """Ordinary least squares."""
+    """Ordinary least squares.
+
+    Args:
+        fit_intercept: whether to fit a constant.
+        positive: whether to keep the coefficients from falling below zero.
+        copy_X, tol, n_jobs: unused.
+
+    Example:
+        >>> from arrayfit.sklearn import LinearRegression
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> LinearRegression().fit(X, y).coef_.round(3)
+        array([3. , 0.5])
+    """
 
     _squeezes = False
 
@@ -202,7 +214,20 @@ class LinearRegression(_ClosedForm):
 
 
 class Ridge(_ClosedForm):
-    """Least squares with `af.Ridge(alpha)`."""
+    """Least squares with `af.Ridge(alpha)`.
+
+    Args:
+        alpha: the penalty's strength.
+        fit_intercept: whether to fit a constant.
+        positive: whether to keep the coefficients from falling below zero.
+        copy_X, max_iter, tol, solver, random_state: unused.
+
+    Example:
+        >>> from arrayfit.sklearn import Ridge
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> Ridge(4.0).fit(X, y).coef_.round(3)
+        array([1.5 , 0.25])
+    """
 
     def __init__(
         self,
@@ -229,7 +254,21 @@ class Ridge(_ClosedForm):
 
 
 class ElasticNet(_Regressor):
-    """Least squares with `af.ElasticNet(alpha, l1_ratio)`."""
+    """Least squares with `af.ElasticNet(alpha, l1_ratio)`.
+
+    Args:
+        alpha: the penalty's strength.
+        l1_ratio: the lasso's share, from 0 to 1.
+        fit_intercept: whether to fit a constant.
+        positive: whether to keep the coefficients from falling below zero.
+        precompute, max_iter, copy_X, tol, warm_start, random_state, selection: unused.
+
+    Example:
+        >>> from arrayfit.sklearn import ElasticNet
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> ElasticNet(2.0).fit(X, y).coef_.round(3)
+        array([1., 0.])
+    """
 
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
 
@@ -273,7 +312,20 @@ class ElasticNet(_Regressor):
 
 
 class Lasso(ElasticNet):
-    """Least squares with `af.Lasso(alpha)`."""
+    """Least squares with `af.Lasso(alpha)`.
+
+    Args:
+        alpha: the penalty's strength.
+        fit_intercept: whether to fit a constant.
+        positive: whether to keep the coefficients from falling below zero.
+        precompute, max_iter, copy_X, tol, warm_start, random_state, selection: unused.
+
+    Example:
+        >>> from arrayfit.sklearn import Lasso
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> Lasso(1.0).fit(X, y).coef_.round(3)
+        array([2., 0.])
+    """
 
     def __init__(
         self,
@@ -298,7 +350,22 @@ class Lasso(ElasticNet):
 
 
 class GradientRegressor(_Regressor):
-    """`af.GradientDescent` on the squared error or on `loss`, with a ridge penalty of `alpha`."""
+    """`af.GradientDescent` on the squared error or on a loss of your own.
+
+    Args:
+        optimizer, batch_size, tol, precondition: as for `af.GradientDescent`.
+        loss: as for `af.fit`.
+        alpha: the strength of a ridge penalty.
+        fit_intercept: whether to fit a constant.
+        max_iter: the most steps.
+        random_state: the seed for shuffling minibatches.
+
+    Example:
+        >>> from arrayfit.sklearn import GradientRegressor
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> GradientRegressor().fit(X, y).coef_.round(3)
+        array([3. , 0.5])
+    """
 
     def __init__(
         self,

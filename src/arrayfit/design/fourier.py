@@ -12,7 +12,20 @@ from arrayfit.design.limits import MOST_HARMONICS
 
 @dataclass(frozen=True)
 class Fourier(Basis):
-    """`sin(2π j x / period)` and then its cosine, for j from 1 to `terms` and each column of X."""
+    """`sin(2π j x / period)` and then its cosine, for j from 1 to `terms` and each column of X.
+
+    Args:
+        terms: the number of harmonics.
+        period: in x's units.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> hours = np.arange(48)
+        >>> y = 3 * np.sin(2 * np.pi * hours / 24) + np.cos(2 * np.pi * hours / 24)
+        >>> af.fit(hours, y, basis=af.Fourier(1, period=24)).coef.round(3)
+        array([3., 1.])
+    """
 
     terms: int
     period: float

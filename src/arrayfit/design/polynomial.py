@@ -26,6 +26,16 @@ class Polynomial(RangedBasis):
     """Every product of X's columns up to `degree`, in scikit-learn's order.
 
     For one column, `coef` belongs to the powers 1 to `degree`, in x's own units.
+
+    Args:
+        degree: the highest sum of the powers in a term.
+        form: the columns that are fitted. A fit sets it, to suit its intercept and penalty.
+
+    Example:
+        >>> import arrayfit as af
+        >>> fit = af.fit([0, 1, 2, 3], [1, 6, 17, 34], basis=af.Polynomial(2))
+        >>> fit.names, fit.coef.round(3)
+        (('x0', 'x0^2'), array([2., 3.]))
     """
 
     degree: int

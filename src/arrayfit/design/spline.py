@@ -19,8 +19,18 @@ from arrayfit.linalg.weights import heaviest_row
 class Spline(RangedBasis):
     """A cubic between knots, with two continuous derivatives, for each column of X.
 
-    `knots` is the interior knots' positions, or their number, which puts them at evenly spaced
-    quantiles of the distinct values. Beyond the data the end cubics continue.
+    Beyond the data the end cubics continue.
+
+    Args:
+        knots: the interior knots' positions, or their number, which puts them at evenly spaced
+            quantiles of the distinct values.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> x = np.linspace(0, 6, 50)
+        >>> af.fit(x, np.sin(x), basis=af.Spline(5)).predict([np.pi / 2]).round(2)
+        array([1.])
     """
 
     knots: Any

@@ -17,7 +17,18 @@ from arrayfit.estimators.lasso import Shrinkage
 
 @dataclass(frozen=True, eq=False)
 class Ridge:
-    """Minimises `Σ w r² + alpha · ‖coef‖²`."""
+    """Minimises `Σ w r² + alpha · ‖coef‖²`.
+
+    Args:
+        alpha: the strength: a number, or one for each target. A fit is differentiable in it.
+        standardize: whether to penalise the coefficients of columns with unit variance.
+
+    Example:
+        >>> import arrayfit as af
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> af.fit(X, y, penalty=af.Ridge(4.0)).coef.round(3)
+        array([1.5 , 0.25])
+    """
 
     alpha: Any = 1.0
     _: KW_ONLY
@@ -26,7 +37,18 @@ class Ridge:
 
 @dataclass(frozen=True, eq=False)
 class Lasso:
-    """Minimises `Σ w r² / (2 Σ w) + alpha · ‖coef‖₁`."""
+    """Minimises `Σ w r² / (2 Σ w) + alpha · ‖coef‖₁`.
+
+    Args:
+        alpha: the strength: a number, or one for each target. A fit is differentiable in it.
+        standardize: whether to penalise the coefficients of columns with unit variance.
+
+    Example:
+        >>> import arrayfit as af
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> af.fit(X, y, penalty=af.Lasso(1.0)).coef.round(3)
+        array([2., 0.])
+    """
 
     alpha: Any = 1.0
     _: KW_ONLY
@@ -35,7 +57,19 @@ class Lasso:
 
 @dataclass(frozen=True, eq=False)
 class ElasticNet:
-    """As `Lasso`, with the penalty `alpha · (l1_ratio ‖coef‖₁ + (1 - l1_ratio) ‖coef‖² / 2)`."""
+    """As `Lasso`, with the penalty `alpha · (l1_ratio ‖coef‖₁ + (1 - l1_ratio) ‖coef‖² / 2)`.
+
+    Args:
+        alpha: the strength: a number, or one for each target. A fit is differentiable in it.
+        l1_ratio: the lasso's share, from 0 to 1.
+        standardize: whether to penalise the coefficients of columns with unit variance.
+
+    Example:
+        >>> import arrayfit as af
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]
+        >>> af.fit(X, y, penalty=af.ElasticNet(2.0, l1_ratio=0.5)).coef.round(3)
+        array([1., 0.])
+    """
 
     alpha: Any = 1.0
     l1_ratio: float = 0.5

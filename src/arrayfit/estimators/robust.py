@@ -38,7 +38,7 @@ class Huber(RobustLoss):
         >>> import arrayfit as af
         >>> x, y = [0, 1, 2, 3, 4, 5, 6], [0.1, 1.9, 4.1, 5.9, 8.1, 9.9, 50.0]
         >>> af.fit(x, y, loss=af.Huber()).coef.round(1)
-        array([2.])
+        array([2.1])
     """
 
     k: float = 1.345

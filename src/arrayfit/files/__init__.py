@@ -2,28 +2,42 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from arrayfit.files.options import Reading
 
 
 def read_table(
-    files: str | Path | Sequence[str | Path], columns: Sequence[str] | None = None, **options: Any
+    files: str | Path | Sequence[str | Path],
+    columns: Sequence[str] | None = None,
+    *,
+    na: Any = None,
+    skip: int | None = None,
+    drop_rows: Any = None,
+    keep_rows: Any = None,
+    dates: str | None = None,
+    categorical: str | Sequence[str] | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Any:
     """Text, Parquet or Excel files as a pandas table, read as the command line reads them.
+
+    The keywords settle what the files leave in doubt. An error names the one that it needs.
 
     Args:
         files: a path, a glob, a folder of Parquet files, or a list of them.
         columns: those to read. By default all.
-        options: what the files leave in doubt. An error names the one that it needs.
-            na: more texts or numbers that mean missing. With "" among them, or empty, they are the
-                only ones, and no value is suspected of being a code.
-            skip: the number of lines above the header.
-            drop_rows, keep_rows: data rows, by their number from 1 or by their label, that
-                are to be left out, or that are data though they look like totals.
-            dates: "dmy", "mdy", "ymd" or a `strptime` pattern. Add "from 1930" for short years.
-            categorical: columns to take as categories, whatever they hold.
-            delimiter, decimal, header, encoding, sheet: as in pandas. " " is any run of blanks.
+        na: more texts or numbers that mean missing. With "" among them, or empty, they are the
+            only ones, and no value is suspected of being a code.
+        skip: the number of lines above the header.
+        drop_rows, keep_rows: data rows, by their number from 1 or by their label, that
+            are to be left out, or that are data though they look like totals.
+        dates: "dmy", "mdy", "ymd" or a `strptime` pattern. Add "from 1930" for short years.
+        categorical: columns to take as categories, whatever they hold.
+        delimiter, decimal, header, encoding, sheet: as in pandas. " " is any run of blanks.
 
     Returns:
         A `pandas.DataFrame` of floats, booleans, times in UTC and categories.
@@ -40,13 +54,27 @@ def read_table(
 
     from arrayfit.files.reader import open_files
 
-    for name in options.keys() & {"na", "drop_rows", "keep_rows", "categorical"}:
-        given = options[name] if pd.api.types.is_list_like(options[name]) else [options[name]]
-        texts = tuple(str(each) for each in given if each is not None)
-        options[name] = ("",) if name == "na" and len(given) == 0 else texts
+    def texts(given: Any) -> tuple[str, ...]:
+        listed = given if pd.api.types.is_list_like(given) else [given]
+        return tuple(str(each) for each in listed if each is not None)
+
+    is_empty = pd.api.types.is_list_like(na) and len(na) == 0
+    reading = Reading(
+        decimal,
+        dates,
+        encoding,
+        header,
+        sheet,
+        delimiter,
+        skip,
+        na=("",) if is_empty else texts(na),
+        drop_rows=texts(drop_rows),
+        keep_rows=texts(keep_rows),
+        categorical=texts(categorical),
+    )
     patterns = [str(files)] if isinstance(files, str | Path) else list(map(str, files))
     columns = [columns] if isinstance(columns, str) else list(map(str, columns or ()))
-    with open_files(patterns, Reading(**options), columns) as opened:
+    with open_files(patterns, reading, columns) as opened:
         fields = list(map(opened.field, opened.find(columns or opened.names)))
         opened.read(fields)
         opened.require_usable(fields, to_fit=True)

@@ -28,7 +28,14 @@ class Code(IntEnum):
 
 
 class Status(Code):
-    """How a fit ended. The first two count as converged."""
+    """How a fit ended. The first two count as converged.
+
+    Example:
+        >>> import arrayfit as af
+        >>> status = af.fit([0, 1, 2], [1, 3, 4]).status
+        >>> status, status == "ok", status is af.Status.OK
+        ('ok', True, True)
+    """
 
     OK = 0
     RANK_DEFICIENT = 1  # the fitted values are right; some coefficients are not identified
@@ -40,7 +47,14 @@ class Status(Code):
 
 
 class Solver(Code):
-    """The route that produced a fit."""
+    """The route that produced a fit.
+
+    Example:
+        >>> import arrayfit as af
+        >>> solver = af.fit([0, 1, 2], [1, 3, 4], solver="lstsq").solver
+        >>> solver, solver is af.Solver.LSTSQ
+        ('lstsq', True)
+    """
 
     NORMAL = 0
     LSTSQ = 1

@@ -38,3 +38,29 @@ class FitOptions(FormulaOptions, total=False):
     intercept: bool
     names: Sequence[str] | None
     basis: BasisOption | None
+
+
+class StreamOptions(TypedDict, total=False):
+    """The options of `fit` that a summary of the rows can serve."""
+
+    intercept: bool
+    penalty: Penalty | None
+    positive: bool
+    solver: ClosedFormSolver
+    names: Sequence[str] | None
+
+
+class StepwiseOptions(TypedDict, total=False):
+    """The options of `fit` that `stepwise` takes."""
+
+    intercept: bool
+    weights: Any
+    missing: Missing
+    names: Sequence[str] | None
+
+
+class CrossValidationOptions(StepwiseOptions, total=False):
+    """The options of `fit` that `fit_cv` takes."""
+
+    basis: BasisOption | None
+    positive: bool

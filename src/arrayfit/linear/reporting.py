@@ -20,11 +20,30 @@ _OWN_PACKAGES = ("arrayfit", "jax", "torch")
 
 
 class RankWarning(UserWarning):
-    """Some columns are linearly dependent, so their coefficients are not identified."""
+    """Some columns are linearly dependent, so their coefficients are not identified.
+
+    Example:
+        >>> import arrayfit as af
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     fit = af.fit([[0, 0], [1, 2], [2, 4], [3, 6]], [1, 3, 4, 7])
+        >>> caught[0].category is af.RankWarning, fit.status
+        (True, 'rank_deficient')
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit, or a member of a batch, did not reach the solution."""
+    """A fit, or a member of a batch, did not reach the solution.
+
+    Example:
+        >>> import arrayfit as af
+        >>> solver = af.GradientDescent(max_steps=1, precondition=False)
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     fit = af.fit([10.0, 11.0, 12.0], [1.0, 3.0, 4.0], solver=solver)
+        >>> caught[0].category is af.ConvergenceWarning, fit.status
+        (True, 'stopped_early')
+    """
 
 
 def report(

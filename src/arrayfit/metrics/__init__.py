@@ -15,27 +15,97 @@ __all__ = ["Running", "Scores", "evaluate", "mae", "mse", "r2", "rmse"]
 
 
 def mse(y_true: Any, y_pred: Any, *, weights: Any = None, axis: int | None = None) -> Array:
-    """The mean squared error."""
+    """The mean squared error.
+
+    Args:
+        y_true, y_pred: rows, or rows by targets, in any library.
+        weights: one for each row, or for each value.
+        axis: that of the rows. The other axes are then kept.
+
+    Returns:
+        An array in the inputs' library. Without `axis`, the mean over the targets.
+
+    Example:
+        >>> import arrayfit as af
+        >>> round(float(af.metrics.mse([1, 3, 5, 7], [1, 3, 5, 9])), 3)
+        1.0
+    """
     return _measure(("mse",), y_true, y_pred, weights, axis)[0]
 
 
 def rmse(y_true: Any, y_pred: Any, *, weights: Any = None, axis: int | None = None) -> Array:
-    """The root mean squared error."""
+    """The root mean squared error.
+
+    Args:
+        y_true, y_pred: rows, or rows by targets, in any library.
+        weights: one for each row, or for each value.
+        axis: that of the rows. The other axes are then kept.
+
+    Returns:
+        An array in the inputs' library. Without `axis`, the mean over the targets.
+
+    Example:
+        >>> import arrayfit as af
+        >>> round(float(af.metrics.rmse([1, 3, 5, 7], [1, 3, 5, 9])), 3)
+        1.0
+    """
     return _measure(("rmse",), y_true, y_pred, weights, axis)[0]
 
 
 def mae(y_true: Any, y_pred: Any, *, weights: Any = None, axis: int | None = None) -> Array:
-    """The mean absolute error."""
+    """The mean absolute error.
+
+    Args:
+        y_true, y_pred: rows, or rows by targets, in any library.
+        weights: one for each row, or for each value.
+        axis: that of the rows. The other axes are then kept.
+
+    Returns:
+        An array in the inputs' library. Without `axis`, the mean over the targets.
+
+    Example:
+        >>> import arrayfit as af
+        >>> round(float(af.metrics.mae([1, 3, 5, 7], [1, 3, 5, 9])), 3)
+        0.5
+    """
     return _measure(("mae",), y_true, y_pred, weights, axis)[0]
 
 
 def r2(y_true: Any, y_pred: Any, *, weights: Any = None, axis: int | None = None) -> Array:
-    """The centred coefficient of determination; NaN for a constant target."""
+    """The centred coefficient of determination; NaN for a constant target.
+
+    Args:
+        y_true, y_pred: rows, or rows by targets, in any library.
+        weights: one for each row, or for each value.
+        axis: that of the rows. The other axes are then kept.
+
+    Returns:
+        An array in the inputs' library. Without `axis`, the mean over the targets.
+
+    Example:
+        >>> import arrayfit as af
+        >>> round(float(af.metrics.r2([1, 3, 5, 7], [1, 3, 5, 9])), 3)
+        0.8
+    """
     return _measure(("r2",), y_true, y_pred, weights, axis)[0]
 
 
 def evaluate(y_true: Any, y_pred: Any, *, weights: Any = None, axis: int | None = None) -> Scores:
-    """All four metrics, in one pass."""
+    """All four metrics, in one pass.
+
+    Args:
+        y_true, y_pred: rows, or rows by targets, in any library.
+        weights: one for each row, or for each value.
+        axis: that of the rows. The other axes are then kept.
+
+    Returns:
+        `Scores`, each as its own function gives it.
+
+    Example:
+        >>> import arrayfit as af
+        >>> [round(float(score), 3) for score in af.metrics.evaluate([1, 3, 5, 7], [1, 3, 5, 9])]
+        [1.0, 1.0, 0.5, 0.8]
+    """
     return Scores(*_measure(Scores._fields, y_true, y_pred, weights, axis))
 
 

@@ -14,6 +14,20 @@ from arrayfit.metrics.sums import ErrorSums, Residuals, sum_errors
 
 
 class Scores(NamedTuple):
+    """The four metrics, as `fit.score` and `metrics.evaluate` give them.
+
+    Attributes:
+        mse, rmse: the mean squared error, and its root.
+        mae: the mean absolute error.
+        r2: the centred coefficient of determination.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [0, 1, 2, 3], [1, 3, 4, 7]
+        >>> round(float(af.fit(x, y).score(x, y).r2), 3)
+        0.963
+    """
+
     mse: Array
     rmse: Array
     mae: Array

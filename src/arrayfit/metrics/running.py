@@ -45,6 +45,12 @@ class Running:
 
     Args:
         axis: as for `evaluate`.
+
+    Example:
+        >>> import arrayfit as af
+        >>> running = af.metrics.Running().update([1, 3], [1, 3]).update([5, 7], [5, 9])
+        >>> round(float(running.result().r2), 3)
+        0.8
     """
 
     def __init__(self, *, axis: int | None = None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from arrayfit.estimators.penalties import (
 )
 from arrayfit.inputs.arrays import numeric_array, require_constant
 from arrayfit.inputs.values import on_host
+from arrayfit.linear.keywords import CrossValidationOptions
 from arrayfit.linear.reporting import users_stack_level
 from arrayfit.linear.streams.accumulator import Accumulator
 from arrayfit.linear.streams.fitting import NO_ROWS, Gathered, fit_gathered
@@ -47,18 +48,48 @@ _TOO_FEW = "cross-validation needs two or more folds with rows that count."
 
 
 class GridWarning(UserWarning):
-    """A best alpha is the smallest or the largest that was tried."""
+    """A best alpha is the smallest or the largest that was tried.
+
+    Example:
+        >>> import arrayfit as af
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     result = af.fit_cv(range(10), range(10), "ridge", alphas=[10, 100])
+        >>> caught[0].category is af.GridWarning, float(result.alpha)
+        (True, 10.0)
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
-    """Alphas and errors are NumPy's. With `per_target`, they have a last axis for the targets."""
+    """The result of `fit_cv`. Alphas and errors are NumPy's.
 
-    alpha: Any  # the one with the lowest error
+    With `per_target`, `alpha`, `mse` and `mse_stderr` have a last axis for the targets.
+
+    Attributes:
+        alpha: the one with the lowest error.
+        alphas: those that were tried.
+        mse: for each alpha, the mean over the folds. NaN if a fit did not converge.
+        mse_stderr: its standard error.
+        fit: the fit to all rows, at `alpha`.
+        path: `coef` for each of `alphas`, on all rows.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 4))
+        >>> y = 3 * X[:, 1] + rng.normal(size=100)
+        >>> result = af.fit_cv(X, y, "lasso")
+        >>> result.mse.shape, result.path.shape
+        ((100,), (100, 4))
+    """
+
+    alpha: Any
     alphas: np.ndarray
-    mse: np.ndarray  # for each alpha, the mean over the folds; NaN if a fit did not converge
-    mse_stderr: np.ndarray  # its standard error
-    fit: Fit  # to all rows, at `alpha`
+    mse: np.ndarray
+    mse_stderr: np.ndarray
+    fit: Fit
     _path: Callable[[], Array] = field(repr=False)
 
     @cached_property
@@ -77,7 +108,7 @@ class CrossValidation:
 def fit_cv(
     X: Any,
     y: Any = None,
-    penalty: str | None = None,
+    penalty: Literal["ridge", "lasso", "elasticnet"] | None = None,
     *,
     alphas: Any = None,
     l1_ratio: float = 0.5,
@@ -86,20 +117,35 @@ def fit_cv(
     seed: int = 0,
     standardize: bool = False,
     per_target: bool = False,
-    **options: Any,
+    **options: Unpack[CrossValidationOptions],
 ) -> CrossValidation:
     """Choose a penalty's alpha by k-fold cross-validation, from one pass over the rows.
 
     Args:
         X: (n, p) or a table. Or a list of Accumulators, one for each fold, and then no y.
+        y: (n,) or (n, k), or the name of the table's column.
         penalty: "ridge", "lasso" or "elasticnet".
         alphas: those to try. By default a geometric grid that suits the data.
+        l1_ratio: the lasso's share in "elasticnet".
         folds: their number; a label for each row, or the name of a column of labels; or "loo",
             which leaves one row out at a time.
         shuffle: whether a number of folds is drawn at random. If not, they are contiguous.
         seed: for the shuffling. The folds are those of scikit-learn's `KFold` with this seed.
+        standardize: whether to penalise columns of unit variance, as each fold's fit sees them.
         per_target: whether each target gets its own alpha.
         options: intercept, weights, missing, names, basis and positive, as for `fit`.
+
+    Returns:
+        A `CrossValidation`, with the best `alpha` and the `fit` to all rows.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 4))
+        >>> y = 3 * X[:, 1] + rng.normal(size=100)
+        >>> af.fit_cv(X, y, "lasso").fit.coef.round().tolist().index(3)
+        1
     """
     accumulators = next((each for each in (X, folds) if _holds_accumulators(each)), None)
     if accumulators and penalty is None:
@@ -143,7 +189,7 @@ def fit_cv(
 
     best = best_alpha(alphas, errors[0], *_range_of_y(whole.stream))
     _warn_of_edges(best, alphas)
-    own = {name: options[name] for name in _OF_FIT if name in options}
+    own: dict[str, Any] = {name: value for name, value in options.items() if name in _OF_FIT}
     fit = _with_polynomial(fit_gathered(whole, penalty=make(best), **own))
     return CrossValidation(
         best, alphas, *errors, fit, partial(_path, whole.stream, alphas, setting)

@@ -1,7 +1,7 @@
 """One summary for each fold, from one pass over the rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class Problem(NamedTuple):
     options: dict[str, Any]  # missing, names and basis
 
 
-def read_rows(X: Any, y: Any, labels: Any, options: dict[str, Any]) -> tuple[Problem, Any]:
+def read_rows(X: Any, y: Any, labels: Any, options: Mapping[str, Any]) -> tuple[Problem, Any]:
     """The rows and their fold labels, if any. `options` holds those that describe the rows:
     weights, missing, names, basis and intercept."""
     design, y, weights, (labels,) = read_tables(

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from arrayfit.inference.tables import Printable, Section, number
 from arrayfit.inputs.values import on_host
 from arrayfit.linalg.pooling import Centre
 from arrayfit.linalg.summary import Summary, with_columns
+from arrayfit.linear.keywords import StepwiseOptions
 from arrayfit.linear.parts import Part
 from arrayfit.linear.streams.accumulator import Accumulator
 from arrayfit.linear.streams.fitting import NO_ROWS, Gathered, fit_gathered
@@ -60,9 +61,26 @@ class Steps(Printable, tuple[Step, ...]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stepwise(Printable):
-    selected: list[Any]  # names, or indices for arrays, in the columns' order
+    """The result of `stepwise`, which prints as its steps and the summary of its fit.
+
+    Attributes:
+        selected: names, or indices for an array, in the columns' order.
+        steps: each with its `action`, `term`, `df_residual`, `rss` and `criterion`.
+        fit: its `coef` follows `selected`. It predicts from all columns, or from those alone.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 4))
+        >>> y = 3 * X[:, 1] + rng.normal(size=100)
+        >>> [(step.action, step.term) for step in af.stepwise(X, y, criterion="bic").steps]
+        [('start', None), ('add', 1)]
+    """
+
+    selected: list[Any]
     steps: Steps
-    fit: Fit  # its `coef` follows `selected`, and it predicts from all columns or from those alone
+    fit: Fit
 
     def summary(self) -> FitSummary:
         return self.fit.summary()
@@ -76,10 +94,10 @@ def stepwise(
     X: Any,
     y: Any = None,
     *,
-    direction: str = "both",
-    criterion: str = "aic",
-    start: str | None = None,
-    **options: Any,
+    direction: Literal["forward", "backward", "both"] = "both",
+    criterion: Literal["aic", "bic"] = "aic",
+    start: Literal["empty", "full"] | None = None,
+    **options: Unpack[StepwiseOptions],
 ) -> Stepwise:
     """Select columns greedily, as R's `step` does, from one pass over the rows.
 
@@ -88,18 +106,27 @@ def stepwise(
 
     Args:
         X: (n, p); a table, whose categorical columns move as one term each; or an Accumulator.
+        y: (n,), or the name of the table's column.
         direction: "forward", "backward" or "both".
         criterion: "aic" or "bic".
         start: "empty" or "full". By default it is empty, unless the direction is backward.
         options: intercept, weights, missing and names, as for `fit`.
+
+    Returns:
+        A `Stepwise`, with the `selected` columns, the `steps` and the `fit`.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 4))
+        >>> y = 3 * X[:, 1] + rng.normal(size=100)
+        >>> af.stepwise(X, y, criterion="bic").selected
+        [1]
     """
     start = start or ("full" if direction == "backward" else "empty")
     _check(direction, criterion, start)
-    known = (
-        {"intercept"}
-        if isinstance(X, Accumulator)
-        else {"intercept", "weights", "missing", "names"}
-    )
+    known = {"intercept"} if isinstance(X, Accumulator) else StepwiseOptions.__optional_keys__
     for name in options.keys() - known:
         raise TypeError(f"stepwise cannot take {name}=. Select first, then call af.fit with it.")
     (gathered,) = (

@@ -1,7 +1,7 @@
 """An exact fit from batches that are seen once."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from arrayfit.design.model import Model
 from arrayfit.design.reading import read_tables
 from arrayfit.design.spline import Spline
 from arrayfit.design.tables import Table, is_table
-from arrayfit.estimators.penalties import Penalty
 from arrayfit.inputs.arrays import numeric_array, shared_backend
 from arrayfit.inputs.destination import destination_of
 from arrayfit.inputs.limits import require_few_enough_columns
 from arrayfit.inputs.values import detached, on_host
 from arrayfit.linear.arguments import read_arguments
+from arrayfit.linear.keywords import BasisOption, Missing, StreamOptions
 from arrayfit.linear.options import check_missing
 from arrayfit.linear.streams.fitting import (
     NO_ROWS,
@@ -40,13 +40,19 @@ class Accumulator:
         basis: as for `fit`. A `Spline` needs the positions of its knots.
         levels: for tables, all levels of each column that the first batch may not show in full.
         missing: "raise" on a NaN, or "drop" each row that holds one.
+
+    Example:
+        >>> import arrayfit as af
+        >>> accumulator = af.Accumulator().update([0, 1], [1, 3]).update([2, 3], [5, 7])
+        >>> accumulator.fit().coef.round(3)
+        array([2.])
     """
 
     def __init__(
         self,
-        basis: Any = None,
+        basis: BasisOption | None = None,
         levels: Mapping[str, Sequence[Any]] | None = None,
-        missing: str = "raise",
+        missing: Missing = "raise",
     ) -> None:
         self._basis, self._levels = streamable(basis), dict(levels or {})
         self._missing = check_missing(missing)
@@ -105,24 +111,14 @@ class Accumulator:
         return model
 
     @graph_break
-    def fit(
-        self,
-        *,
-        intercept: bool = True,
-        penalty: Penalty | None = None,
-        positive: bool = False,
-        solver: str = "auto",
-        names: Sequence[str] | None = None,
-        **others: Any,
-    ) -> Fit:
-        """The fit of all rows so far. The options are those of `af.fit`."""
-        for name in others:
+    def fit(self, **options: Unpack[StreamOptions]) -> Fit:
+        """The fit of all rows so far. The options are those of `af.fit` that need no rows."""
+        for name in options.keys() - StreamOptions.__optional_keys__:
             raise TypeError(
                 f"a streamed fit cannot take {name}=: it keeps a summary, not the rows. It takes "
                 "intercept, penalty, positive, solver and names, and weights with each batch."
             )
-        options = dict(intercept=intercept, penalty=penalty, positive=positive, solver=solver)
-        return fit_gathered(self._gathered(), warn_of_rank=True, names=names, **options)
+        return fit_gathered(self._gathered(), **options)
 
     def _gathered(self) -> Gathered:
         if self._stream is None or self._model is None:
