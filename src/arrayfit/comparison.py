@@ -23,6 +23,7 @@ from arrayfit.design.encoding import ModelMatrix
 from arrayfit.design.reading import read_tables
 from arrayfit.estimators.descent.settings import GradientDescent
 from arrayfit.estimators.penalties import Ridge
+from arrayfit.inference.tables import Printable, Section
 from arrayfit.inputs.arrays import numeric_array
 from arrayfit.inputs.limits import require_in_memory
 from arrayfit.inputs.values import without_graph
@@ -56,8 +57,8 @@ class Row:
     scores: metrics.Scores | None = None  # as floats, averaged over targets
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Printable):
     """The result of `compare`, which prints as a table.
 
     Attributes:
@@ -79,19 +80,16 @@ class Comparison:
     lowest_loss: float
     weighted: bool = False
 
-    def __repr__(self) -> str:
-        header = ("solver", "backend", "warm ms", "first ms", "steps", "distance")
-        lines = [(*header, "MSE", "RMSE", "MAE", "R²"), *map(_cells, self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        aligns = ["<", "<"] + [">"] * (len(widths) - 2)
-        table = ["  ".join(map("{:{}{}}".format, line, aligns, widths)) for line in lines]
+    def sections(self) -> list[Section]:
         backends_by_note: dict[tuple[str, str], list[str]] = {}
         for row in self.rows:
             if row.note:
                 backends_by_note.setdefault((row.solver, row.note), []).append(row.backend)
-        notes = [f"\n{s} on {', '.join(on)}: {note}" for (s, note), on in backends_by_note.items()]
-        weighted = ["\nThe distances and scores are weighted."] * self.weighted
-        return "\n".join(table + weighted + notes)
+        notes = ["The distances and scores are weighted."] * self.weighted
+        notes += [f"{s} on {', '.join(on)}: {note}" for (s, note), on in backends_by_note.items()]
+        header = "solver", "backend", "warm ms", "first ms", "steps", "distance"
+        rows = tuple(map(_cells, self.rows))
+        return [Section("", (*header, "MSE", "RMSE", "MAE", "R²"), rows, tuple(notes))]
 
 
 def _cells(row: Row) -> tuple[str, ...]:

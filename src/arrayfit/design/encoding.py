@@ -1,7 +1,7 @@
 """A table's columns as a matrix: numbers as they are, and a dummy for each level but the first."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -134,7 +134,7 @@ class Encoding:
             if variable.levels is None:
                 X[:, own[0]] = np.nan if column.has_levels else column.values
                 continue
-            codes = level_codes(variable, column, lambda: _ignored(columns, ignored))
+            codes = level_codes(variable, column, lambda: left_out_rows(columns, ignored))
             (marked,) = np.nonzero(codes >= variable.has_baseline)
             if own:
                 X[marked, codes[marked] + (own[0] - variable.has_baseline)] = 1
@@ -171,7 +171,8 @@ def count_rows(columns: Mapping[str, Column]) -> int:
     return next(iter(lengths))
 
 
-def _ignored(columns: list[Column], ignored: np.ndarray | None) -> np.ndarray:
+def left_out_rows(columns: Iterable[Column], ignored: np.ndarray | None = None) -> np.ndarray:
+    """Flags for the rows that lack a value, and for those that are `ignored`."""
     incomplete = np.any([column.missing for column in columns], axis=0)
     if ignored is None or ignored.shape != incomplete.shape:  # the fit names a wrong shape
         return incomplete
@@ -230,7 +231,7 @@ def learn_encoding(
             own = column.levels
         elif column.has_levels:
             if left_out is None:
-                left_out = _ignored(list(columns.values()), ignored())
+                left_out = left_out_rows(columns.values(), ignored())
             own = used_levels(name, column, left_out)
         # Without an intercept, the first categorical column stands in for it.
         has_baseline = own is None or intercept or any(each.levels for each in variables)

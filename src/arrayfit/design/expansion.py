@@ -37,6 +37,12 @@ class BasisPlan(NamedTuple):
         """Whether the user sees other coefficients than those of the design's columns."""
         return isinstance(self.basis, Polynomial) and self.basis.form != "powers"
 
+    @property
+    def has_range(self) -> bool:
+        """Whether the columns depend on the range of the rows. Plain powers do not."""
+        is_powers = isinstance(self.basis, Polynomial) and self.basis.form == "powers"
+        return isinstance(self.basis, RangedBasis) and not is_powers
+
     def names(self, inputs: Sequence[str]) -> tuple[str, ...]:
         own = self.basis.names([inputs[j] for j in self.expanded])
         return (*own, *(inputs[j] for j in self.passed))

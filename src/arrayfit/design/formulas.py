@@ -12,6 +12,7 @@ from arrayfit.design.encoding import (
     ModelMatrix,
     Variable,
     count_rows,
+    left_out_rows,
     level_codes,
     require_distinct,
     require_kind,
@@ -217,9 +218,8 @@ def _context(factors: list[Factor], scope: Mapping[str, Any], table: Table) -> d
 
 
 def _left_out(columns: dict[str, Column], ignored: np.ndarray | None) -> np.ndarray:
-    rows = count_rows(columns)
-    missing = np.any([column.missing for column in columns.values()], axis=0)
-    return missing | ignored if ignored is not None and ignored.shape == (rows,) else missing
+    count_rows(columns)
+    return left_out_rows(columns.values(), ignored)
 
 
 def _as_category(column: Column) -> Column:

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from arrayfit.design.column import Column
-from arrayfit.design.encoding import Encoding, ModelMatrix, Reader, Variable, level_codes
+from arrayfit.design.encoding import (
+    Encoding,
+    ModelMatrix,
+    Reader,
+    Variable,
+    left_out_rows,
+    level_codes,
+)
 from arrayfit.design.formulas import FormulaReader
 from arrayfit.design.labels import UNSEEN, encode, recoding
 from arrayfit.design.tables import Table, read_labels
@@ -137,7 +144,7 @@ def read_apart(
     if isinstance(pooled, FormulaReader) and pooled.has_learned:
         part_of = np.arange(len(labels))
     else:
-        ignored = np.any([ignored, *(table[each.name].missing for each in pooled.inputs)], axis=0)
+        ignored = ignored | left_out_rows(table[each.name] for each in pooled.inputs)
         part_of = _by_levels_seen(_codes(pooled, table, ignored), members[~ignored], len(labels))
     if not part_of.any():
         return None

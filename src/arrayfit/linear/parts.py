@@ -40,7 +40,8 @@ def summarise_part(
 def merge_parts(backend: Backend, pair: tuple[Part, Part], plan: BasisPlan | None) -> Part:
     """Each part of a polynomial or spline has its own range, and moves stably into a wider one."""
     first, second = pair
-    if plan is not None and isinstance(plan.basis, RangedBasis):
+    if plan is not None and plan.has_range:
+        assert isinstance(plan.basis, RangedBasis)
         state = plan.basis.widened(backend, first.basis_state, second.basis_state)
         first, second = (in_basis(backend, part, plan, state) for part in pair)
     merged = map(partial(merge_summaries, backend), first.summaries, second.summaries)

@@ -39,7 +39,6 @@ from arrayfit.selection.folds import (
     read_rows,
 )
 from arrayfit.selection.leave_one_out import ridge_errors
-from arrayfit.selection.powers import Powers
 from arrayfit.selection.split import fold_labels
 
 _OF_ROWS = ("weights", "missing", "basis")
@@ -190,7 +189,7 @@ def fit_cv(
     best = best_alpha(alphas, errors[0], *_range_of_y(whole.stream))
     _warn_of_edges(best, alphas)
     own: dict[str, Any] = {name: value for name, value in options.items() if name in _OF_FIT}
-    fit = _with_polynomial(fit_gathered(whole, penalty=make(best), **own))
+    fit = fit_gathered(whole, penalty=make(best), **own)
     return CrossValidation(
         best, alphas, *errors, fit, partial(_path, whole.stream, alphas, setting)
     )
@@ -207,13 +206,6 @@ def _range_of_y(stream: Stream) -> tuple[np.ndarray, float]:
     factors = (on_host(summary.factor[1:]) for summary in stream.tree.parts[0][1].summaries)
     spread = np.concat([np.abs(np.concat(parts)).max(axis=0) for parts in factors])
     return spread, float(np.finfo(spread.dtype).tiny)
-
-
-def _with_polynomial(fit: Fit) -> Fit:
-    plan = fit._model.plan
-    if plan is None or not isinstance(plan.basis, Powers):
-        return fit
-    return Fit(fit._estimates, fit._model._replace(plan=plan._replace(basis=plan.basis.polynomial)))
 
 
 def _is_loo(folds: Any) -> bool:

@@ -23,7 +23,6 @@ from arrayfit.linear.reporting import raise_for_bad_values
 from arrayfit.linear.streams.accumulator import Accumulator, streamable
 from arrayfit.linear.streams.fitting import Gathered, with_functions_applied, with_rows
 from arrayfit.linear.streams.stream import Stream
-from arrayfit.selection.powers import Powers
 
 MOST_FOLDS = 20_000
 
@@ -86,7 +85,7 @@ def posed(problem: Problem) -> Arguments:
     plan = arguments.options.plan
     if plan is None or not isinstance(plan.basis, Polynomial):
         return arguments
-    plan = plan._replace(basis=Powers(polynomial_for(plan.basis, True, penalised=True)))
+    plan = plan._replace(basis=polynomial_for(plan.basis, True, penalised=True))
     return arguments._replace(
         options=arguments.options._replace(plan=plan), model=arguments.model._replace(plan=plan)
     )

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, tree_map
-from arrayfit.design.basis import RangedBasis
 from arrayfit.design.expansion import BasisPlan
 from arrayfit.design.functions import Functions
 from arrayfit.design.model import Model
@@ -117,11 +116,8 @@ def part_of(backend: Backend, estimates: Estimates, intercept: bool) -> Part:
 
 def in_form(stream: Stream, part: Part, plan: BasisPlan | None, state: Array | None = None) -> Part:
     """The part in another form of its basis, as some options need, or for another range."""
-    if (
-        plan is None
-        or not isinstance(plan.basis, RangedBasis)
-        or (plan == stream.plan and state is None)
-    ):
+    has_range = stream.plan is not None and stream.plan.has_range
+    if not has_range or (plan == stream.plan and state is None):
         return part
     return stream.destination.call(
         _in_form, (part, part.basis_state if state is None else state), plan
