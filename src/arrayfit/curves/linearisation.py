@@ -1,17 +1,72 @@
 """A curve's Jacobian J and residuals r at some parameters, as the triangular factor of [J | r]."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from arrayfit.backends import Array, Backend, as_scalar
-from arrayfit.backends.precision import highest_precision
+from arrayfit.backends.precision import DOUBLE, SINGLE, highest_precision
 from arrayfit.curves.functions import Bounds, MeanFunction
 from arrayfit.curves.points import FEWEST_ROWS_IN_BLOCKS, Points, reduce_points, weighted
-from arrayfit.estimators.trust_region import Linearisation, select
-from arrayfit.linalg.arithmetic import add_trees, nonzero, safe_column_norms
-from arrayfit.linalg.qr import merge_factors, triangularise
+from arrayfit.estimators.trust_region import Linearisation
+from arrayfit.linalg import ladder
+from arrayfit.linalg.arithmetic import add_trees, nonzero
+from arrayfit.linalg.problem import Problem
 
 _MOST_CALIBRATIONS = 8
+# The last factor gives the standard errors.
+_STEP = {
+    precision: ladder.Demand(factor_only=True, corrected=False, factor_error=4 * precision.eps**0.6)
+    for precision in (SINGLE, DOUBLE)
+}
+
+
+class _StepProblem(Problem):
+    """The linear problem `J δ ≈ r` of one step. A long J is never held whole.
+
+    If J comes from finite differences, each parameter's second differences are a further target.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        function: MeanFunction,
+        points: Points,
+        bounds: Bounds,
+        params: Array,
+        differences: Array | None,
+    ) -> None:
+        self.backend, self.precision = backend, highest_precision(backend)
+        self.intercept, self.penalty, self.is_wide = False, None, False
+        self.p = params.shape[-1]
+        self.k = 1 if differences is None else 1 + self.p
+        self.n = max(points.y.shape[-1], self.p + 1)  # QR adds rows of zeros
+        self._function, self._points, self._at = function, points, (params, differences, bounds)
+        in_blocks = function.by_rows and self.n > FEWEST_ROWS_IN_BLOCKS
+        self._whole = None if in_blocks else self._rows_at(points)
+
+    def reduce(
+        self, function: Callable[..., Any], merge: Callable[[Any, Any], Any] = add_trees, **_: Any
+    ) -> Any:
+        if self._whole is not None:
+            return function(self._whole)
+        return reduce_points(
+            self.backend, lambda block: function(self._rows_at(block)), merge, self._points
+        )
+
+    def _rows_at(self, points: Points) -> Array:
+        """The weighted [J | r], each column in one piece."""
+        backend, xp, (x, y, roots) = self.backend, self.backend.xp, points
+        values, columns, curvatures = self._function.linearised(backend, x, *self._at)
+        columns, shape = [*columns, y - values, *curvatures], y.shape
+        for j, column in enumerate(columns):
+            if isinstance(column, float):
+                columns[j] = backend.full(shape, column, y.dtype)
+            elif column.shape != shape:
+                columns[j] = xp.broadcast_to(column, shape)
+        joined = backend.cast(xp.concat(columns, axis=-1), backend.highest)
+        matrix = xp.reshape(joined, (*shape[:-1], len(columns), shape[-1]))
+        return (matrix if roots is None else weighted(backend, matrix, roots[..., None, :])).mT
 
 
 def linearise(
@@ -24,34 +79,22 @@ def linearise(
     differences: Array | None,
 ) -> Linearisation:
     """`params`, each bound and the steps of finite `differences` are (..., P)."""
-    xp = backend.xp
-
-    def rows_of(block: Points) -> tuple[Array, Array | None]:
-        """The weighted [J | r], and the squared norm of each parameter's second differences."""
-        x, y, roots = block
-        values, columns, curvatures = function.linearised(backend, x, params, differences, bounds)
-        matrix = _as_rows(backend, [*columns, y - values], y)
-        if roots is not None:
-            matrix = weighted(backend, matrix, roots[..., None, :])
-        if not curvatures:
-            return matrix.mT, None
-        curvatures = [weighted(backend, each, roots) for each in curvatures]
-        return matrix.mT, xp.stack([xp.vecdot(each, each) for each in curvatures], axis=-1)
-
-    in_blocks = function.by_rows and points.y.shape[-1] > FEWEST_ROWS_IN_BLOCKS
-    whole = None if in_blocks else rows_of(points)
-
-    def reduce(of_rows: Any, merge: Any) -> Any:
-        if whole is not None:
-            return of_rows(*whole)
-        return reduce_points(backend, lambda block: of_rows(*rows_of(block)), merge, points)
-
-    linear, curvatures = _factor(backend, reduce, params.shape[-1])
+    xp, count = backend.xp, params.shape[-1]
+    problem = _StepProblem(backend, function, points, bounds, params, differences)
+    _, moments, found = ladder.factorise(problem, _STEP[problem.precision])
+    factor, norms = found.factor, moments.norm[..., 0, :]
+    assert factor is not None
+    projected = factor.projected[..., 0]
+    offset, residual = xp.sqrt(xp.vecdot(projected, projected)), as_scalar(norms[..., count])
+    well_conditioned = residual >= 0 if found.by_qr is None else ~found.by_qr[..., 0, 0]
+    linear = Linearisation(
+        factor.R, projected, offset, residual, norms[..., :count], well_conditioned, None
+    )
     if differences is None:
         return linear
-    size = (y_norm + linear.residual)[..., None]
+    size, curvatures = (y_norm + linear.residual)[..., None], norms[..., count + 1 :]
     better = _balanced_differences(
-        xp, function.eps, differences, linear.column_norms, xp.sqrt(curvatures), size
+        xp, function.eps, differences, linear.column_norms, curvatures, size
     )
     return linear._replace(differences=backend.cast(better, differences.dtype))
 
@@ -81,50 +124,6 @@ def first_linearisation(
         steps = backend.cast(better, steps.dtype)
     # No step has an effect while an amplitude is zero.
     return at_start(xp.where(slopes > 0, steps, first))
-
-
-def _as_rows(backend: Backend, columns: list[Any], like: Array) -> Array:
-    """(..., columns, n), from numbers and from arrays that broadcast against `like`."""
-    xp, shape, dtype = backend.xp, like.shape, like.dtype
-    for j, column in enumerate(columns):
-        if isinstance(column, float):
-            columns[j] = backend.full(shape, column, dtype)
-        elif column.shape != shape or column.dtype != dtype:
-            columns[j] = xp.broadcast_to(backend.cast(column, dtype), shape)
-    return xp.reshape(xp.concat(columns, axis=-1), (*shape[:-1], len(columns), shape[-1]))
-
-
-def _factor(backend: Backend, reduce: Any, count: int) -> tuple[Linearisation, Array | None]:
-    """By the Gram matrix of `[J | r]`, or by QR where that would lose too much."""
-    xp, precision = backend.xp, highest_precision(backend)
-    gram, curvatures = reduce(
-        lambda matrix, curvatures: (backend.linalg.cross(matrix, matrix), curvatures), add_trees
-    )
-    norms = xp.sqrt(xp.linalg.diagonal(gram))
-    R = backend.linalg.cholesky(gram[..., :count, :count])
-    projected = (R @ backend.linalg.solve_cholesky(R, gram[..., :count, count:]))[..., 0]
-    column_norms, residual = norms[..., :count], as_scalar(norms[..., count])
-    least = precision.tiny**0.5 / precision.eps
-    unsound = ~(
-        xp.all(xp.linalg.diagonal(R) > precision.eps**0.2 * column_norms + least, axis=-1)
-        & (residual > least)
-        & (residual < xp.inf)
-    )
-    offset = xp.sqrt(xp.vecdot(projected, projected))
-    linear = Linearisation(R, projected, offset, residual, column_norms, unsound, None)
-
-    def by_qr() -> Linearisation:
-        R, projected, left = reduce(
-            lambda matrix, _: triangularise(backend, matrix, count, count),
-            partial(merge_factors, backend),
-        )
-        norms, offset = safe_column_norms(xp, R)[..., 0, :], safe_column_norms(xp, projected)
-        residual = xp.hypot(offset, left)[..., 0, 0]
-        residual = xp.where(xp.all(xp.isfinite(norms), axis=-1), residual, xp.nan)
-        new = Linearisation(R, projected[..., 0], offset[..., 0, 0], residual, norms, unsound, None)
-        return select(backend, unsound, new, linear)
-
-    return backend.flow.when(xp.any(unsound & (residual == residual)), by_qr, linear), curvatures
 
 
 def _balanced_differences(

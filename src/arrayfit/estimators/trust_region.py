@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, Tree, tree_map
-from arrayfit.linalg.arithmetic import nonzero
+from arrayfit.linalg.arithmetic import nonzero, safe_column_norms
 
 _TOLERANCE = 1e-9  # of the offset, over ‖r‖
 _ROUNDING = 4  # of the model's values, in eps
@@ -36,7 +36,7 @@ class Linearisation(NamedTuple):
     offset: Array  # ‖Qᵀr‖
     residual: Array  # ‖r‖, or NaN if J is not finite
     column_norms: Array  # of J
-    ill_conditioned: Array
+    well_conditioned: Array
     differences: Array | None  # the steps of finite differences, for the next linearisation
 
 
@@ -44,7 +44,7 @@ class Iterate(NamedTuple):
     params: Array
     linear: Linearisation
     free: Linearisation  # the same, without the directions that are null or held by a bound
-    needs_svd: Array  # whether there may be such directions
+    is_regular: Array  # whether there can be no such direction
 
 
 class State(NamedTuple):
@@ -69,6 +69,13 @@ def select(backend: Backend, flag: Array, new: Tree, old: Tree) -> Tree:
     return tree_map(choose, new, old) if backend.flow.possibly(flag) else old
 
 
+def for_any(backend: Backend, flag: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """`compute()`, which must be right for all members, if any of them is flagged."""
+    if not backend.flow.possibly(flag):
+        return otherwise
+    return backend.flow.when(backend.xp.any(flag), compute, otherwise)
+
+
 class TrustRegion(NamedTuple):
     backend: Backend
     linearise: Callable[[Array, Array | None], Linearisation]  # of the parameters and differences
@@ -81,7 +88,7 @@ class TrustRegion(NamedTuple):
     def start(self, params: Array, linear: Linearisation, first_radius: float) -> State:
         """`first_radius` is a multiple of `‖D θ‖`."""
         backend, xp = self.backend, self.backend.xp
-        first = self._iterate(params, linear)
+        first = self._restricted(Iterate(params, linear, linear, self._is_regular(params, linear)))
         length = _norm(xp, linear.column_norms * params)
         radius = first_radius * xp.where(length > 0, length, linear.residual / 2)
         zero = backend.full(radius.shape, 0, backend.integer)
@@ -93,48 +100,41 @@ class TrustRegion(NamedTuple):
         """Members that are no longer active stay where they are."""
         backend, xp, current = self.backend, self.backend.xp, state.current
         old = current.free
-        params = self._moved(current.params, self._proposed_step(state))
-        trial = self._iterate(params, self.linearise(params, old.differences))
-        new = trial.free
-
-        # Both falls are shares of ‖r‖². The step is the one taken, after rounding and bounds.
-        step = params - current.params
-        fitted = xp.vecdot(old.R, step[..., None, :]) / old.residual[..., None]
-        predicted = 2 * xp.vecdot(fitted, old.projected) / old.residual - xp.vecdot(fitted, fitted)
-        shrinkage = new.residual / old.residual
-        actual = 1 - shrinkage * shrinkage
-        resolution = _ROUNDING * self.eps * (1 + self.y_norm / old.residual)
-        # A parameter that has lost its effect, as a rate does when it runs off, cannot come back.
-        least_norms = (_LEAST_EFFECT_KEPT * shrinkage)[..., None] * old.column_norms
-        keeps_effect = xp.all(new.column_norms >= least_norms, axis=-1)
+        step = self._gauss_newton(old)
         length = _norm(xp, state.scale * step)
+        undamped = (length <= state.radius) & current.is_regular
+        step, length = for_any(
+            backend,
+            state.active & ~undamped,
+            lambda: self._shortened(state, step, length),
+            (step, length),
+        )
+        params = self._moved(current.params, step)
+        new = self.linearise(params, old.differences)
+        trial = Iterate(params, new, new, self._is_regular(params, new))
         wider = xp.maximum(state.radius, 2 * length)
 
-        def judge_poor_step() -> tuple[Array, Array, Array]:
-            # Near the end the sum of squares is too coarse to judge a step, but the offset is not.
-            resolved = abs(predicted) > resolution
-            closer = (new.offset < old.offset) & (actual > -resolution)
-            gain = xp.where(resolved, actual / abs(predicted), backend.cast(closer, actual.dtype))
-            usable = keeps_effect & (predicted >= -resolution)
-            radius = xp.where(gain > _GOOD_GAIN, wider, state.radius)
-            narrower = xp.minimum(state.radius, length) / 3
-            radius = xp.where(usable & (gain >= _FAIR_GAIN), radius, narrower)
-            accepted = usable & (gain > _ACCEPTED_GAIN)
-            stalled = backend.cast(~(resolved | accepted), state.stalls.dtype)
-            return accepted, radius, state.stalls + stalled
-
-        good = keeps_effect & (predicted > resolution) & (actual > _GOOD_GAIN * predicted)
-        accepted, radius, stalls = backend.flow.when(
-            state.active & ~good, judge_poor_step, (state.active, wider, state.stalls)
+        # No step can predict a greater fall than Gauss and Newton's, which is ‖Qᵀr‖².
+        most = (old.offset / old.residual) ** 2
+        good = (
+            (_fall(old, new) > _GOOD_GAIN * most)
+            & (most > self._resolution(old))
+            & _keeps_effect(xp, old, new)
+            & trial.is_regular
+        )
+        following, accepted, radius, stalls = for_any(
+            backend,
+            ~(state.active & good),
+            lambda: self._judged(state, trial, length),
+            (trial, state.active, wider, state.stalls),
         )
 
-        arrived = state.arrived | (accepted & self._is_one_step_away(trial, old.offset))
-        current = select(backend, accepted, trial, current)
-        scale = xp.maximum(state.scale, current.linear.column_norms)
+        arrived = state.arrived | (accepted & self._is_one_step_away(following, old.offset))
+        scale = xp.maximum(state.scale, following.linear.column_norms)
         steps = state.steps + backend.cast(state.active, state.steps.dtype)
         may_go_on = (stalls < _MOST_STALLS) & (steps < self.most_steps) & (radius > 0)
         active = state.active & may_go_on & ~arrived
-        return State(current, scale, radius, steps, stalls, arrived, active)
+        return State(following, scale, radius, steps, stalls, arrived, active)
 
     def finish(self, state: State) -> tuple[Array, Array, Array]:
         """The parameters, the residuals' norm, and whether no more progress can be told."""
@@ -145,13 +145,42 @@ class TrustRegion(NamedTuple):
         # The last step takes Qᵀr out of the residuals.
         remaining = xp.sqrt(abs(residual - offset)) * xp.sqrt(residual + offset)
         stepped = self._moved(last.params, self._gauss_newton(last.free)), remaining
-        takes_step = state.arrived & ~last.needs_svd
+        takes_step = state.arrived & last.is_regular
         return *select(self.backend, takes_step, stepped, (last.params, residual)), offset <= floor
 
     def rounding(self, at: Iterate) -> Array:
         """The norm by which rounding, of the values and of the parameters, moves the fit."""
         of_params = self.backend.xp.vecdot(at.linear.column_norms, abs(at.params))
         return self.eps * (_ROUNDING * self.y_norm + of_params)
+
+    def _judged(
+        self, state: State, trial: Iterate, length: Array
+    ) -> tuple[Iterate, Array, Array, Array]:
+        """The next iterate, whether that is the trial, the next radius, and the stalls so far."""
+        backend, xp, current = self.backend, self.backend.xp, state.current
+        trial = self._restricted(trial)
+        old, new = current.free, trial.free
+        step = trial.params - current.params  # as taken, after rounding and bounds
+        fitted = xp.vecdot(old.R, step[..., None, :]) / old.residual[..., None]
+        predicted = 2 * xp.vecdot(fitted, old.projected) / old.residual - xp.vecdot(fitted, fitted)
+        actual, resolution = _fall(old, new), self._resolution(old)
+
+        # Near the end the sum of squares is too coarse to judge a step, but the offset is not.
+        resolved = abs(predicted) > resolution
+        closer = (new.offset < old.offset) & (actual > -resolution)
+        gain = xp.where(resolved, actual / abs(predicted), backend.cast(closer, actual.dtype))
+        usable = state.active & (predicted >= -resolution) & _keeps_effect(xp, old, new)
+        accepted = usable & (gain > _ACCEPTED_GAIN)
+
+        radius = xp.where(gain > _GOOD_GAIN, xp.maximum(state.radius, 2 * length), state.radius)
+        narrower = xp.minimum(state.radius, length) / 3
+        radius = xp.where(usable & (gain >= _FAIR_GAIN), radius, narrower)
+        stalls = state.stalls + backend.cast(~(resolved | accepted), state.stalls.dtype)
+        return select(backend, accepted, trial, current), accepted, radius, stalls
+
+    def _resolution(self, at: Linearisation) -> Array:
+        """The least fall that rounding would not hide, as a share of ‖r‖²."""
+        return _ROUNDING * self.eps * (1 + self.y_norm / at.residual)
 
     def _is_one_step_away(self, at: Iterate, previous_offset: Array) -> Array:
         """If the offset keeps falling at this rate, all later steps add up to the tolerance."""
@@ -168,28 +197,30 @@ class TrustRegion(NamedTuple):
             return moved
         return xp.minimum(xp.maximum(moved, self.bounds[0]), self.bounds[1])
 
-    def _iterate(self, params: Array, linear: Linearisation) -> Iterate:
-        backend, xp, needs_svd = self.backend, self.backend.xp, linear.ill_conditioned
-        if self.bounds is not None:
-            on_bound = (params <= self.bounds[0]) | (params >= self.bounds[1])
-            needs_svd = needs_svd | xp.any(on_bound, axis=-1)
+    def _is_regular(self, params: Array, linear: Linearisation) -> Array:
+        if self.bounds is None:
+            return linear.well_conditioned
+        inside = (params > self.bounds[0]) & (params < self.bounds[1])
+        return linear.well_conditioned & self.backend.xp.all(inside, axis=-1)
 
-        def in_free_directions() -> Linearisation:
+    def _restricted(self, at: Iterate) -> Iterate:
+        """Without the directions that are null, or held by a bound."""
+        backend, xp, linear = self.backend, self.backend.xp, at.linear
+
+        def by_svd() -> Linearisation:
             R, projected = linear.R, linear.projected[..., None]
             if self.bounds is not None:
                 downhill = (R.mT @ projected)[..., 0]
-                R = xp.where(self._is_held(params, downhill)[..., None, :], 0.0, R)
+                R = xp.where(self._is_held(at.params, downhill)[..., None, :], 0.0, R)
             U, values, _ = backend.linalg.svd(R / nonzero(xp, linear.column_norms)[..., None, :])
             U = xp.where(values[..., None, :] > 16 * self.jacobian_error, U, 0.0)
-            projected = (U.mT @ projected)[..., 0]
-            offset = linear.residual * _norm(
-                xp, projected / nonzero(xp, linear.residual[..., None])
-            )
-            free = linear._replace(R=U.mT @ R, projected=projected, offset=offset)
-            return select(backend, needs_svd, free, linear)
+            projected = U.mT @ projected
+            offset = safe_column_norms(xp, projected)[..., 0, 0]
+            free = linear._replace(R=U.mT @ R, projected=projected[..., 0], offset=offset)
+            return select(backend, at.is_regular, linear, free)
 
-        free = backend.flow.when(xp.any(needs_svd), in_free_directions, linear)
-        return Iterate(params, linear, free, needs_svd)
+        free = for_any(backend, ~at.is_regular, by_svd, linear)
+        return Iterate(at.params, linear, free, at.is_regular)
 
     def _is_held(self, params: Array, step: Array) -> Array:
         """Flags for the parameters that lie on a bound, which this step would cross."""
@@ -197,19 +228,14 @@ class TrustRegion(NamedTuple):
         lower, upper = self.bounds
         return ((params <= lower) & (step <= 0)) | ((params >= upper) & (step >= 0))
 
-    def _proposed_step(self, state: State) -> Array:
-        backend, current = self.backend, state.current
-        undamped = self._gauss_newton(current.free)
-        too_long = _norm(backend.xp, state.scale * undamped) > state.radius
-
-        def damped() -> Array:
-            by_cholesky = (state.active & too_long & ~current.needs_svd)[..., None]
-            by_svd = (state.active & current.needs_svd)[..., None]
-            step = backend.flow.when(by_cholesky, lambda: self._damped(state, undamped), undamped)
-            return backend.flow.when(by_svd, lambda: self._damped_within_bounds(state), step)
-
-        unusual = state.active & (too_long | current.needs_svd)
-        return backend.flow.when(unusual[..., None], damped, undamped)
+    def _shortened(self, state: State, step: Array, length: Array) -> tuple[Array, Array]:
+        """The best step within the region, and its length, from Gauss and Newton's."""
+        backend, is_regular = self.backend, state.current.is_regular
+        too_long = (state.active & is_regular & (length > state.radius))[..., None]
+        damped = backend.flow.when(too_long, lambda: self._damped(state, step), step)
+        irregular = (state.active & ~is_regular)[..., None]
+        best = backend.flow.when(irregular, lambda: self._damped_within_bounds(state), damped)
+        return best, _norm(backend.xp, state.scale * best)
 
     def _gauss_newton(self, linear: Linearisation) -> Array:
         """δ = R⁻¹ Qᵀr"""
@@ -258,6 +284,17 @@ class TrustRegion(NamedTuple):
             damping = damping + _more_damping(xp, step, slope)
         step = gradient / (squares + damping[..., None])
         return xp.vecdot(Vt.mT, step[..., None, :]) * radius / scale
+
+
+def _fall(old: Linearisation, new: Linearisation) -> Array:
+    """In the sum of squares, as a share of it."""
+    return 1 - (new.residual / old.residual) ** 2
+
+
+def _keeps_effect(xp: Any, old: Linearisation, new: Linearisation) -> Array:
+    """A parameter that has lost its effect, as a rate does when it runs off, cannot come back."""
+    least_share = _LEAST_EFFECT_KEPT * new.residual / old.residual
+    return xp.min(new.column_norms - least_share[..., None] * old.column_norms, axis=-1) >= 0
 
 
 def _more_damping(xp: Any, step: Array, slope: Array) -> Array:
