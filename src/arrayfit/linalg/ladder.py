@@ -69,7 +69,8 @@ def factorise(
 
     # Float32 always needs a correction, and a trace holds every rung anyway.
     first, most = None, _most_amplification(problem, demand)
-    if moments.gram is not None and most > 2 and backend.is_concrete(moments.sound):
+    may_stop = demand.corrected and most > 2 and backend.is_concrete(moments.sound)
+    if moments.gram is not None and may_stop:
         first = normal.solve(problem, moments)
         if not backend.flow.possibly(~_is_enough(problem, demand, moments, first, most)):
             return problem, moments, _from_cholesky(problem, demand, moments, first, None)
@@ -155,9 +156,6 @@ def _is_enough(
     """
     backend, xp, p, precision = problem.backend, problem.backend.xp, problem.p, problem.precision
     eps = precision.eps
-    if not demand.corrected:
-        return moments.sound & (first.cholesky.inverse_norm <= most) & demand.factor_only
-
     (level, coef), (x_shift, y_shift, _) = first.line, problem.frame
     offsets = problem.rounded_offset(precision) / moments.norm[..., :p]
     sound, inverse_norm, length, residual, weight, y_norm, offset, intercept = backend.scalars(
@@ -197,10 +195,6 @@ def _mended_from_rows(
     problem: Problem, demand: Demand, moments: Moments, first: normal.Normal
 ) -> tuple[Factorisation, Array]:
     """The best that the Gram matrix can give, and flags for the members to whom that is enough."""
-    if demand.factor_only and not demand.corrected:
-        accurate = _is_enough(problem, demand, moments, first, _most_amplification(problem, demand))
-        return _from_cholesky(problem, demand, moments, first, accurate), accurate
-
     accurate = seminormal.has_full_rank(problem, moments, first.cholesky)
     if demand.corrected:
         first, accurate = seminormal.corrected(problem, moments, first, accurate)
