@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info
 
 SECTIONS = {
     "tall": "closed_form",
+    "small": "small",
     "shapes": "closed_form",
     "memory": "closed_form",
     "gradient": "gradient",

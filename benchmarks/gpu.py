@@ -46,8 +46,9 @@ def _time_once(run, judge):
     return Timing(time.perf_counter() - began, digits)
 
 
-def _case(library, n, p, dtype):
-    xp, _, to_device, compiled = library
+def _problem(library, n, p, dtype):
+    """Ways to X and to the centred X on the device; y; and the judge of the slopes."""
+    xp, _, to_device, _ = library
     X, y = regression(DISTINCT_ROWS, p, dtype)
     slopes, spread = exact_slopes(X, y)
 
@@ -58,20 +59,26 @@ def _case(library, n, p, dtype):
     def tiled(array):
         return xp.tile(to_device(array), (n // DISTINCT_ROWS, *[1] * (array.ndim - 1)))
 
-    centred, y = X - X.mean(axis=0), tiled(y)
-    X, gram = tiled(X), compiled(lambda X: X.T @ X)
-    runs = {"ours": lambda X=X: af.fit(X, y).coef, "bare": lambda X=X: gram(X)[:1, :1]}
-    times, case = race(runs, judge), f"{n:,} × {p}, {dtype}"
-    show(case, times["ours"], "bare X.T @ X", times["bare"], LEAST_DIGITS[dtype])
+    return lambda: tiled(X), lambda: tiled(X - X.mean(axis=0)), tiled(y), judge
 
-    del runs
-    X, lstsq = tiled(centred), compiled(lambda X, y: xp.linalg.lstsq(X, y[:, None])[0])
+
+def _against_gram(library, case, problem, least_digits):
+    rows, _, y, judge = problem
+    X, gram = rows(), library[3](lambda X: X.T @ X)
+    times = race({"ours": lambda: af.fit(X, y).coef, "bare": lambda: gram(X)[:1, :1]}, judge)
+    show(case, times["ours"], "bare X.T @ X", times["bare"], least_digits)
+    return times["ours"]
+
+
+def _against_lstsq(library, case, problem, least_digits, ours):
+    (xp, _, _, compiled), (_, centred_rows, y, judge) = library, problem
+    X, lstsq = centred_rows(), compiled(lambda X, y: xp.linalg.lstsq(X, y[:, None])[0])
     try:
         peer = _time_once(lambda: lstsq(X, y), judge)
     except (RuntimeError, MemoryError, ValueError) as error:
         print(f"| {case} | | | lstsq failed: {str(error).splitlines()[0][:80]} | | | |")
     else:
-        show(case, times["ours"], "lstsq", peer, LEAST_DIGITS[dtype])
+        show(case, ours, "lstsq", peer, least_digits)
 
 
 def run_library(name, device="cuda", shapes=SHAPES):
@@ -80,8 +87,13 @@ def run_library(name, device="cuda", shapes=SHAPES):
     except (RuntimeError, AssertionError) as error:
         raise SystemExit(f"{name} has no CUDA device: {error}") from None
     heading(f"{name} on {library[1]}")
-    for (n, p), dtype in product(shapes, LEAST_DIGITS):
-        _case(library, n, p, dtype)
+    cases = [
+        (library, f"{n:,} × {p}, {dtype}", _problem(library, n, p, dtype), LEAST_DIGITS[dtype])
+        for (n, p), dtype in product(shapes, LEAST_DIGITS)
+    ]
+    # The peers' lstsq comes last, since it can be slow or leave the device unusable.
+    for case, ours in zip(cases, [_against_gram(*case) for case in cases], strict=True):
+        _against_lstsq(*case, ours)
 
 
 def main():

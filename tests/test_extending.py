@@ -1,7 +1,10 @@
-"""A new backend, solver or curve takes its own code and one entry, as docs/architecture.md says."""
+"""A new backend, estimator or curve takes little code, as docs/architecture.md says."""
+
+from dataclasses import dataclass
 
 import array_api_strict
 import numpy as np
+import pytest
 from libraries import host
 from problems import ordinary
 
@@ -10,6 +13,7 @@ from arrayfit import backends
 from arrayfit.backends import dispatch
 from arrayfit.curves import catalogue
 from arrayfit.curves.curve import Curve
+from arrayfit.estimators.robust import RobustLoss
 
 
 def test_a_backend(monkeypatch, tmp_path):
@@ -29,6 +33,34 @@ def test_a_backend(monkeypatch, tmp_path):
     fit = af.fit(array_api_strict.asarray(X), array_api_strict.asarray(y), intercept=False)
     assert backends.backend_of(fit.coef).blocks.block_entries == 64
     np.testing.assert_allclose(host(fit.coef), np.linalg.lstsq(X, y)[0], rtol=1e-10)
+
+
+@dataclass(frozen=True)
+class Cauchy(RobustLoss):
+    """ρ(u) = log(1 + u²) / 2."""
+
+    def weight(self, xp, size):
+        return 1 / (1 + size**2)
+
+    def curvature(self, xp, size):
+        return (1 - size**2) / (1 + size**2) ** 2
+
+
+def test_an_estimator_gets_derivatives_and_refusals():
+    torch = pytest.importorskip("torch")
+    X, y = ordinary(n=41, p=2)
+    fit = af.fit(X, y, loss=Cauchy())
+    u = (y - fit.predict(X)) / fit.scale
+    np.testing.assert_allclose((u / (1 + u**2)) @ np.c_[np.ones(41), X / X.std(0)], 0, atol=1e-6)
+
+    target = torch.tensor(y, requires_grad=True)
+    af.fit(torch.tensor(X), target, loss=Cauchy()).coef[0].backward()
+    step = 1e-5 * y.std() * np.eye(41)[7]
+    up, down = (af.fit(X, y + change, loss=Cauchy()).coef[0] for change in (step, -step))
+    assert target.grad[7].item() == pytest.approx((up - down) / (2 * step[7]), rel=1e-4)
+
+    with pytest.raises(ValueError, match=r"Cauchy.*cannot be combined with penalty"):
+        af.fit(X, y, loss=Cauchy(), penalty=af.Ridge(1))
 
 
 def test_a_curve(monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -117,8 +118,9 @@ def test_nist_linear(eager, reference, name):
     coef, stderr = np.array(re.findall(r"^\s+B\d+\s+(\S+)\s+(\S+)", text, re.MULTILINE), float).T
     rows = np.loadtxt(text.splitlines()[60:])
     intercept = not name.startswith("NoInt")
-    basis = af.Polynomial(len(coef) - 1) if rows.shape[1] == 2 and len(coef) > 2 else None
-    for seed in range(20 if eager.module == "numpy" else 1):
+    bases = [af.Polynomial(len(coef) - 1)] if rows.shape[1] == 2 and intercept else []
+    bases += [None] * (len(coef) - intercept == rows.shape[1] - 1)
+    for seed, basis in product(range(20 if eager.module == "numpy" else 1), bases):
         rows = np.random.default_rng(seed).permutation(rows) if seed else rows
         fit = eager.fit(rows[:, 1:], rows[:, 0], intercept=intercept, basis=basis)
         assert digits(np.r_[host(fit.intercept), host(fit.coef)][1 - intercept :], coef) >= 13

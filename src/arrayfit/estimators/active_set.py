@@ -103,10 +103,11 @@ def minimise(backend: Backend, problem: LassoProblem, start: Array, positive: bo
         descent = backend.linalg.matmul(problem.targets - fitted, problem.columns.mT)
         descent = descent if problem.l2 is None else descent - problem.l2 * x
         signs, idle = xp.sign(x), x == 0
-        pull = (descent if positive else xp.abs(descent)) - problem.l1
-        excess = xp.where(idle, pull, xp.abs(descent - problem.l1 * signs))
+        # By how much the loss falls faster than the penalty rises, if an idle entry moves.
+        surplus = (descent if positive else xp.abs(descent)) - problem.l1
+        excess = xp.where(idle, surplus, xp.abs(descent - problem.l1 * signs))
         violated = excess > _tolerance(backend, x)
-        entrants = _strongest(backend, problem, idle & violated, pull, ~idle)
+        entrants = _strongest(backend, problem, idle & violated, surplus, ~idle)
         signs = xp.where(entrants, xp.sign(descent), signs)
         return descent, signs, ~xp.any(violated, axis=-1, keepdims=True)
 
@@ -140,9 +141,9 @@ def _tolerance(backend: Backend, x: Array) -> Array:
 
 
 def _strongest(
-    backend: Backend, problem: LassoProblem, wanted: Array, pull: Array, active: Array
+    backend: Backend, problem: LassoProblem, wanted: Array, surplus: Array, active: Array
 ) -> Array:
-    """The entrants that pull hardest: so few that the face about doubles, and keeps its rank."""
+    """Those with the most surplus: so few that the face about doubles, and keeps its rank."""
     xp, (p, m) = backend.xp, problem.columns.shape[-2:]
     if p <= min(m, _FIRST_TALL_ENTRANTS):
         return wanted
@@ -154,11 +155,11 @@ def _strongest(
         )
     if not backend.flow.possibly(xp.count_nonzero(wanted, axis=-1, keepdims=True) > room):
         return wanted
-    pull = xp.where(wanted, pull, 0.0)
+    surplus = xp.where(wanted, surplus, 0.0)
     weakest = backend.blocks.take_columns(
-        xp.sort(pull, axis=-1, stable=False), xp.clip(p - room, 0, p - 1)
+        xp.sort(surplus, axis=-1, stable=False), xp.clip(p - room, 0, p - 1)
     )
-    wanted = wanted & (pull >= weakest)
+    wanted = wanted & (surplus >= weakest)
     return wanted & (xp.cumulative_sum(backend.cast(wanted, room.dtype), axis=-1) <= room)  # ties
 
 

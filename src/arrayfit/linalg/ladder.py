@@ -186,8 +186,10 @@ def _is_enough(
 
     # Nor is the intercept a small difference of large numbers, or the signal faint.
     condition = inverse_norm**0.5
-    of_intercept = (2 * distance + 1) * y_norm / xp.maximum(abs(intercept) * root_weight, residual)
-    error = condition * (size + condition) * (17 / length + of_intercept)
+    of_slopes = (16 * condition + 1) / length
+    of_intercept = (distance * (condition + 1) + 1) * y_norm
+    of_intercept = of_intercept / xp.maximum(abs(intercept) * root_weight, residual)
+    error = (of_slopes + of_intercept) * (size + condition * residual / y_norm)
     return enough & (error <= last_digits.TOLERATED_ERROR)
 
 

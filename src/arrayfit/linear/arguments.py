@@ -91,14 +91,8 @@ def read_arguments(
         data = backend, targets, precision
         choice = choose(solver, penalty, positive, loss, cov, clusters is not None, data)
         require_compatible([*choice.options, *([source] if source else [])])
-    alpha = None
-    if penalty is not None:
-        alpha = numeric_array(penalty.alpha, "alpha")
-        shared_backend({x_label: X, "alpha": alpha})
-        alpha = check_alpha(alpha, tuple(X.shape[:-2]), targets)
-    if clusters is not None:
-        clusters = _read_clusters(clusters, X)
-        shared_backend({x_label: X, "clusters": clusters})
+    alpha = None if penalty is None else _read_alpha(penalty, X, targets, x_label)
+    clusters = None if clusters is None else _read_clusters(clusters, X, x_label)
 
     # The design
     names = _check_names(names, inputs) if names is not None else reader.names if reader else None
@@ -151,7 +145,13 @@ def read_arguments(
     return Arguments(backend, Arrays(X, y, weights, alpha, clusters), options, model, labels)
 
 
-def _read_clusters(clusters: Any, X: Array) -> Array:
+def _read_alpha(penalty: Penalty, X: Array, targets: tuple[int, ...], x_label: str) -> Array:
+    alpha = numeric_array(penalty.alpha, "alpha")
+    shared_backend({x_label: X, "alpha": alpha})
+    return check_alpha(alpha, tuple(X.shape[:-2]), targets)
+
+
+def _read_clusters(clusters: Any, X: Array, x_label: str) -> Array:
     """Labels that sort on X's device, one for each row of each member."""
     rows = row_shape(X)
     if not isinstance(clusters, Column):
@@ -164,6 +164,7 @@ def _read_clusters(clusters: Any, X: Array) -> Array:
         flat = clusters if isinstance(clusters, Column) else backend.to_host(clusters).ravel()
         codes = encode(flat, math.prod(shape), "clusters")[1]
         backend, clusters = NUMPY, codes.astype(np.int32).reshape(shape)
+    shared_backend({x_label: X, "clusters": clusters})
     return backend.xp.broadcast_to(clusters, rows)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from arrayfit.backends.torch.internals import primal_point
+from arrayfit.backends.torch.internals import is_differentiated, is_wrapped, primal_point
 from arrayfit.backends.trees import (
     Array,
     Tree,
@@ -84,8 +84,12 @@ class _Implicit(torch.autograd.Function):
         wanted = [i for i in range(count, len(point)) if context.needs_input_grad[2 + i]]
         given = zip(cotangents, point, strict=False)
         cotangents = tuple(torch.zeros_like(s) if c is None else c for c, s in given)
-        adjoint = _solve_linear(_pullback, step, point, cotangents)
-        gradients = dict(zip(wanted, _pullback(step, point, wanted, adjoint), strict=True))
+        if any(is_wrapped(t) or is_differentiated(t) for t in (*point, *cotangents)):
+            adjoint = _solve_linear(_pullback, step, point, cotangents)
+            found = _pullback(step, point, wanted, adjoint)
+        else:
+            found = _last_pullback(step, point, wanted, cotangents)
+        gradients = dict(zip(wanted, found, strict=True))
         return None, None, *map(gradients.get, range(len(point)))
 
     @staticmethod
@@ -121,6 +125,19 @@ def _vjp(step: Any, point: Any, positions: Any) -> Any:
 def _pullback(step: Any, point: Any, positions: Any, cotangents: Any) -> Any:
     with torch.autocast(point[0].device.type, enabled=False):
         return _vjp(step, point, positions)[1](cotangents)
+
+
+def _last_pullback(step: Any, point: Any, positions: Any, cotangents: Any) -> Any:
+    """For a derivative that nothing differentiates again. Plain autograd is quicker."""
+    moving = [point[i].detach().requires_grad_() for i in positions]
+    with torch.enable_grad(), torch.autocast(point[0].device.type, enabled=False):
+        outputs = with_positions(step, [t.detach() for t in point], positions)(*moving)
+        used = [(o, c) for o, c in zip(outputs, cotangents, strict=True) if o.requires_grad]
+        if not used:
+            return [None] * len(moving)
+        return torch.autograd.grad(
+            [o for o, _ in used], moving, [c for _, c in used], materialize_grads=True
+        )
 
 
 def _pushforward(step: Any, point: Any, positions: Any, tangents: Any) -> Any:
