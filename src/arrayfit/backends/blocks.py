@@ -159,3 +159,21 @@ class Blocks(Part):
     def _is_long_integer(self, values: Array, dtype: DType) -> bool:
         kind, bits = self.library.kind, self.library.bits
         return kind(values.dtype) == "integer" and bits(values.dtype) >= bits(dtype)
+
+
+class WritableBlocks(Blocks):
+    """For a library whose functions take `out=`."""
+
+    def augment(self, X: Array, x_shift: Array, Y: Array, y_shift: Array) -> Array:
+        """In one pass over X, where subtracting and then joining takes two."""
+        p, device = X.shape[-1], self.library.device
+        shape = *X.shape[:-1], 1 + p + Y.shape[-1]
+        block = self.xp.empty(shape, dtype=x_shift.dtype, device=device)
+        block[..., 0] = 1
+        parts = (X, x_shift, block[..., 1 : 1 + p]), (Y, y_shift, block[..., 1 + p :])
+        for values, shift, out in parts:
+            if values.dtype == shift.dtype == out.dtype:
+                self.xp.subtract(values, shift, out=out)
+            else:
+                out[...] = self.subtract(values, shift)
+        return block

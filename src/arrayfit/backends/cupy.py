@@ -14,6 +14,7 @@ import numpy as np
 from cupyx.scipy.linalg import solve_triangular
 
 from arrayfit.backends.base import Backend
+from arrayfit.backends.blocks import WritableBlocks
 from arrayfit.backends.handover import DeviceHandover
 from arrayfit.backends.linalg import Linalg
 from arrayfit.backends.trees import Array
@@ -75,7 +76,13 @@ class CupyBackend(Backend):
 @cache
 def _on_device(index: int) -> Backend:
     mended = SimpleNamespace(**vars(xp) | {"clip": _clip})
-    return CupyBackend(mended, cupy.cuda.Device(index), linalg=CupyLinalg, handover=CupyHandover)
+    return CupyBackend(
+        mended,
+        cupy.cuda.Device(index),
+        linalg=CupyLinalg,
+        blocks=WritableBlocks,
+        handover=CupyHandover,
+    )
 
 
 def backend_for(array: Array) -> Backend:
