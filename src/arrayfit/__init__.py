@@ -17,7 +17,6 @@ from arrayfit.estimators.penalties import ElasticNet, Lasso, Ridge
 from arrayfit.estimators.robust import Bisquare, Huber
 from arrayfit.files import read_table
 from arrayfit.inference.anova import Anova
-from arrayfit.inference.summary import FitSummary
 from arrayfit.linalg.solution import Solver, Status
 from arrayfit.linear.fitting import fit, lstsq
 from arrayfit.linear.formula import fit_formula
@@ -28,6 +27,7 @@ from arrayfit.metrics import Scores
 from arrayfit.results.diagnostics import Diagnostics, diagnostics
 from arrayfit.results.fit import Fit
 from arrayfit.results.nested import anova
+from arrayfit.results.summary import FitSummary
 from arrayfit.selection.cross_validation import CrossValidation, GridWarning, fit_cv
 from arrayfit.selection.split import fold_labels, split
 from arrayfit.selection.stepwise import Stepwise, stepwise

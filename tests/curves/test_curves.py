@@ -400,7 +400,7 @@ def test_a_numpy_function_gets_exact_slopes_or_differences(name):
     assert not caught
     tight = dict(method="trf", jac="3-point", xtol=1e-15, ftol=1e-15, gtol=1e-15)
     params, covariance = optimize.curve_fit(model, x, y, [1.2, 0.8], **tight)
-    assert fit._options.function.by_differences == (name in NOT_EXACT)
+    assert fit._function.by_differences == (name in NOT_EXACT)
     np.testing.assert_allclose(fit.params, params, rtol=1e-8)
     np.testing.assert_allclose(fit.stderr, np.sqrt(np.diag(covariance)), rtol=1e-5)
 

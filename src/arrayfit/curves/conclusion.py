@@ -1,6 +1,6 @@
-"""From a curve's minimum to its estimates: rank, standard errors and status."""
+"""From a curve's minimum to its estimates: its rank, its status and what its errors need."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,14 @@ from arrayfit.curves.points import Points, weighted
 from arrayfit.curves.scaling import params_for_x
 from arrayfit.inference.sandwich import kept_directions
 from arrayfit.linalg import ladder
-from arrayfit.linalg.arithmetic import nonzero, row_norms, safe_column_norms
+from arrayfit.linalg.arithmetic import frobenius, nonzero, row_norms, safe_column_norms
 from arrayfit.linalg.problem import Frame, Problem, count_rows, sum_log_weights
 from arrayfit.linalg.rank import is_estimable
-from arrayfit.linalg.solution import Status
+from arrayfit.linalg.solution import Solution, Status
+from arrayfit.results.estimates import Estimates, Evidence
+
+# Errors in the Jacobian that move its inverse by less than this are far from any doubt of its rank.
+_PLAINLY_INDEPENDENT = 1e-4
 
 
 class CurveOptions(NamedTuple):
@@ -26,120 +30,72 @@ class CurveOptions(NamedTuple):
     drop_missing: bool
 
 
-class CurveEstimates(NamedTuple):
-    """Each has the batch axes and two more. Numbers without a unit are in the model's own form."""
+class Diagnosis(NamedTuple):
+    """What the Jacobian at the minimum shows."""
 
-    params: Array  # (..., P, 1) the user's
-    stderr: Array
-    root: Array  # (..., P, P) of their covariance, over the residuals' variance
-    own_params: Array
-    own_root: Array  # with the null directions beyond the rank
-    placing: Array | None  # (..., 1, 2) the origin and unit of a named curve's u
-    differences: Array | None
-    residual: Array  # its weighted norm, with the largest weight as 1
-    noise: Array  # the same, but NaN if it tells nothing of errors
-    y_spread: Array  # the norm of the centred y
-    root_largest: Array  # of the largest weight
-    log_weights: Array
-    n_obs: Array
-    n_dropped: Array
-    rank: Array
-    status: Array
-    steps: Array
-    idle: Array  # (..., P, 1) the parameters that do not move the curve
-    aliased: Array  # (..., P, 1)
+    whitener: Array  # (..., P, P), as `Solution.whitener`; zero for a parameter on its bound
+    rank: Array  # (..., 1, 1)
+    status: Array  # (..., 1, 1)
+    aliased: Array  # (..., P, 1) the parameters that the data cannot identify
+    idle: Array  # (..., P, 1) those that do not move the curve
 
 
 def conclude(
     problem: Problem,
     points: Points,
     found: Minimum,
-    placing: Array | None,
+    scaling: Array | None,
     dropped: Array | None,
     bounds: Bounds,
     options: CurveOptions,
-) -> CurveEstimates:
-    backend, xp, function, count = (
-        problem.backend,
-        problem.backend.xp,
-        options.function,
-        found.R.shape[-1],
-    )
-    # A parameter on its bound was not estimated: it counts as a constant of the model.
-    low, high = bounds or (-xp.inf, xp.inf)
-    fixed = (found.params <= low) | (found.params >= high)
-    found = found._replace(R=xp.where(fixed.mT, 0.0, found.R))
-    own_root, rank, aliased, idle = _inverse(backend, function, found)
-    own_root, idle = xp.where(fixed, 0.0, own_root), idle & ~fixed
-    count = count - xp.sum(backend.cast(fixed, rank.dtype), axis=-2, keepdims=True)
-    if placing is not None:  # in u, a nonlinear parameter's natural size is 1
-        assert isinstance(function, NamedCurve)
-        linear = flags_for(backend, function.curve, function.curve.linear)
-        idle = idle | (~linear & (safe_column_norms(xp, found.R).mT < found.value_rounding))
-    n_obs = count_rows(problem)[..., None, None]
-    df = backend.cast(n_obs, backend.highest) - backend.cast(rank, backend.highest)
-    real = (
-        found.residual
-        > found.rounding * max(1, backend.precision_of(problem.Y).eps / function.eps / 4)
-    ) & (df > 0)
-    noise = xp.where(real, found.residual, xp.nan)
+) -> Estimates:
+    """The estimates at the minimum. Only a minimum that is not plainly regular is diagnosed."""
+    backend, xp, function = problem.backend, problem.backend.xp, options.function
+    *batch, count, _ = found.params.shape
+    if bounds is not None:  # a parameter on its bound was not estimated, and counts as a constant
+        found = found._replace(R=xp.where(_on_bound(backend, found, bounds).mT, 0.0, found.R))
+    norms, n_obs = safe_column_norms(xp, found.R), count_rows(problem)
+    params, slopes = _reported(backend, found.params, scaling, options)
 
-    params, root = backend.cast(found.params, backend.highest), own_root
-    if placing is not None:
-        assert isinstance(function, NamedCurve)
-        params, slopes = params_for_x(
-            backend, function, params, backend.cast(placing, backend.highest)
-        )
-        root = slopes @ own_root
-        # As for an exponential in timestamps, whose factor at x = 0 no float can hold.
-        lost = row_norms(xp, slopes) < options.precision.tiny / options.precision.eps
-        params = xp.where(lost | (xp.abs(params) > options.precision.huge), xp.nan, params)
-    kept = kept_directions(backend, root, rank)
-    identified = is_estimable(xp, root, kept) & (~aliased if placing is None else True)
-    root = xp.where(identified & ~xp.isnan(params), xp.where(kept, root, 0.0), xp.nan)
+    whitener = backend.linalg.invert_triangular(found.R / norms)
+    regular = _is_regular(backend, function, found, norms, whitener) & xp.isfinite(params)
+    if backend.flow.possibly(~regular | (n_obs[..., None, None] < count)):
+        diagnosis = _diagnose(backend, function, found, slopes, n_obs, bounds)
+        invalid = diagnosis.status == int(Status.INVALID_INPUT)
+        params = xp.where(invalid, xp.nan, params)
+        found = found._replace(params=xp.where(invalid, xp.nan, found.params))
+        norms = _unit_scales(backend, found.R)
+        # The residuals of a fit that did not converge tell nothing of errors.
+        converged = diagnosis.status <= int(Status.RANK_DEFICIENT)
+        found = found._replace(rounding=xp.where(converged, found.rounding, xp.inf))
+    else:
+        ok = backend.full((*batch, 1, 1), int(Status.OK), backend.integer)
+        none = backend.full(params.shape, False, xp.bool)
+        diagnosis = Diagnosis(whitener, ok + count, ok, none, none)
 
-    valid = xp.isfinite(found.residual) & (backend.cast(n_obs, count.dtype) >= count)
-    status = xp.where(rank < count, int(Status.RANK_DEFICIENT), xp.zeros_like(rank))
-    stuck = ~found.converged | xp.any(idle, axis=-2, keepdims=True)
-    if isinstance(function, NamedCurve) and (positive := function.curve.positive):
-        # Unless the bounds ask for it.
-        senseless = flags_for(backend, function.curve, positive[0]) & (found.params <= 0)
-        stuck = stuck | xp.any(senseless & ~fixed & (high > 0), axis=-2, keepdims=True)
-    status = xp.where(
-        valid, xp.where(stuck, int(Status.STOPPED_EARLY), status), int(Status.INVALID_INPUT)
-    )
-    root = xp.where(status <= int(Status.RANK_DEFICIENT), root, xp.nan)
-    noise = xp.where(status <= int(Status.RANK_DEFICIENT), noise, xp.nan)
-    one = xp.ones_like(found.residual)
-    root_largest = (
-        one
-        if problem.weights is None
-        else xp.sqrt(backend.cast(problem.weights.largest, one.dtype))
-    )
-
-    def answer(array: Array) -> Array:
-        return backend.cast(xp.where(valid, array, xp.nan), options.precision.dtype(backend))
-
-    return CurveEstimates(
-        params=answer(params),
-        stderr=answer(row_norms(xp, root) * noise / xp.sqrt(df)),
-        root=root,
-        own_params=xp.where(valid, found.params, xp.nan),
-        own_root=own_root,
-        placing=placing,
-        differences=found.differences,
-        residual=found.residual,
-        noise=noise,
-        y_spread=_centred_norm(backend, points),
-        root_largest=root_largest,
-        log_weights=sum_log_weights(problem),
+    dtype, status = options.precision.dtype(backend), diagnosis.status[..., 0, 0]
+    if options.drop_missing and dropped is None:
+        dropped = xp.zeros_like(status)
+    return Estimates(
+        coef=backend.cast(params[..., 0], dtype),
+        intercept=backend.full(status.shape, 0, dtype),
+        shift=backend.full((*batch, count), 0, dtype),
+        value_at_shift=backend.full(status.shape, 0, dtype),
         n_obs=n_obs,
-        n_dropped=xp.zeros_like(rank) if dropped is None else dropped[..., None, None],
-        rank=rank,
+        rank=diagnosis.rank[..., 0, 0],
         status=status,
-        steps=found.steps,
-        idle=idle,
-        aliased=~identified & ~fixed,
+        converged=status <= int(Status.RANK_DEFICIENT),
+        solver=None,
+        n_iter=found.steps[..., 0, 0],
+        history=None,
+        aliased=diagnosis.aliased[..., 0],
+        whitener=diagnosis.whitener,
+        evidence=_evidence(problem, points, found, norms, function),
+        n_dropped=dropped,
+        basis_state=scaling,
+        design_coef=found.params[..., 0],
+        differences=None if found.differences is None else found.differences[..., 0, :],
+        idle=diagnosis.idle[..., 0],
     )
 
 
@@ -148,35 +104,132 @@ def flags_for(backend: Backend, curve: Curve, names: str) -> Array:
     return backend.from_host(np.array([[name in names.split()] for name in curve.names]))
 
 
-def had_weights(xp: Any, found: CurveEstimates) -> Array:
-    """Whether a row that counted had a weight other than 1. If none had, these are 1 and 0."""
-    return (xp.abs(found.root_largest - 1) > 0) | (xp.abs(found.log_weights) > 0)
+def _on_bound(backend: Backend, found: Minimum, bounds: Bounds) -> Array:
+    low, high = bounds or (-backend.xp.inf, backend.xp.inf)
+    return (found.params <= low) | (found.params >= high)
 
 
-def _inverse(backend: Backend, function: MeanFunction, found: Minimum) -> tuple[Array, ...]:
-    """The core's whitener of the Jacobian, its rank, and its dependent and vanishing columns."""
-    xp, R = backend.xp, backend.finite(found.R)
-    norms, zero = safe_column_norms(xp, R), xp.zeros_like(R[..., :1, :])
-    offset = zero
-    if found.differences is not None:  # each column's own rounding
-        offset = backend.finite(found.value_rounding / found.differences / nonzero(xp, norms)) / (
-            16 * function.jacobian_error
-        )
-    precision = highest_precision(backend)._replace(
-        eps=max(function.jacobian_error, highest_precision(backend).eps)
-    )
-    unit, target = R / nonzero(xp, norms), xp.ones_like(R[..., :1])
-    problem = Problem(
-        backend, precision, False, unit, target, None, Frame(zero, zero[..., :1]), offset=offset
-    )
+def _reported(
+    backend: Backend, params: Array, scaling: Array | None, options: CurveOptions
+) -> tuple[Array, Array | None]:
+    """The parameters for x and, if the curve was fitted in u, their derivatives in those for u."""
+    xp, precision = backend.xp, options.precision
+    params = backend.cast(params, backend.highest)
+    if scaling is None:
+        return params, None
+    assert isinstance(options.function, NamedCurve)
+    scaling = backend.cast(scaling, backend.highest)
+    params, slopes = params_for_x(backend, options.function, params, scaling)
+    # As for an exponential in timestamps, whose factor at x = 0 no float can hold.
+    too_small = row_norms(xp, slopes) < precision.tiny / precision.eps
+    return xp.where(too_small | (xp.abs(params) > precision.huge), xp.nan, params), slopes
+
+
+def _is_regular(
+    backend: Backend, function: MeanFunction, found: Minimum, norms: Array, whitener: Array
+) -> Array:
+    """Flags, (..., P, 1), that all hold only if `_diagnose` would find nothing."""
+    xp, count = backend.xp, whitener.shape[-1]
+    column_error = function.jacobian_error
+    if found.differences is not None:
+        column_error = column_error + (found.value_rounding / found.differences / norms).mT
+    is_independent = frobenius(xp, whitener * column_error) < _PLAINLY_INDEPENDENT / count
+    regular = found.converged & xp.isfinite(found.residual) & is_independent
+    if isinstance(function, NamedCurve):
+        if function.scaled:
+            regular = regular & (norms.mT >= found.value_rounding)
+        if function.curve.positive:
+            regular = regular & ~_is_senseless(backend, function.curve, found.params)
+    return regular
+
+
+def _is_senseless(backend: Backend, curve: Curve, params: Array) -> Array:
+    """Flags for a parameter that has a meaning only while it is positive, and is not."""
+    return flags_for(backend, curve, curve.positive[0] if curve.positive else "") & (params <= 0)
+
+
+def _diagnose(
+    backend: Backend,
+    function: MeanFunction,
+    found: Minimum,
+    slopes: Array | None,
+    n_obs: Array,
+    bounds: Bounds,
+) -> Diagnosis:
+    xp, on_bound = backend.xp, _on_bound(backend, found, bounds)
+    solution, idle = _decide_rank(backend, function, found)
+    whitener, rank = xp.where(on_bound, 0.0, solution.whitener), solution.rank
+
+    root, aliased = whitener / _unit_scales(backend, found.R).mT, solution.aliased.mT
+    if slopes is not None:
+        assert isinstance(function, NamedCurve)
+        root, aliased = slopes @ root, xp.zeros_like(aliased)
+        # In u, a nonlinear parameter's natural size is 1.
+        is_linear = flags_for(backend, function.curve, function.curve.linear)
+        idle = idle | (~is_linear & (safe_column_norms(xp, found.R).mT < found.value_rounding))
+    aliased = aliased | ~is_estimable(xp, root, kept_directions(backend, root, rank))
+
+    adrift = idle
+    if isinstance(function, NamedCurve):  # unless the bounds ask for a negative parameter
+        senseless = _is_senseless(backend, function.curve, found.params)
+        adrift = idle | (senseless if bounds is None else senseless & (bounds[1] > 0))
+    stopped = ~found.converged | xp.any(adrift & ~on_bound, axis=-2, keepdims=True)
+    free = xp.sum(backend.cast(~on_bound, rank.dtype), axis=-2, keepdims=True)
+    valid = xp.isfinite(found.residual) & (backend.cast(n_obs[..., None, None], rank.dtype) >= free)
+
+    status = xp.where(rank < free, int(Status.RANK_DEFICIENT), xp.zeros_like(rank))
+    status = xp.where(stopped, int(Status.STOPPED_EARLY), status)
+    status = xp.where(valid, status, int(Status.INVALID_INPUT))
+    return Diagnosis(whitener, rank, status, aliased & ~on_bound, idle & ~on_bound)
+
+
+def _unit_scales(backend: Backend, R: Array) -> Array:
+    """The columns' norms, and 1 for a column that has none."""
+    return nonzero(backend.xp, safe_column_norms(backend.xp, backend.finite(R)))
+
+
+def _decide_rank(
+    backend: Backend, function: MeanFunction, found: Minimum
+) -> tuple[Solution, Array]:
+    """The ladder's solution for the Jacobian, and flags for the columns that vanish."""
+    xp, R, error = backend.xp, backend.finite(found.R), function.jacobian_error
+    scales = _unit_scales(backend, R)
+    offset = zero = xp.zeros_like(scales)
+    if found.differences is not None:  # each column's own rounding, as a distance from zero
+        offset = backend.finite(found.value_rounding / found.differences / scales) / (16 * error)
+    precision = highest_precision(backend)
+    precision = precision._replace(eps=max(error, precision.eps))
+    target, frame = xp.ones_like(R[..., :1]), Frame(zero, zero[..., :1])
+    problem = Problem(backend, precision, False, R / scales, target, None, frame, offset=offset)
     _, _, solution = ladder.solve(problem, ladder.Demand("lstsq"))
-    idle = (norms == 0) | (offset * function.jacobian_error > 0.01)
-    return solution.whitener / nonzero(xp, norms.mT), solution.rank, solution.aliased.mT, idle.mT
+    vanishing = xp.all(R == 0, axis=-2, keepdims=True) | (offset * error > 0.01)
+    return solution, vanishing.mT
 
 
-def _centred_norm(backend: Backend, points: Points) -> Array:
-    xp, y, roots = backend.xp, backend.cast(points.y, backend.highest), points.roots
-    weights = None if roots is None else roots * roots
-    total = y.shape[-1] if weights is None else xp.sum(weights, axis=-1, keepdims=True)
-    mean = xp.sum(weighted(backend, y, weights), axis=-1, keepdims=True) / total
-    return safe_column_norms(xp, weighted(backend, y - mean, roots)[..., None])
+def _evidence(
+    problem: Problem, points: Points, found: Minimum, norms: Array, function: MeanFunction
+) -> Evidence:
+    """The search took the largest weight as 1. Spreads do not depend on that."""
+    backend, xp = problem.backend, problem.backend.xp
+    y, roots = backend.cast(points.y, backend.highest), points.roots
+    if problem.weights is None:
+        mean = xp.sum(y, axis=-1, keepdims=True) / y.shape[-1]
+        root_total = root_weight = backend.full(found.residual.shape, y.shape[-1] ** 0.5, y.dtype)
+    else:
+        weights = backend.cast(roots, y.dtype) ** 2
+        total = xp.sum(weights, axis=-1, keepdims=True)
+        mean = xp.sum(weighted(backend, y, weights), axis=-1, keepdims=True) / total
+        root_total = xp.sqrt(total)[..., None]
+        root_weight = root_total * xp.sqrt(backend.cast(problem.weights.largest, y.dtype))
+    y_norm = safe_column_norms(xp, weighted(backend, y - mean, roots)[..., None])
+    # y may have been stored with fewer digits than the function has.
+    coarseness = max(1, backend.precision_of(problem.Y).eps / function.eps / 4)
+    return Evidence(
+        remainder=xp.zeros_like(norms),
+        x_spread=norms / root_total,
+        y_spread=y_norm / root_total,
+        residual=found.residual / root_total,
+        root_weight=root_weight,
+        log_weights=sum_log_weights(problem),
+        rounding=found.rounding * coarseness / root_total,
+    )

@@ -8,19 +8,18 @@ from functools import partial
 from typing import Any
 
 from arrayfit.backends import Array, Backend, Tree, tree_leaves, tree_map
-from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
+from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.estimation import CurveArrays, counted_weights
 from arrayfit.curves.functions import AutodiffFunction, MeanFunction, NamedCurve, PlainFunction
 from arrayfit.curves.scaling import params_for_x, to_u
 from arrayfit.linalg.arithmetic import diagonal, nonzero
 from arrayfit.linalg.solution import Status
-
-_ERRORS = ("stderr", "root", "own_root", "residual", "noise")
+from arrayfit.results.estimates import Estimates
 
 
 def attach(
-    backend: Backend, options: CurveOptions, arrays: CurveArrays, found: CurveEstimates
-) -> CurveEstimates:
+    backend: Backend, options: CurveOptions, arrays: CurveArrays, found: Estimates
+) -> Estimates:
     """The same estimates, now with derivatives in x, y, the weights and the bounds.
 
     Those of the errors are NaN, and so are those of a parameter that the data does not determine.
@@ -32,7 +31,7 @@ def attach(
 
     def of_unsound_members(array: Array) -> Array:
         """Only these become NaN, so that the others of a batch stay right."""
-        unsound = found.status[..., 0, 0] != int(Status.OK)
+        unsound = found.status != int(Status.OK)
         own_axes = [None] * (array.ndim - unsound.ndim)
         return backend.xp.where(unsound[(..., *own_axes)], array, backend.xp.zeros_like(array))
 
@@ -40,23 +39,25 @@ def attach(
         of_unsound_members(a) for a in tree_leaves(arrays) if backend.autodiff.is_differentiated(a)
     )
     unknown = backend.autodiff.nan_derivative(backend.xp.zeros_like(own), sources)
-    failed = found.status > int(Status.RANK_DEFICIENT)
+    failed = ~found.converged[..., None]
     own = backend.xp.where(failed, unknown, own)
     users = backend.xp.where(failed | found.aliased, backend.cast(unknown, users.dtype), users)
-    errors = backend.autodiff.nan_derivative(
-        tuple(getattr(found, name) for name in _ERRORS), arrays
+    whitener, evidence = backend.autodiff.nan_derivative((found.whitener, found.evidence), arrays)
+    return found._replace(
+        coef=found.coef + users,
+        design_coef=found.design_coef + own,
+        whitener=whitener,
+        evidence=evidence,
     )
-    found = found._replace(**dict(zip(_ERRORS, errors, strict=True)))
-    return found._replace(own_params=found.own_params + own, params=found.params + users)
 
 
 def with_captured(
-    backend: Backend, function: MeanFunction, x: Array, found: CurveEstimates, results: Tree
+    backend: Backend, function: MeanFunction, x: Array, found: Estimates, results: Tree
 ) -> Tree:
     """The results, with a NaN derivative in whatever the model's function captures."""
     if not isinstance(function, AutodiffFunction):
         return results
-    x, params = backend.adopt(x), backend.adopt(found.own_params)[..., 0]
+    x, params = backend.adopt(x), backend.adopt(found.design_coef)
     if x.ndim > function.x_axes:
         x = backend.xp.broadcast_to(x, (*params.shape[:-1], *x.shape[-function.x_axes :]))
     source = function.autodiff.captured(x, params)
@@ -72,14 +73,14 @@ def with_captured(
 
 
 def _changes(
-    backend: Backend, parts: tuple[CurveArrays, CurveEstimates], options: CurveOptions
+    backend: Backend, parts: tuple[CurveArrays, Estimates], options: CurveOptions
 ) -> tuple[Array, Array]:
     """Zeros with the derivatives of the model's own parameters, and of the user's."""
     xp, (arrays, found), model = backend.xp, parts, options.function
-    failed = found.status > int(Status.RANK_DEFICIENT)
-    solution = xp.where(failed, 1.0, found.own_params)
+    failed = ~found.converged[..., None, None]
+    solution = xp.where(failed, 1.0, found.line()[2])
     dtype, (*batch, count, _) = solution.dtype, solution.shape
-    scaling = tree_map(lambda array: xp.where(failed, 1.0, array), found.placing)
+    scaling = tree_map(lambda array: xp.where(failed, 1.0, array), found.basis_state)
 
     def gradient(params: Array, data: tuple[CurveArrays, Array, Array | None]) -> Array:
         (x, y, weights, *_), failed, scaling = data
@@ -128,8 +129,8 @@ def _changes(
     if scaling is not None:
         assert isinstance(model, NamedCurve)
         users = params_for_x(backend, model, moved, scaling)[0]
-    return backend.autodiff.derivative_only(moved), backend.cast(
-        backend.autodiff.derivative_only(users), found.params.dtype
+    return backend.autodiff.derivative_only(moved[..., 0]), backend.cast(
+        backend.autodiff.derivative_only(users[..., 0]), found.coef.dtype
     )
 
 

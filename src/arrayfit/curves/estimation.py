@@ -7,7 +7,6 @@ import numpy as np
 
 from arrayfit.backends import Array, Backend, tree_leaves, tree_map
 from arrayfit.curves.conclusion import (
-    CurveEstimates,
     CurveOptions,
     conclude,
     flags_for,
@@ -23,6 +22,7 @@ from arrayfit.curves.starts import find_start, many_starts
 from arrayfit.linalg.arithmetic import add_trees, everywhere
 from arrayfit.linalg.problem import Frame, Problem
 from arrayfit.linalg.weights import count_dropped, read_weights, without_missing
+from arrayfit.results.estimates import Estimates
 
 
 class CurveArrays(NamedTuple):
@@ -35,7 +35,7 @@ class CurveArrays(NamedTuple):
     bounds: Bounds  # each (..., P)
 
 
-def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> CurveEstimates:
+def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> Estimates:
     """Any batch axes become one, and a large batch is fitted a part at a time."""
     xp, x_axes = backend.xp, options.function.x_axes
     if arrays.y.ndim == 1:
@@ -62,7 +62,9 @@ def estimate(backend: Backend, arrays: CurveArrays, options: CurveOptions) -> Cu
         )
     else:
         found = _of_members(backend, x, columns, options)
-    return tree_map(lambda array: xp.reshape(array, (*batch, *array.shape[-2:])), found)
+    if members == batch:
+        return found
+    return tree_map(lambda array: xp.reshape(array, (*batch, *array.shape[len(members) :])), found)
 
 
 def counted_weights(
@@ -81,7 +83,7 @@ def _of_members(
     x: Array,
     columns: tuple[Any, ...],
     options: CurveOptions,
-) -> CurveEstimates:
+) -> Estimates:
     y, given_weights, start, bounds = columns
     xp, function, dtype = backend.xp, options.function, options.working.dtype(backend)
     weights = counted_weights(backend, x, y, given_weights, options)

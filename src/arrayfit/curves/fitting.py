@@ -8,18 +8,18 @@ import numpy as np
 
 from arrayfit.backends import Array, backend_of, graph_break
 from arrayfit.curves.arguments import CurveArguments, read_arguments
-from arrayfit.curves.conclusion import CurveEstimates
 from arrayfit.curves.differentiation import attach, with_captured
 from arrayfit.curves.estimation import CurveArrays, estimate
 from arrayfit.curves.functions import NamedCurve
 from arrayfit.curves.probing import confirmed
 from arrayfit.curves.result import CurveFit
-from arrayfit.curves.text import lost_meaning
+from arrayfit.curves.statistics import lost_meaning
 from arrayfit.inputs.arrays import place
 from arrayfit.inputs.bad_values import require_finite, require_usable_weights
 from arrayfit.inputs.values import on_host
 from arrayfit.linalg.solution import Status
 from arrayfit.linear.reporting import announce
+from arrayfit.results.estimates import Estimates
 
 
 @graph_break
@@ -50,22 +50,20 @@ def fit_curve(
     backend, options = arguments.backend, arguments.options
     _require_domain(arguments)
 
-    def plain(arrays: CurveArrays) -> CurveEstimates:
+    def plain(arrays: CurveArrays) -> Estimates:
         nonlocal options
         found = backend.call_detached(estimate, arrays, options)
         if (function := confirmed(backend, options, arrays, found)) is not options.function:
             options = options._replace(function=function)
             found = backend.call_detached(estimate, arrays, options)
-        announce(
-            found.status[..., 0, 0], partial(_explain, arguments._replace(arrays=arrays), found)
-        )
+        announce(found.status, partial(_explain, arguments._replace(arrays=arrays), found))
         return found
 
     found = backend.autodiff.call_with_rule(
         plain, plain, partial(attach, backend, options), arguments.arrays
     )
     found = with_captured(backend, options.function, arguments.arrays.x, found, found)
-    return CurveFit(found, arguments.model, options, arguments.names, arguments.title)
+    return CurveFit(found, arguments.model, options.function, arguments.names, arguments.title)
 
 
 def _require_domain(arguments: CurveArguments) -> None:
@@ -98,10 +96,10 @@ def _require_finite_data(arguments: CurveArguments) -> None:
 
 
 def _explain(
-    arguments: CurveArguments, found: CurveEstimates, status: Status, index: tuple[int, ...]
+    arguments: CurveArguments, found: Estimates, status: Status, index: tuple[int, ...]
 ) -> str:
     def read(array: Array) -> np.ndarray:
-        return on_host(array)[index][:, 0]
+        return on_host(array)[index]
 
     def named(flags: Array) -> str:
         return ", ".join(
@@ -110,7 +108,7 @@ def _explain(
 
     if status == Status.INVALID_INPUT:
         _require_finite_data(arguments)
-    if status == Status.INVALID_INPUT and (count := read(found.n_obs)[0]) < len(arguments.names):
+    if status == Status.INVALID_INPUT and (count := read(found.n_obs)) < len(arguments.names):
         return f"{count} points count, for {len(arguments.names)} parameters. Add points."
     model = arguments.options.function
     curve = model.curve if isinstance(model, NamedCurve) else None
@@ -134,7 +132,7 @@ def _explain(
             f"the data cannot identify {named(found.aliased)}. The fitted values are right, but "
             "other parameters would give them too. Fix one with bounds=, or use a simpler model."
         )
-    if reason := lost_meaning(curve, read(found.own_params)):
+    if reason := lost_meaning(curve, read(found.design_coef)):
         return reason
     if idle := named(found.idle):
         return (
@@ -142,6 +140,6 @@ def _explain(
             "the model does not need it, or the start is too far from the data."
         )
     return (
-        f"the fit stopped after {read(found.steps)[0]} steps, short of a minimum. Its parameters "
+        f"the fit stopped after {read(found.n_iter)} steps, short of a minimum. Its parameters "
         "may be running off to infinity: try another start=, bounds= or a simpler model."
     )

@@ -9,13 +9,14 @@ import numpy as np
 
 from arrayfit.backends import NUMPY, Array, Backend, backend_of, tree_map
 from arrayfit.backends.precision import SINGLE, Precision
-from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
+from arrayfit.curves.conclusion import CurveOptions
 from arrayfit.curves.estimation import CurveArrays, counted_weights
 from arrayfit.curves.functions import AutodiffFunction, MeanFunction, PlainFunction
 from arrayfit.curves.points import FEWEST_ROWS_IN_BLOCKS, weighted
 from arrayfit.inputs.arrays import shared_backend
 from arrayfit.linalg.arithmetic import safe_column_norms
 from arrayfit.linalg.solution import Status
+from arrayfit.results.estimates import Estimates
 
 _TRIAL_ROWS = 64
 _TRIAL_BLOCKS = 8
@@ -67,7 +68,7 @@ def without_autodiff(
 
 
 def confirmed(
-    backend: Backend, options: CurveOptions, arrays: CurveArrays, found: CurveEstimates
+    backend: Backend, options: CurveOptions, arrays: CurveArrays, found: Estimates
 ) -> MeanFunction:
     """The function itself, if plain calls on each member's whole x give the fit's residuals.
 
@@ -83,23 +84,23 @@ def confirmed(
 
 
 def _differs(
-    backend: Backend, parts: tuple[CurveArrays, CurveEstimates], options: CurveOptions
+    backend: Backend, parts: tuple[CurveArrays, Estimates], options: CurveOptions
 ) -> Array:
     xp, ((x, y, weights, start, _), found) = backend.xp, parts
-    dtype, batch = options.working.dtype(backend), found.own_params.shape[:-2]
-    failed = xp.isnan(found.own_params[..., 0])
-    params = xp.where(
-        failed, backend.cast(start, dtype), backend.cast(found.own_params[..., 0], dtype)
-    )
+    dtype, batch = options.working.dtype(backend), found.status.shape
+    evidence = found.evidence
+    assert evidence is not None
+    failed = xp.isnan(found.design_coef)
+    params = xp.where(failed, backend.cast(start, dtype), backend.cast(found.design_coef, dtype))
     x = xp.broadcast_to(backend.cast(x, dtype), (*batch, x.shape[-1]))
     y = xp.broadcast_to(backend.cast(y, dtype), x.shape)[..., None]
     values = options.function.values(backend, x, params)[..., None]
     weights = tree_map(lambda w: xp.broadcast_to(w, x.shape)[..., None], weights)
     weights = counted_weights(backend, x, y, weights, options)
-    roots = tree_map(lambda w: xp.sqrt(backend.cast(w, dtype)) / found.root_largest, weights)
+    roots = tree_map(lambda w: xp.sqrt(backend.cast(w, dtype)) / evidence.root_weight, weights)
     residual, size = (safe_column_norms(xp, weighted(backend, a, roots)) for a in (y - values, y))
-    eps = max(options.function.eps, float(xp.finfo(found.residual.dtype).eps))
-    differs = xp.abs(residual - found.residual) > 1e-10 * residual + 16 * eps * (size + residual)
+    eps = max(options.function.eps, float(xp.finfo(evidence.residual.dtype).eps))
+    differs = xp.abs(residual - evidence.residual) > 1e-10 * residual + 16 * eps * (size + residual)
     # Values that were wrong only now and then would have stalled the iteration.
     return differs if batch else differs | (found.status == int(Status.STOPPED_EARLY))
 

@@ -1,226 +1,155 @@
 """The result of a curve's fit."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from arrayfit import metrics
-from arrayfit.backends import (
-    Array,
-    Backend,
-    as_scalar,
-    backend_of,
-    graph_break,
-    pytree,
-    share_pytrees,
-    tree_map,
-)
-from arrayfit.curves.conclusion import CurveEstimates, CurveOptions, had_weights
-from arrayfit.curves.curve import Curve
+from arrayfit.backends import Array, Backend, backend_of, graph_break, pytree
+from arrayfit.backends.precision import Precision
 from arrayfit.curves.differentiation import with_captured
-from arrayfit.curves.functions import AutodiffFunction, NamedCurve, PlainFunction
+from arrayfit.curves.functions import AutodiffFunction, MeanFunction, NamedCurve, PlainFunction
 from arrayfit.curves.scaling import to_u
-from arrayfit.curves.text import equation_of, summary_of
-from arrayfit.design.model import Model
-from arrayfit.design.reading import read_inputs, read_numbers, read_row_weights, read_scored
-from arrayfit.design.tables import Table, is_table, require_same_order
-from arrayfit.inference.distributions import check_interval, t_quantile_on_device
-from arrayfit.inference.limits import NEEDS_WEIGHTS, limits
+from arrayfit.curves.statistics import CurveStatistics, covariance_root
 from arrayfit.inference.sandwich import kept_directions
-from arrayfit.inference.summary import FitSummary
-from arrayfit.inputs.arrays import numeric_array, shared_backend
+from arrayfit.inputs.arrays import shared_backend
 from arrayfit.linalg.arithmetic import row_norms
-from arrayfit.linalg.rank import is_estimable
-from arrayfit.linalg.solution import Status
-from arrayfit.results.fit import Result, checked_scores, decode
+from arrayfit.results.estimates import Estimates
+from arrayfit.results.evaluator import Evaluator, whiten
+from arrayfit.results.result import Result
+from arrayfit.results.statistics import Statistics
 
 
 @pytree
 @dataclass(frozen=True, eq=False)
 class CurveFit(Result):
-    """A fitted curve, in the data's library, device and floating dtype, with y's batch axes."""
+    """A fitted curve, in the data's library, device and floating dtype, with y's batch axes.
 
-    _estimates: CurveEstimates
-    _model: Model  # of x and y
-    _options: CurveOptions
-    names: tuple[str, ...]  # of the parameters
-    model: str  # the curve's name, or the function's
+    It predicts, scores and summarises as a linear `Fit` does, and is a pytree too.
 
-    has_intervals = True
+    Attributes:
+        params, stderr, names: the parameters, their standard errors and their names.
+        model: the curve's name, or the function's.
+        status, converged, n_iter: how the search for the minimum ended.
+        n_obs, n_dropped, rank: of the points, and of the Jacobian at the minimum.
+
+    Example:
+        >>> import arrayfit as af
+        >>> fit = af.fit_curve("michaelis_menten", [1, 2, 4, 8, 16], [3.4, 4.9, 6.7, 8.1, 8.8])
+        >>> fit.names
+        ('vmax', 'km')
+        >>> print(fit.params.round(2), fit.stderr.round(2))
+        [9.97 1.98] [0.11 0.08]
+        >>> fit.predict([32]).round(2)
+        array([9.39])
+    """
+
+    _function: MeanFunction
+    names: tuple[str, ...]
+    model: str
+
     has_intercept = False  # a constant is one of the parameters
 
     @property
     def params(self) -> Array:
         """(..., P), in the order of `names`."""
-        return self._estimates.params[..., 0]
+        return self._estimates.coef
 
     @property
+    @graph_break
     def stderr(self) -> Array:
-        """(..., P), and NaN where the data cannot tell."""
-        return self._estimates.stderr[..., 0]
+        """(..., P), and NaN where the data cannot tell. Its derivatives are NaN."""
+        backend = backend_of(self.params)
+        stderr = backend.call_detached(_stderr, self._estimates, self._named)
+        return backend.autodiff.nan_derivative(stderr, self._estimates.whitener)
 
     @property
-    def converged(self) -> Array:
-        return as_scalar((self._estimates.status <= int(Status.RANK_DEFICIENT))[..., 0, 0])
+    def _named(self) -> NamedCurve | None:
+        return self._function if isinstance(self._function, NamedCurve) else None
 
-    @property
-    def status(self) -> Any:
-        return decode(self._estimates.status[..., 0, 0], Status)
-
-    @property
-    def n_obs(self) -> Array:
-        return as_scalar(self._estimates.n_obs[..., 0, 0])
-
-    @property
-    def n_dropped(self) -> Array:
-        return as_scalar(self._estimates.n_dropped[..., 0, 0])
-
-    @property
-    def n_iter(self) -> Array:
-        return as_scalar(self._estimates.steps[..., 0, 0])
-
-    @graph_break
-    def predict(self, x: Any) -> Array:
-        """The curve at x, which a batch shares or has for each member."""
-        backend, x = self._read(x)
-        options = self._options_at(x)
-        values = backend.call(_predict, (x, self._estimates), options)
-        return with_captured(backend, options.function, x, self._estimates, values)
-
-    @graph_break
-    def interval(
-        self, x: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None
-    ) -> tuple[Array, Array]:
-        """As a linear fit's, from the curve's slope in its parameters. Its derivatives are NaN."""
-        check_interval(kind, level)
-        require_same_order(x=x, weights=weights)
-        if kind == "prediction" and weights is None:
-            self._require_no_weights()
-        weights = read_numbers(weights, "weights", Table(x) if is_table(x) else None)[0]
-        if weights is not None:  # only the model knows which of x's axes holds the points
-            weights = read_row_weights(weights, self.predict(x)[..., None])
-        backend, x = self._read(x)
-        options, arrays = self._options_at(x), (x, self._estimates, weights)
-        ends = backend.call_detached(_interval, arrays, (options, kind, float(level)))
-        ends = backend.autodiff.nan_derivative(ends, arrays)
-        return with_captured(backend, options.function, x, self._estimates, ends)
-
-    @graph_break
-    def score(self, x: Any, y: Any = None, weights: Any = None) -> metrics.Scores:
-        """MSE, RMSE, MAE and R² on these rows, one for each member."""
-        require_same_order(x=x, y=y, weights=weights)
-        if self._model.reader is not None:
-            x, y, weights = read_scored(self._model, x, y, weights)
-        fitted = self.predict(x)
-        if self._options.drop_missing:
-            backend = backend_of(fitted)
-            complete = ~backend.xp.isnan(fitted + backend.adopt(numeric_array(y, "y")))
-            given = (
-                1.0
-                if weights is None
-                else backend.finite(backend.adopt(numeric_array(weights, "weights")))
-            )
-            weights = backend.cast(complete, fitted.dtype) * given
-        return checked_scores(
-            metrics.evaluate_quietly(y, fitted, weights, -1), fitted[..., None], y, weights
-        )
-
-    @graph_break
-    def summary(self) -> FitSummary:
-        """Standard errors and tests, as R's `summary.nls` gives them."""
-        return summary_of(self._estimates, self._model, self.names, self.model, self._curve)
-
-    @graph_break
-    def equation(self) -> str:
-        """With a line for each member."""
-        return equation_of(self._estimates, self._model, self.names, self._curve or self.model)
-
-    def detach(self) -> "CurveFit":
-        """The same fit as a constant, through which no derivative flows."""
-        backend = backend_of(self._estimates.params)
-        return replace(self, _estimates=tree_map(backend.autodiff.detach, self._estimates))
-
-    @property
-    def _curve(self) -> Curve | None:
-        model = self._options.function
-        return model.curve if isinstance(model, NamedCurve) else None
-
-    def _options_at(self, x: Array) -> CurveOptions:
-        """What the fit found out about a function on its own x need not hold on this one."""
-        model = self._options.function
-        if isinstance(model, AutodiffFunction):
-            model = replace(
-                model, autodiff=model.autodiff.renewed(x, self._estimates.own_params[..., 0])
-            )
-        elif isinstance(model, PlainFunction) and x.ndim > model.x_axes:
-            model = replace(model, broadcasts=False)
-        return self._options._replace(function=model)
-
-    def _require_no_weights(self) -> None:
-        found = self.detach()._estimates
-        backend = backend_of(found.params)
-        weighted = had_weights(backend.xp, found)
-        if backend.is_concrete(weighted) and backend.flow.possibly(weighted):
-            raise ValueError(NEEDS_WEIGHTS)
-
-    def _read(self, x: Any) -> tuple[Backend, Array]:
-        x, axes = read_inputs(self._model, x), self._options.function.x_axes
-        batch = tuple(self._estimates.params.shape[:-2])
-        if axes == 1 and (
-            x.ndim == 0 or (x.ndim == 2 and x.shape[1] == 1 and x.shape[:1] != batch)
-        ):
+    def _prepare(self, X: Array) -> tuple[Backend, Array, Evaluator]:
+        x, function, batch = X, self._function, tuple(self.params.shape[:-1])
+        axes = function.x_axes
+        is_column = x.ndim == 2 and x.shape[1] == 1 and x.shape[:1] != batch
+        if axes == 1 and (x.ndim == 0 or is_column):
             x = backend_of(x).xp.reshape(x, (-1,))
         if x.ndim < axes or tuple(x.shape[: x.ndim - axes]) not in ((), batch):
             raise ValueError(
                 f"x has shape {tuple(x.shape)}. It needs {axes} axes of its own, as in the fit"
                 + f", after the batch axes {batch} or alone." * bool(batch)
             )
-        return shared_backend({"x": x, "the fit": self._estimates.params}, numpy_may_lead=True), x
+        backend = shared_backend({"x": x, "the fit": self.params}, numpy_may_lead=True)
 
-    def __post_init__(self) -> None:
-        share_pytrees()
+        # What the fit found out about a function on its own x need not hold on this one.
+        if isinstance(function, AutodiffFunction):
+            autodiff = function.autodiff.renewed(x, self._estimates.design_coef)
+            function = replace(function, autodiff=autodiff)
+        elif isinstance(function, PlainFunction) and x.ndim > axes:
+            function = replace(function, broadcasts=False)
+        return backend, x, CurveEvaluator(function, backend.precision_of(x))
+
+    def _statistics(self, estimates: Estimates, eps: float) -> Statistics:
+        return CurveStatistics(estimates, self._model, eps, self.names, self.model, self._named)
+
+    def _as_rows(self, X: Array, fitted: Array = None) -> Array:
+        """Only the function knows which of x's axes holds the points."""
+        return (self._predict(X) if fitted is None else fitted)[..., None]
 
     def __repr__(self) -> str:
         return f"CurveFit({self.model}, {self.names}={self.params}, status={self.status})"
 
 
-def _own_form(backend: Backend, x: Array, found: CurveEstimates) -> tuple[Array, Array]:
-    dtype = backend.xp.result_type(found.own_params.dtype, backend.float_for(x.dtype))
+class CurveEvaluator(NamedTuple):
+    """The `Evaluator` of a curve. Errors come from its Jacobian, and have NaN derivatives."""
+
+    function: MeanFunction
+    precision: Precision
+
+    def predict(self, backend: Backend, X: Array, members: Array, estimates: Estimates) -> Array:
+        values = backend.call(_predict, (X, estimates), self)
+        return with_captured(backend, self.function, X, estimates, values)
+
+    def with_errors(
+        self, backend: Backend, X: Array, members: Array, estimates: Estimates
+    ) -> tuple[Array, Array]:
+        xp, whitener, evidence = backend.xp, estimates.whitener, estimates.evidence
+        assert whitener is not None
+        assert evidence is not None
+        x, params = _arguments(backend, X, estimates)
+        values, columns, _ = self.function.linearised(
+            backend, x, params, estimates.differences, None
+        )
+        jacobian = xp.stack([column + xp.zeros_like(values) for column in columns], axis=-1)
+        jacobian = backend.cast(jacobian, whitener.dtype)
+        kept = kept_directions(backend, whitener, estimates.rank[..., None, None])
+        z, estimable = whiten(backend, jacobian, evidence.x_spread, whitener, kept)
+        error = row_norms(xp, z) / xp.sqrt(estimates.df_residual(backend))
+        return values[..., None], error if estimable is True else xp.where(estimable, error, xp.nan)
+
+    def call(self, backend: Backend, function: Any, arrays: tuple[Any, ...], options: Any) -> Any:
+        x, _, estimates, *_ = arrays
+        results = backend.call_detached(function, arrays, options)
+        results = backend.autodiff.nan_derivative(results, arrays)
+        return with_captured(backend, self.function, x, estimates, results)
+
+
+def _arguments(backend: Backend, x: Array, estimates: Estimates) -> tuple[Array, Array]:
+    """x and the parameters as the function takes them: a named curve may be fitted in u."""
+    params, scaling = estimates.line()[2][..., 0], estimates.basis_state
+    dtype = backend.xp.result_type(params.dtype, backend.float_for(x.dtype))
     x = (
         backend.cast(x, dtype)
-        if found.placing is None
-        else to_u(backend, x, backend.cast(found.placing, dtype))
+        if scaling is None
+        else to_u(backend, x, backend.cast(scaling, dtype))
     )
-    return x, backend.cast(found.own_params[..., 0], dtype)
+    return x, backend.cast(params, dtype)
 
 
-def _predict(
-    backend: Backend, arrays: tuple[Array, CurveEstimates], options: CurveOptions
-) -> Array:
-    values = options.function.values(backend, *_own_form(backend, *arrays))
-    return backend.cast(values, backend.precision_of(arrays[0]).dtype(backend))
+def _predict(backend: Backend, arrays: tuple[Array, Estimates], evaluator: CurveEvaluator) -> Array:
+    values = evaluator.function.values(backend, *_arguments(backend, *arrays))
+    return backend.cast(values, evaluator.precision.dtype(backend))
 
 
-def _interval(
-    backend: Backend, arrays: tuple[Any, ...], static: tuple[CurveOptions, str, float]
-) -> tuple[Array, Array]:
-    xp, (x, found, weights), (options, kind, level) = backend.xp, arrays, static
-    steps = tree_map(lambda steps: steps[..., 0, :], found.differences)
-    values, columns, _ = options.function.linearised(
-        backend, *_own_form(backend, x, found), steps, None
-    )
-    jacobian = xp.stack([column + xp.zeros_like(values) for column in columns], axis=-1)
-    z = backend.linalg.matmul(backend.cast(jacobian, found.own_root.dtype), found.own_root)
-    kept = kept_directions(backend, z, found.rank)
-    spread = xp.where(
-        is_estimable(xp, z, kept, 1e-3), row_norms(xp, xp.where(kept, z, 0.0)), xp.nan
-    )
-    df = backend.cast(found.n_obs, z.dtype) - backend.cast(found.rank, z.dtype)
-    sigma = found.noise / xp.sqrt(df)
-    new_row = sigma * found.root_largest if kind == "prediction" else None
-    if new_row is not None and weights is None:  # under a trace, nothing could ask for them
-        new_row = xp.where(had_weights(xp, found), xp.nan, new_row)
-    quantile = t_quantile_on_device(backend, level, df)
-    ends = limits(backend, values[..., None], sigma * spread, new_row, weights, quantile)
-    return tree_map(
-        lambda end: backend.cast(end[..., 0], backend.precision_of(x).dtype(backend)), ends
-    )
+def _stderr(backend: Backend, estimates: Estimates, named: NamedCurve | None) -> Array:
+    scale = backend.cast(estimates.noise(backend, estimates.eps), backend.highest)
+    scale = scale / backend.xp.sqrt(estimates.df_residual(backend))
+    stderr = row_norms(backend.xp, covariance_root(backend, estimates, named)) * scale
+    return backend.cast(stderr[..., 0], estimates.coef.dtype)

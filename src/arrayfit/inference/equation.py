@@ -1,9 +1,7 @@
 """A fitted equation in words."""
 
 import math
-from collections.abc import Sequence
-
-from arrayfit.inference.tables import printable
+from collections.abc import Iterable
 
 
 def digits_for(magnitude: float, spread: float) -> int:
@@ -12,11 +10,11 @@ def digits_for(magnitude: float, spread: float) -> int:
     return 17 if not ratio < 1e12 else 5 + math.ceil(math.log10(max(ratio, 10)))
 
 
-def linear_equation(target: str, terms: Sequence[tuple[str, float]], digits: int) -> str:
+def sum_of_terms(names: Iterable[str], values: Iterable[float], digits: int) -> str:
     """The constant's name is empty. Terms that are exactly zero are left out."""
     text = ""
-    for name, value in terms:
+    for name, value in zip(names, values, strict=True):
         if value != 0:
             sign = (" - " if text else "-") if value < 0 else " + " * bool(text)
             text += f"{sign}{abs(value):.{digits}g}" + f"*{name}" * bool(name)
-    return printable(f"{target} = {text or 0}")
+    return text or "0"

@@ -14,7 +14,6 @@ from arrayfit.design.labels import encode
 from arrayfit.design.reading import (
     formula_of,
     read_inputs,
-    read_scored,
     read_tables,
     uncounted_rows,
 )
@@ -26,9 +25,11 @@ from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.buckets import Bucket, into_buckets
 from arrayfit.linear.fitting import estimates_for
 from arrayfit.linear.reporting import report
-from arrayfit.results.estimates import Estimates, Evidence
-from arrayfit.results.fit import Fit, checked_scores, condition_of
-from arrayfit.results.prediction import predict
+from arrayfit.results.estimates import Estimates
+from arrayfit.results.fit import Fit, condition_of
+from arrayfit.results.linear_statistics import LinearStatistics
+from arrayfit.results.scoring import checked_scores
+from arrayfit.results.statistics import Statistics
 
 _MOST_IDLE_ENTRIES = 2**24
 
@@ -60,8 +61,7 @@ class GroupedFit(Fit):
         row's group never saw gives NaN.
         """
         members = self._members(X, groups)
-        X = read_inputs(self._model, X, members=members)
-        return predict(self._estimates, self._model, X, members)
+        return self._predict(read_inputs(self._model, X, members=members), members)
 
     @graph_break
     def score(
@@ -71,16 +71,7 @@ class GroupedFit(Fit):
         if (positions := self._members(X, groups)) is None:
             raise TypeError("score needs groups=, the label of each row.")
         require_same_order(X=X, y=y, weights=weights, groups=groups)
-        X, y, weights = read_scored(
-            self._model,
-            X,
-            y,
-            weights,
-            positions,
-            lambda rows: predict(self._estimates, self._model, rows, positions),
-        )
-        X, y, weights = self._scored_rows(ModelMatrix(X, None), y, weights)
-        fitted = predict(self._estimates, self._model, X, positions)
+        X, y, weights, fitted = self._scored(X, y, weights, positions)
         backend, (_, y, weights, *_) = read_arguments(X, y, weights=weights)[:2]
         backend = backend_of(fitted) if backend is NUMPY else backend
         buckets = into_buckets(positions, len(self._labels))
@@ -103,12 +94,8 @@ class GroupedFit(Fit):
             reader = replace(reader, labels=self._labels, column=self._column)
             object.__setattr__(self, "_model", self._model._replace(reader=reader))
 
-    def _fitted(self, X: Any, design: ModelMatrix) -> Array:
-        return predict(self._estimates, self._model, design.X, self._members(X, None))
-
-    @property
-    def _member_names(self) -> tuple[str, ...]:
-        return tuple(map(str, self.groups))
+    def _statistics(self, estimates: Estimates, eps: float) -> Statistics:
+        return LinearStatistics(estimates, self._model, eps, groups=self.groups)
 
     def _members(self, X: Any, groups: Any) -> np.ndarray | None:
         table = Table(X) if is_table(X) else None
@@ -238,15 +225,15 @@ def _with_blank_inference(
 ) -> tuple[Estimates, ...]:
     """Groups with too few rows get NaN for what the others keep."""
     parts, like = arrays
-    extras: Any = like.whitener, like.evidence and like.evidence[-2:]
+    sandwich = like.evidence and (like.evidence.meat, like.evidence.n_clusters)
 
     def filled(part: Estimates) -> Estimates:
-        count = part.shift.shape[0]
-        whitener, rest = tree_map(
-            lambda a: backend.full((count, *a.shape[1:]), np.nan, a.dtype), extras
-        )
-        evidence = part.evidence and Evidence(*part.evidence[:-2], *rest)
-        return part._replace(whitener=whitener, evidence=evidence)
+        def blank(array: Array) -> Array:
+            return backend.full((part.shift.shape[0], *array.shape[1:]), np.nan, array.dtype)
+
+        meat, n_clusters = tree_map(blank, sandwich or (None, None))
+        evidence = part.evidence and part.evidence._replace(meat=meat, n_clusters=n_clusters)
+        return part._replace(whitener=blank(like.whitener), evidence=evidence)
 
     return tuple(filled(part) if part.whitener is None else part for part in parts)
 

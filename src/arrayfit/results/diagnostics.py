@@ -9,7 +9,6 @@ import numpy as np
 from arrayfit.backends import (
     Array,
     Backend,
-    backend_of,
     graph_break,
     is_chunked,
     tree_leaves,
@@ -20,9 +19,10 @@ from arrayfit.design.tables import require_same_order
 from arrayfit.inference.sandwich import is_whole_leverage
 from arrayfit.inputs.arrays import numeric_array, row_shape, shared_backend
 from arrayfit.inputs.limits import require_in_memory
+from arrayfit.results.evaluator import of_own_member
 from arrayfit.results.fit import Fit
 from arrayfit.results.intervals import require_least_squares
-from arrayfit.results.prediction import Request, of_own_member, prepare, with_variance
+from arrayfit.results.prediction import LinearEvaluator, prepare, with_variance
 
 
 class Diagnostics(NamedTuple):
@@ -51,7 +51,7 @@ def diagnostics(
     X, y, weights = read_scored(model, X, y, weights, members)
     if is_chunked(X):
         require_in_memory("af.diagnostics", X=X)
-    backend, X, members, request = prepare(estimates, model, X, members)
+    backend, X, evaluator = prepare(estimates, model, X)
     y, weights = numeric_array(y, "y"), read_row_weights(weights, X)
     rows = row_shape(X)
     if (
@@ -60,12 +60,12 @@ def diagnostics(
     ):
         raise ValueError(f"y has shape {tuple(y.shape)}, which does not suit X's rows, {rows}.")
     shared_backend({"X": X, "y": y}, numpy_may_lead=True)
-    eps = backend_of(estimates.coef).precision_of(estimates.coef).eps
+    eps = estimates.eps
     arrays = X, members, estimates, y, weights
-    request = request._replace(
+    evaluator = evaluator._replace(
         differentiated=any(map(backend.autodiff.is_differentiated, tree_leaves(arrays)))
     )
-    result, shares = backend.call(_diagnose, arrays, (request, eps))
+    result, shares = backend.call(_diagnose, arrays, (evaluator, eps))
     # The leverages of a fit's own rows add up to its rank, and the squares to its own sum.
     if backend.is_concrete(shares) and np.any(abs(backend.to_host(shares) - 1) > eps**0.25):
         raise ValueError(
@@ -75,10 +75,10 @@ def diagnostics(
 
 
 def _diagnose(
-    backend: Backend, arrays: tuple[Any, ...], static: tuple[Request, float]
+    backend: Backend, arrays: tuple[Any, ...], static: tuple[LinearEvaluator, float]
 ) -> tuple[Diagnostics, Array]:
-    xp, (X, members, estimates, y, weights), (request, eps) = backend.xp, arrays, static
-    fitted, distance, _ = with_variance(backend, X, members, estimates, request)
+    xp, (X, members, estimates, y, weights), (evaluator, eps) = backend.xp, arrays, static
+    fitted, distance, _ = with_variance(backend, X, members, estimates, evaluator)
     for_rows = partial(of_own_member, backend, members, fitted.dtype)
 
     live = fitted, backend.blocks.subtract(xp.reshape(y, fitted.shape), fitted)
@@ -112,7 +112,7 @@ def _diagnose(
     totals = xp.concat(totals, axis=-1)
     checked = (totals > 0) & xp.all(estimates.converged)
 
-    dtype, targets = request.precision.dtype(backend), 0 if estimates.one_target else slice(None)
+    dtype, targets = evaluator.precision.dtype(backend), 0 if estimates.one_target else slice(None)
     leverage, *influence = backend.autodiff.nan_derivative(
         (leverage, standardized, studentized, cooks), arrays
     )

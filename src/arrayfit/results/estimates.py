@@ -1,9 +1,13 @@
-"""The arrays that a fit keeps."""
+"""The arrays that a fit keeps.
+
+A curve keeps those of a linear fit without an intercept, whose design is the curve's Jacobian at
+the minimum. Its parameters are `coef`, and those of the form that is evaluated are `design_coef`.
+"""
 
 from functools import reduce
 from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend, tree_map
+from arrayfit.backends import Array, Backend, backend_of, tree_map
 from arrayfit.backends.precision import DOUBLE
 
 
@@ -18,6 +22,8 @@ class Evidence(NamedTuple):
     log_weights: Array  # (..., 1, 1) their sum
     meat: Array | None = None  # (..., k, p + 1, p + 1), as in `inference.sandwich`
     n_clusters: Array | None = None  # (..., 1, 1)
+    # (..., 1, k) the largest `residual` that tells nothing of errors, if the slopes do not show it
+    rounding: Array | None = None
 
 
 class Estimates(NamedTuple):
@@ -31,22 +37,29 @@ class Estimates(NamedTuple):
     rank: Array  # (...)
     status: Array  # (...)
     converged: Array  # (...)
-    solver: Array  # (...)
+    solver: Array  # (...), or None for a curve
     n_iter: Array  # (...)
     history: Array | None  # (..., steps + 1)
     aliased: Array  # (..., p)
     whitener: Array | None  # (..., p, p), as `Solution.whitener`
     evidence: Evidence | None
     n_dropped: Array | None = None  # (...) for missing values
-    basis_state: Array | None = None  # (..., m, inputs)
+    basis_state: Array | None = None  # (..., m, inputs), or a named curve's origin and unit of x
     design_coef: Array | None = None  # (..., p, k) where `coef` belongs to other columns
     condition: Array | None = None  # (...) where whiteners could not be kept
     scale: Array | None = None  # (...) of a robust fit
     robust_weights: Array | None = None  # (..., n)
+    differences: Array | None = None  # (..., p) the steps, for a Jacobian by finite differences
+    idle: Array | None = None  # (..., p) the parameters that do not move a curve
 
     @property
     def one_target(self) -> bool:
         return self.coef.ndim == self.shift.ndim
+
+    @property
+    def eps(self) -> float:
+        """Of the precision in which the fit was answered."""
+        return backend_of(self.coef).precision_of(self.coef).eps
 
     def line(self) -> tuple[Array, Array, Array]:
         """The shift, the value there and the slopes of the design, each with two own axes."""
@@ -63,13 +76,19 @@ class Estimates(NamedTuple):
 
     def noise(self, backend: Backend, eps: float) -> Array:
         """The residuals' spread, or NaN where it is only rounding and tells nothing of errors."""
-        xp, evidence, (shift, value, slopes) = backend.xp, self.evidence, self.line()
+        xp, evidence = backend.xp, self.evidence
         assert evidence is not None
-        terms = backend.linalg.matmul(evidence.x_spread, xp.abs(slopes)) + evidence.y_spread
-        rounding = eps * (2 * terms + xp.abs(value))
-        rounding = rounding + DOUBLE.eps * backend.linalg.matmul(xp.abs(shift), xp.abs(slopes))
-        real = (evidence.residual > rounding) & (self.df_residual(backend) > 0)
-        return xp.where(real, evidence.residual, xp.nan)
+        rounding = evidence.rounding
+        if rounding is None:
+            shift, value, slopes = self.line()
+            sizes = 2 * eps * evidence.x_spread + DOUBLE.eps * xp.abs(shift)
+            rounding = backend.linalg.matmul(sizes, xp.abs(slopes))
+            rounding = rounding + eps * (2 * evidence.y_spread + xp.abs(value))
+        has_df = backend.cast(self.n_obs, backend.highest) > backend.cast(
+            self.rank, backend.highest
+        )
+        is_real = (evidence.residual > rounding) & has_df[..., None, None]
+        return xp.where(is_real, evidence.residual, xp.nan)
 
 
 _PER_TARGET = ("coef", "intercept", "value_at_shift", "design_coef")

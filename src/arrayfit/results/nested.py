@@ -8,7 +8,7 @@ from arrayfit.backends import NUMPY, graph_break
 from arrayfit.inference.anova import Anova, compare_nested
 from arrayfit.results.estimates import Estimates
 from arrayfit.results.fit import Fit
-from arrayfit.results.intervals import had_weights, require_least_squares
+from arrayfit.results.intervals import require_least_squares
 from arrayfit.results.spans import why_not_nested
 from arrayfit.results.statistics import read_on_host
 
@@ -37,7 +37,7 @@ def anova(*fits: Fit) -> Anova:
     rss = np.stack([(e.evidence.residual * e.evidence.root_weight) ** 2 for e in hosts])
     df = np.stack([e.n_obs - e.rank for e in hosts])[..., None, None] + np.zeros_like(rss)
     largest = hosts[-1].noise(NUMPY, epsilons[-1]) * hosts[-1].evidence.root_weight
-    variance, weighted = largest**2 / df[-1], had_weights(hosts[-1])
+    variance, weighted = largest**2 / df[-1], fits[-1].has_weights
     return compare_nested(shaped(df), shaped(rss), shaped(variance), weighted)
 
 

@@ -1,13 +1,12 @@
-"""Fitted values, in the centred form that keeps its digits far from the origin; their variance."""
+"""A linear fit's values at new rows, and their variance.
+
+They are `value + (x - shift) @ slopes`, which keeps its digits far from the origin.
+"""
 
 import math
-from functools import partial
-from operator import truediv
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from arrayfit.backends import Array, Backend, DType, backend_of, is_chunked, tree_leaves, tree_map
+from arrayfit.backends import Array, Backend, tree_leaves, tree_map
 from arrayfit.backends.precision import Precision
 from arrayfit.design.column_subset import ColumnSubset
 from arrayfit.design.expansion import BasisPlan, FittedBasis
@@ -15,28 +14,44 @@ from arrayfit.design.model import Model
 from arrayfit.design.planning import expand_whole, runs_in_blocks
 from arrayfit.inference.sandwich import kept_directions, meat_noise
 from arrayfit.inputs.arrays import shared_backend
-from arrayfit.linalg.rank import is_estimable
 from arrayfit.results.estimates import Estimates
+from arrayfit.results.evaluator import whiten
 
 _MOST_ALWAYS_SHIFTED_ENTRIES = 2**15
 _NEAR_SPREADS = 3
 
 
-class Request(NamedTuple):
+class LinearEvaluator(NamedTuple):
+    """The `Evaluator` of `intercept + columns(X) @ coef`."""
+
     precision: Precision
     plan: BasisPlan | None
     has_intercept: bool
     one_target: bool
-    differentiated: bool = False
+    differentiated: bool  # whether rows that hold NaN must be kept out of derivatives
 
+    def predict(self, backend: Backend, X: Array, members: Array, estimates: Estimates) -> Array:
+        is_large = math.prod(X.shape) > _MOST_ALWAYS_SHIFTED_ENTRIES
+        x_spread = estimates.evidence.x_spread if is_large and estimates.evidence else None
 
-class Call(NamedTuple):
-    """Rows that are ready for a fit."""
+        def run(arrays: tuple[Any, ...], differentiated: bool) -> Array:
+            return backend.call(_predict, arrays, self._replace(differentiated=differentiated))
 
-    backend: Backend
-    X: Array
-    members: np.ndarray | None  # for each row, the member of the batch that it belongs to
-    request: Request
+        return backend.autodiff.call_with_rule(
+            lambda arrays: run(arrays, False),
+            lambda _: None,
+            lambda arrays, _: run(arrays, True),
+            (X, members, estimates.line(), estimates.basis_state, x_spread),
+        )
+
+    def with_errors(
+        self, backend: Backend, X: Array, members: Array, estimates: Estimates
+    ) -> tuple[Array, Array]:
+        values, _, variance = with_variance(backend, X, members, estimates, self)
+        return values, backend.xp.sqrt(variance)
+
+    def call(self, backend: Backend, function: Any, arrays: tuple[Any, ...], options: Any) -> Any:
+        return backend.call(function, arrays, options)
 
 
 class Fitted(NamedTuple):
@@ -45,31 +60,13 @@ class Fitted(NamedTuple):
     variance: Array  # (..., n, k) of the value, over the square of the residuals' spread
 
 
-def predict(
-    estimates: Estimates, model: Model, X: Array, members: np.ndarray | None = None
-) -> Array:
-    if is_chunked(X):
-        require_single_fit(estimates, X, model)
-        light = estimates._replace(whitener=None, evidence=None, robust_weights=None)
-        return backend_of(X).blocks.map_chunks(partial(predict, light, model), X)
-    backend, X, members, request = prepare(estimates, model, X, members)
-    is_large = math.prod(X.shape) > _MOST_ALWAYS_SHIFTED_ENTRIES
-    x_spread = estimates.evidence.x_spread if is_large and estimates.evidence else None
-    return backend.autodiff.call_with_rule(
-        lambda arrays: backend.call(_predict, arrays, request),
-        lambda _: None,
-        lambda arrays, _: backend.call(_predict, arrays, request._replace(differentiated=True)),
-        (X, members, estimates.line(), estimates.basis_state, x_spread),
-    )
-
-
-def require_single_fit(estimates: Estimates, X: Array, model: Model) -> None:
+def require_single_fit(estimates: Estimates, model: Model, X: Array) -> None:
     _plan_for(X, model)
     if estimates.shift.ndim > 1 or X.ndim > 2:
         raise ValueError("a Dask array is predicted by a single fit, without batch axes.")
 
 
-def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | None) -> Call:
+def prepare(estimates: Estimates, model: Model, X: Array) -> tuple[Backend, Array, LinearEvaluator]:
     batch, plan = list(estimates.shift.shape[:-1]), _plan_for(X, model)
     backend = shared_backend({"X": X, "the fit": estimates.coef}, numpy_may_lead=True)
     if batch and list(X.shape[:-2]) not in ([], batch):
@@ -80,8 +77,11 @@ def prepare(estimates: Estimates, model: Model, X: Array, members: np.ndarray | 
     precision = backend.precision_of(X)
     if plan is not None and not runs_in_blocks(plan, backend):
         X, plan = expand_whole(plan, backend.adopt(X)), None
-    return Call(
-        backend, X, members, Request(precision, plan, model.has_intercept, estimates.one_target)
+    moves = backend.autodiff.is_differentiated(X)
+    return (
+        backend,
+        X,
+        LinearEvaluator(precision, plan, model.has_intercept, estimates.one_target, moves),
     )
 
 
@@ -98,13 +98,13 @@ def _plan_for(X: Array, model: Model) -> BasisPlan | None:
     return plan
 
 
-def _predict(backend: Backend, arrays: tuple[Any, ...], request: Request) -> Array:
+def _predict(backend: Backend, arrays: tuple[Any, ...], evaluator: LinearEvaluator) -> Array:
     X, members, line, state, x_spread = arrays
-    if x_spread is not None and request.plan is None and not request.differentiated:
+    if x_spread is not None and evaluator.plan is None and not evaluator.differentiated:
         line = _from_origin_if_near(backend, line, x_spread)
-    fitted = _map_rows(backend, X, members, (line, state, None), request)
-    fitted = backend.cast(fitted, request.precision.dtype(backend))
-    return fitted[..., 0] if request.one_target else fitted
+    fitted = _map_rows(backend, X, members, (line, state, None), evaluator)
+    fitted = backend.cast(fitted, evaluator.precision.dtype(backend))
+    return fitted[..., 0] if evaluator.one_target else fitted
 
 
 def _from_origin_if_near(backend: Backend, line: tuple[Array, ...], x_spread: Array) -> Any:
@@ -117,25 +117,23 @@ def _from_origin_if_near(backend: Backend, line: tuple[Array, ...], x_spread: Ar
     return None, value - shift @ precise_slopes, slopes
 
 
-def of_own_member(backend: Backend, members: Array | None, dtype: DType, array: Array) -> Array:
-    """A fit's (..., 1, k) numbers, for each row if rows belong to members."""
-    array = backend.cast(array, dtype)
-    return array if members is None else backend.blocks.take_rows(array[:, 0, :], members)
-
-
 def with_variance(
-    backend: Backend, X: Array, members: Array | None, estimates: Estimates, request: Request
+    backend: Backend,
+    X: Array,
+    members: Array | None,
+    estimates: Estimates,
+    evaluator: LinearEvaluator,
 ) -> Fitted:
     """The variance is NaN for a row outside the span of a rank-deficient fit's own."""
     evidence, whitener = estimates.evidence, estimates.whitener
     assert evidence is not None
-    rank = estimates.rank[..., None, None] - int(request.has_intercept)
+    rank = estimates.rank[..., None, None] - int(evaluator.has_intercept)
     kept, df = kept_directions(backend, whitener, rank), estimates.df_residual(backend)
     meat, eps = evidence.meat, backend.precision_of(estimates.coef).eps
     noise = None if meat is None else meat_noise(backend.xp, meat, df, eps)
-    spread = _Spread(*evidence[:2], whitener, kept, df, meat, noise)
+    spread = _Spread(evidence.remainder, evidence.x_spread, whitener, kept, df, meat, noise)
     table = _map_rows(
-        backend, X, members, (estimates.line(), estimates.basis_state, spread), request
+        backend, X, members, (estimates.line(), estimates.basis_state, spread), evaluator
     )
     k = table.shape[-1] // 2
     return Fitted(table[..., :k], table[..., k : k + 1], table[..., k + 1 :])
@@ -156,7 +154,7 @@ def _map_rows(
     X: Array,
     members: Array | None,
     parts: tuple[Any, Array | None, _Spread | None],
-    request: Request,
+    evaluator: LinearEvaluator,
 ) -> Array:
     """`parts` are the line, the basis's state, and what a variance needs."""
     xp, X, ((_, _, slopes), _, spread) = backend.xp, X[:, None] if X.ndim == 1 else X, parts
@@ -169,11 +167,13 @@ def _map_rows(
     if members is None:
         more = k + p - min(p, X.shape[-1]) + (0 if spread is None or spread.meat is None else p * k)
         size = backend.blocks.block_rows(X, more)
-        return backend.blocks.map_rows(lambda X: _of_block(backend, X, *parts, request), (X,), size)
+        return backend.blocks.map_rows(
+            lambda X: _of_block(backend, X, *parts, evaluator), (X,), size
+        )
 
     def of_own_members(X: Array, members: Array) -> Array:
         own = tree_map(lambda part: backend.blocks.take_rows(part, members[:, 0]), parts)
-        return _of_block(backend, X[:, None, :], *own, request)[:, 0, :]
+        return _of_block(backend, X[:, None, :], *own, evaluator)[:, 0, :]
 
     size = backend.blocks.block_rows(
         X, sum(math.prod(part.shape[1:]) for part in tree_leaves(parts))
@@ -187,15 +187,15 @@ def _of_block(
     line: tuple[Array, Array, Array],
     state: Array | None,
     spread: _Spread | None,
-    request: Request,
+    evaluator: LinearEvaluator,
 ) -> Array:
     xp, (shift, value, slopes), complete = backend.xp, line, None
-    if request.differentiated and backend.kind(X.dtype) == "float":
+    if evaluator.differentiated and backend.kind(X.dtype) == "float":
         # A row that holds NaN still predicts NaN, but leaves the coefficients' derivative alone.
         complete, X = xp.all(xp.isfinite(X), axis=-1, keepdims=True), backend.finite(X)
-    if request.plan is not None:
+    if evaluator.plan is not None:
         X = xp.broadcast_to(X, (*shift.shape[:-2], *X.shape[-2:])) if X.ndim < shift.ndim else X
-        X = FittedBasis(backend, request.plan, state, shift.dtype).columns(X)
+        X = FittedBasis(backend, evaluator.plan, state, shift.dtype).columns(X)
     shifted = (
         backend.blocks.as_block(X, slopes.dtype)
         if shift is None
@@ -205,16 +205,10 @@ def _of_block(
     if spread is None:
         return fitted if complete is None else xp.where(complete, fitted, xp.nan)
 
-    scaled = backend.blocks.with_each_row(
-        truediv, backend.blocks.subtract(shifted, spread.remainder), spread.x_spread
-    )
-    z = backend.linalg.matmul(spread.whitener.mT, scaled.mT).mT  # each column in one piece
-    estimable = True
-    if backend.flow.possibly(~spread.kept):
-        estimable, z = is_estimable(xp, z, spread.kept, least=1.0), xp.where(spread.kept, z, 0.0)
-    distance = backend.cast(backend.linalg.column_dots(z.mT, z.mT).mT, z.dtype) + float(
-        request.has_intercept
-    )
+    centred = backend.blocks.subtract(shifted, spread.remainder)
+    z, estimable = whiten(backend, centred, spread.x_spread, spread.whitener, spread.kept)
+    squares = backend.cast(backend.linalg.column_dots(z.mT, z.mT).mT, z.dtype)
+    distance = squares + float(evaluator.has_intercept)
     if spread.meat is None:
         variance = distance / spread.df + xp.zeros_like(fitted)
     else:

@@ -1,247 +1,235 @@
-"""From the small arrays that a fit keeps to its summary and its equation, on the host."""
+"""The figures of a summary that every kind of fit shares. Each is computed when it is read."""
 
-from functools import partial
-from typing import Any
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, backend_of, tree_map
-from arrayfit.design.expansion import FittedBasis
+from arrayfit.backends import NUMPY, backend_of
+from arrayfit.backends.precision import DOUBLE
 from arrayfit.design.model import Model
 from arrayfit.inference.covariance import Covariance
-from arrayfit.inference.equation import digits_for, linear_equation
-from arrayfit.inference.sandwich import kept_directions, meat_noise
-from arrayfit.inference.summary import FitSummary, Labels, Numbers, log_likelihood
+from arrayfit.inference.distributions import f_p_value, t_p_value
+from arrayfit.inference.sandwich import meat_noise
+from arrayfit.inference.tables import printable
 from arrayfit.inputs.values import in_float64
-from arrayfit.linalg.arithmetic import column_squares, row_norms
-from arrayfit.linalg.rank import is_estimable
-from arrayfit.results.estimates import Estimates
-from arrayfit.results.intervals import had_weights, require_inference
+from arrayfit.results.estimates import Estimates, Evidence
+from arrayfit.results.intervals import is_weighted
 
-_INTERCEPT = "Intercept"
-_WEIGHTED = "The figures are weighted. A residual error is that of a row of weight 1."
+Value = TypeVar("Value")
+
+
+def figure(compute: Callable[[Any], Value]) -> cached_property[Value]:
+    """A property that is computed once, and is quietly NaN where it is undefined."""
+    return cached_property(np.errstate(all="ignore")(compute))
 
 
 def read_on_host(estimates: Estimates, wanted: str) -> tuple[Estimates, float]:
     """In float64, and the eps in which they were computed."""
-    return in_float64(estimates, wanted), backend_of(estimates.coef).precision_of(
-        estimates.coef
-    ).eps
+    eps = estimates.eps
+    is_ready = eps == DOUBLE.eps and backend_of(estimates.coef) is NUMPY
+    return estimates if is_ready else in_float64(estimates, wanted), eps
 
 
-@np.errstate(all="ignore")
-def summarise(estimates: Estimates, model: Model, members: tuple[str, ...] | None) -> FitSummary:
-    if estimates.evidence is None:
-        require_inference(estimates, model, "a summary")
-    estimates, eps = read_on_host(estimates, "summary()")
-    evidence, lead = estimates.evidence, int(model.has_intercept)
-    assert evidence is not None
-    n, rank = (a[..., None, None].astype(float) for a in (estimates.n_obs, estimates.rank))
-    dropped = n * 0 if estimates.n_dropped is None else estimates.n_dropped[..., None, None]
-    unknown = np.where(estimates.converged[..., None, None], 0.0, np.nan)
-    untested = unknown + (0.0 if model.penalty is None else np.nan)
-    rank = rank + untested
-    df, noise = estimates.df_residual(NUMPY) + untested, estimates.noise(NUMPY, eps) + untested
-    residual, root = evidence.residual + unknown, _root(estimates, model)
-    unexplained = (residual / np.where(evidence.y_spread > 0, evidence.y_spread, np.nan)) ** 2
+@dataclass(eq=False)
+class Statistics(ABC):
+    """Arrays have the batch axes and two more: (P, k) for P coefficients, (1, k) or (1, 1)."""
 
-    meat = evidence.meat
-    rounding = 0.0 if meat is None else meat_noise(np, meat, df, eps)
-    r2, f = 1 - unexplained, (1 / unexplained - 1) * df / (rank - lead) + 0 * noise
-    is_tested = estimates.whitener is not None and model.penalty is None
-    if is_tested and (meat is not None or np.count_nonzero(r2 < 0.5)):
-        # Where little is explained, that difference would cancel.
-        effects = _effects(estimates, lead)
-        r2 = np.where(r2 < 0.5, column_squares(np, effects / evidence.y_spread), r2)
-        f = r2 / unexplained * df / (rank - lead) + 0 * noise
-        if evidence.meat is not None:
-            f = _wald(effects / noise, evidence.meat[..., 1:, 1:], rank - lead, rounding)
+    estimates: Estimates  # on the host
+    model: Model
+    eps: float
+    _: KW_ONLY
+    groups: np.ndarray | None = None  # the labels along the one batch axis
 
-    scale = noise if evidence.meat is not None else noise / np.sqrt(df)
-    numbers = Numbers(
-        estimate=_reported(estimates, model)[..., 1 - lead :, :],
-        covariance=Covariance(root[..., 1 - lead :, :], scale, meat, rounding),
-        n_obs=n,
-        n_dropped=dropped,
-        df_residual=n - rank,
-        df_test=df if evidence.n_clusters is None else evidence.n_clusters - 1,
-        df_model=rank - lead,
-        residual_norm=residual * evidence.root_weight,
-        sigma=residual * evidence.root_weight / np.sqrt(df),
-        r2=r2,
-        adjusted_r2=1 - (1 - r2) * (n - lead) / df,
-        f=np.where(rank > lead, f, np.nan),
-        log_likelihood=log_likelihood(n, noise * evidence.root_weight, evidence.log_weights),
-    )
-    if estimates.scale is not None:  # sums of squares say nothing of a robust fit
-        absent = dict.fromkeys(
-            ("residual_norm", "r2", "adjusted_r2", "f", "log_likelihood"), r2 * np.nan
-        )
-        numbers = numbers._replace(sigma=estimates.scale[..., None, None] + unknown, **absent)
-    method, weighted = model.penalty or model.robust_loss, had_weights(estimates)
-    labels = Labels(
-        f"Weighted {method or 'least-squares'}" if weighted else method or "Least-squares",
-        (_INTERCEPT,) * lead + model.names,
-        None if estimates.one_target else target_names(estimates, model),
-        target_names(estimates, model)[0],
-        members,
-        model.has_intercept,
-        (*[_WEIGHTED] * weighted, *_notes(estimates, model, numbers), *model.notes),
-        is_linear=not _bends_one_predictor(model),
-    )
-    return FitSummary(numbers, labels, partial(_inflation, estimates, model, root))
+    # What differs between kinds of fit
 
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """For the title."""
 
-def _bends_one_predictor(model: Model) -> bool:
-    """Whether a basis or a formula makes other columns of a single numeric predictor."""
-    if model.reader is not None and not model.reader.dummies:
-        inputs = tuple(variable.name for variable in model.reader.inputs)
-    else:
-        inputs = model.inputs
-    return len(inputs) == 1 and model.names != inputs
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]: ...
 
+    @figure
+    @abstractmethod
+    def notes(self) -> tuple[str, ...]: ...
 
-def target_names(estimates: Estimates, model: Model) -> tuple[str, ...]:
-    if estimates.one_target:
-        return model.targets or ("y",)
-    return model.targets or tuple(f"y{j}" for j in range(estimates.coef.shape[-1]))
+    @figure
+    @abstractmethod
+    def estimate(self) -> np.ndarray: ...
 
+    @figure
+    @abstractmethod
+    def root(self) -> np.ndarray:
+        """From the fit's orthonormal columns to `estimate`, as `Covariance.root`."""
 
-def _to_users(estimates: Estimates, model: Model, numbers: np.ndarray) -> np.ndarray:
-    if model.plan is None:
-        return numbers
-    return FittedBasis(NUMPY, model.plan, estimates.basis_state, np.float64).reported(numbers)
+    @abstractmethod
+    def right_side(self, member: tuple[int, ...], target: int) -> str:
+        """Of the fitted equation."""
 
+    # Only a linear fit has these
 
-def _reported(estimates: Estimates, model: Model) -> np.ndarray:
-    """The intercept above `coef`, with the powers that float32 could not hold."""
-    intercept, coef = estimates.intercept[..., None], estimates.coef
-    intercept, coef = (
-        (intercept[..., None], coef[..., None]) if estimates.one_target else (intercept.mT, coef)
-    )
-    numbers = np.concat([intercept, coef], axis=-2)
-    if estimates.design_coef is None or not np.isnan(numbers).any():
-        return numbers
-    shift, value, slopes = estimates.line()
-    again = _to_users(estimates, model, np.concat([value - shift @ slopes, slopes], axis=-2))
-    return np.where(np.isnan(numbers) & (again != 0), again, numbers)
+    @figure
+    def f(self) -> np.ndarray:
+        return self.r2 * np.nan
 
+    @figure
+    def r(self) -> np.ndarray:
+        return self.r2 * np.nan
 
-def _root(estimates: Estimates, model: Model) -> np.ndarray:
-    """From the orthonormal columns, the constant first, to the intercept and `coef`."""
-    evidence, (*batch, p), lead = (
-        estimates.evidence,
-        estimates.shift.shape,
-        int(model.has_intercept),
-    )
-    assert evidence is not None
-    if estimates.whitener is None or model.penalty is not None:
-        return np.full((*batch, p + 1, 1), np.nan)
-    root = np.zeros((*batch, p + 1, p + 1))
-    root[..., 0, 0] = lead
-    root[..., 1:, 1:] = estimates.whitener / evidence.x_spread.mT
-    root[..., :1, 1:] = -(estimates.shift[..., None, :] + evidence.remainder) @ root[..., 1:, 1:]
-    root = _to_users(estimates, model, root)
-    kept = kept_directions(NUMPY, root, estimates.rank[..., None, None] - lead + 1)
-    if kept.all():
-        return root
-    identified = is_estimable(np, root, kept)
-    if estimates.design_coef is None:
-        identified[..., 1:, 0] &= ~estimates.aliased
-    return np.where(identified, np.where(kept, root, 0), np.nan)
+    @figure
+    def vif(self) -> np.ndarray:
+        return self.estimate[..., 0] * np.nan
 
+    # Labels
 
-def _solvable(estimates: Estimates) -> np.ndarray:
-    """The whitener, or the identity for a member that has none."""
-    whitener = estimates.whitener
-    assert whitener is not None
-    usable = np.isfinite(whitener).all(axis=(-2, -1)) & (np.linalg.slogdet(whitener).sign != 0)
-    return np.where(usable[..., None, None], whitener, np.eye(whitener.shape[-1]) * np.nan)
+    @property
+    def evidence(self) -> Evidence:
+        assert self.estimates.evidence is not None
+        return self.estimates.evidence
 
+    @property
+    def is_centred(self) -> bool:
+        """Whether R² compares the fit with y's mean, as against zero."""
+        return self.model.has_intercept
 
-def _effects(estimates: Estimates, lead: int) -> np.ndarray:
-    """The fitted values' coordinates in the orthonormal columns, (..., p, k)."""
-    assert estimates.evidence is not None
-    whitener = _solvable(estimates)
-    effects = np.linalg.solve(whitener, estimates.line()[2] * estimates.evidence.x_spread.mT)
-    kept = kept_directions(NUMPY, whitener, estimates.rank[..., None, None] - lead)
-    return np.where(kept.mT, effects, 0)
+    @figure
+    def is_weighted(self) -> bool:
+        sums = self.estimates.n_obs, self.evidence.root_weight, self.evidence.log_weights
+        return bool(is_weighted(NUMPY, *sums))
 
+    @figure
+    def targets(self) -> tuple[str, ...]:
+        if self.estimates.one_target:
+            return self.model.targets or ("y",)
+        return self.model.targets or tuple(f"y{j}" for j in range(self.estimates.coef.shape[-1]))
 
-def _wald(effects: np.ndarray, meat: np.ndarray, count: np.ndarray, rounding: Any) -> np.ndarray:
-    """NaN where the covariance is singular, as with no more clusters than slopes."""
-    values, vectors = np.linalg.eigh(np.where(np.isfinite(meat), meat, 0))
-    wanted = np.arange(values.shape[-1])[::-1] < count
-    values = np.where(values > values.shape[-1] * rounding.mT, values, np.nan)
-    terms = np.where(wanted, (effects.mT[..., None, :] @ vectors)[..., 0, :] ** 2 / values, 0)
-    return terms.sum(axis=-1)[..., None, :] / count
+    @np.errstate(all="ignore")
+    def equation(self) -> str:
+        lines = []
+        for member in np.ndindex(self.estimates.status.shape):
+            label = ", ".join(map(str, member)) if self.groups is None else str(self.groups[member])
+            for j, target in enumerate(self.targets):
+                left_side = f"{target}[{label}]" if member else target
+                lines.append(printable(f"{left_side} = {self.right_side(member, j)}"))
+        return "\n".join(lines)
 
+    # Counts
 
-@np.errstate(all="ignore")
-def _inflation(estimates: Estimates, model: Model, root: np.ndarray) -> np.ndarray:
-    assert estimates.evidence is not None
-    spread, reach = estimates.evidence.x_spread.mT, row_norms(np, root[..., 1:, :])
-    if estimates.whitener is None or model.penalty is not None:
-        return reach[..., 0]
-    if estimates.design_coef is not None:  # the spread of each power follows from the design's
-        identity = np.broadcast_to(np.eye(root.shape[-1]), root.shape)
-        powers = NUMPY.linalg.invert_triangular(_to_users(estimates, model, identity)[..., 1:, 1:])
-        spread = row_norms(np, np.linalg.solve(_solvable(estimates), spread * powers).mT)
-    return np.where(
-        np.isnan(reach) & estimates.converged[..., None, None], np.inf, (reach * spread) ** 2
-    )[..., 0]
+    @figure
+    def n_obs(self) -> np.ndarray:
+        return self.estimates.n_obs[..., None, None].astype(float)
 
+    @figure
+    def n_dropped(self) -> np.ndarray:
+        dropped = self.estimates.n_dropped
+        return self.n_obs * 0 if dropped is None else dropped[..., None, None]
 
-def _notes(estimates: Estimates, model: Model, numbers: Numbers) -> list[str]:
-    evidence, (root, scale, meat, _) = estimates.evidence, numbers.covariance
-    assert evidence is not None
-    if model.penalty is not None:
-        return ["A penalty or constraint biases the coefficients, so they have no standard errors."]
-    most = " in most rows" if model.robust_loss else ""
-    has_df, clusters = numbers.df_residual > 0, evidence.n_clusters
-    conditions: dict[str, Any] = {
-        "The standard error of residuals is their median size over 0.6745.": model.robust_loss,
-        f"Standard errors are {model.cov}, robust to unequal variances.": model.cov.startswith(
-            "HC"
-        ),
-        "Standard errors are clustered, and tests have one degree of freedom less than the "
-        "clusters.": clusters is not None,
-        "A robust error is missing where the residuals vanish by design, as for a level with one "
-        "row or one cluster.": meat is not None
-        and np.isnan(numbers.covariance.stderr()) & ~np.isnan(root[..., :1] * scale),
-        "One cluster gives no standard errors.": clusters is not None and clusters < 2,
-        f"A row has leverage 1, so {model.cov} is undefined. Use HC1.": model.cov in ("HC2", "HC3")
-        and meat is not None
-        and np.isnan(meat).any(axis=(-2, -1))[..., None, :] & ~np.isnan(scale),
-        "With no residual degrees of freedom there are no standard errors.": numbers.df_residual
-        <= 0,
-        f"The fit is exact to rounding{most}, so there are no standard errors.": has_df
-        & np.isnan(scale),
-        "Coefficients without a standard error are not identified: their columns are linearly "
-        "dependent.": has_df & np.isnan(root),
-    }
-    return [note for note, holds in conditions.items() if np.count_nonzero(holds)]
+    @figure
+    def rank(self) -> np.ndarray:
+        """NaN where the rank does not count the fit's degrees of freedom."""
+        return self.estimates.rank[..., None, None].astype(float)
 
+    @figure
+    def df_model(self) -> np.ndarray:
+        return self.rank - self.is_centred
 
-@np.errstate(all="ignore")
-def equation(estimates: Estimates, model: Model, members: tuple[str, ...] | None) -> str:
-    estimates = tree_map(
-        backend_of(estimates.coef).autodiff.detach, estimates
-    )  # text has no derivative
-    estimates, eps = read_on_host(estimates._replace(whitener=None), "equation()")
-    numbers, (shift, value, slopes) = _reported(estimates, model), estimates.line()
-    # Without the evidence, the shift's own size must stand for the columns'.
-    sizes, spread = np.abs(shift), np.abs(value)
-    if estimates.evidence is not None:
-        sizes, spread = sizes + estimates.evidence.x_spread, estimates.evidence.y_spread
-    magnitude = np.abs(numbers[..., :1, :]) + sizes @ np.abs(slopes)
-    magnitude *= 1 if estimates.design_coef is None else 2.0 ** min(slopes.shape[-2], 12)
-    names, lines = ("", *model.names), []
-    for member in np.ndindex(numbers.shape[:-2]):
-        for j, target in enumerate(target_names(estimates, model)):
-            digits = digits_for(magnitude[(*member, 0, j)], spread[(*member, 0, j)])
-            terms = list(zip(names, numbers[member][:, j], strict=True))
-            label = members[member[0]] if members else ", ".join(map(str, member))
-            target = f"{target}[{label}]" if member else target
-            lines.append(linear_equation(target, terms, min(digits, 17 if eps < 1e-10 else 9)))
-    return "\n".join(lines)
+    @figure
+    def df_residual(self) -> np.ndarray:
+        return self.n_obs - self.rank
+
+    @figure
+    def df(self) -> np.ndarray:
+        """The same, but NaN where there are none."""
+        return np.where(self.df_residual > 0, self.df_residual, np.nan)
+
+    @figure
+    def df_test(self) -> np.ndarray:
+        """Of t, and of F's denominator."""
+        clusters = self.evidence.n_clusters
+        return self.df if clusters is None else clusters - 1
+
+    # The coefficients' errors
+
+    @figure
+    def noise(self) -> np.ndarray:
+        """The residuals' spread, or NaN where it tells nothing of errors."""
+        return self.estimates.noise(NUMPY, self.eps) + 0 * self.rank
+
+    @figure
+    def covariance(self) -> Covariance:
+        if (meat := self.evidence.meat) is None:
+            return Covariance(self.root, self.noise / np.sqrt(self.df))
+        return Covariance(self.root, self.noise, meat, meat_noise(np, meat, self.df, self.eps))
+
+    @figure
+    def cov(self) -> np.ndarray:
+        return self.covariance.matrix()
+
+    @figure
+    def stderr(self) -> np.ndarray:
+        return self.covariance.stderr()
+
+    @figure
+    def t(self) -> np.ndarray:
+        return self.estimate / self.stderr
+
+    @figure
+    def p(self) -> np.ndarray:
+        return t_p_value(self.t, self.df_test)
+
+    # Measures of fit
+
+    @figure
+    def residual(self) -> np.ndarray:
+        """The residuals' spread, or NaN where sums of squares say nothing of the fit."""
+        return self.evidence.residual
+
+    @figure
+    def residual_norm(self) -> np.ndarray:
+        return self.residual * self.evidence.root_weight
+
+    @figure
+    def sigma(self) -> np.ndarray:
+        if (scale := self.estimates.scale) is not None:
+            return np.where(self.estimates.converged, scale, np.nan)[..., None, None]
+        return self.residual_norm / np.sqrt(self.df)
+
+    @figure
+    def unexplained(self) -> np.ndarray:
+        """1 - R²"""
+        y_spread = self.evidence.y_spread
+        return (self.residual / np.where(y_spread > 0, y_spread, np.nan)) ** 2
+
+    @figure
+    def r2(self) -> np.ndarray:
+        return 1 - self.unexplained
+
+    @figure
+    def adjusted_r2(self) -> np.ndarray:
+        return 1 - (1 - self.r2) * (self.n_obs - self.is_centred) / self.df
+
+    @figure
+    def f_p(self) -> np.ndarray:
+        return f_p_value(self.f, self.df_model, self.df_test)
+
+    @figure
+    def log_likelihood(self) -> np.ndarray:
+        """Of normal errors, at their maximum-likelihood variance."""
+        n, norm = self.n_obs, np.where(np.isnan(self.noise), np.nan, self.residual_norm)
+        constant = (self.evidence.log_weights - n * (math.log(2 * math.pi) + 1 - np.log(n))) / 2
+        return constant - n * np.log(norm)
+
+    @figure
+    def aic(self) -> np.ndarray:
+        return 2 * (self.rank + 1) - 2 * self.log_likelihood
+
+    @figure
+    def bic(self) -> np.ndarray:
+        return np.log(self.n_obs) * (self.rank + 1) - 2 * self.log_likelihood

@@ -27,7 +27,6 @@ from arrayfit.linear.streams.accumulator import Accumulator
 from arrayfit.linear.streams.fitting import NO_ROWS, Gathered, fit_gathered
 from arrayfit.linear.streams.stream import Stream
 from arrayfit.results.fit import Fit
-from arrayfit.results.intervals import had_weights
 from arrayfit.selection import paths
 from arrayfit.selection.errors import best_alpha, fold_errors, merged, summaries_of
 from arrayfit.selection.folds import (
@@ -97,7 +96,7 @@ class CrossValidation:
         return self._path()
 
     def __repr__(self) -> str:
-        merit = "weighted mse" if had_weights(self.fit._estimates) else "mse"
+        merit = "weighted mse" if self.fit.has_weights else "mse"
         return (
             f"CrossValidation(alpha={self.alpha}, of {len(self.alphas)} by {merit}, fit={self.fit})"
         )

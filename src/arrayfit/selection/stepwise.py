@@ -13,7 +13,6 @@ from arrayfit.design.expansion import BasisPlan
 from arrayfit.design.model import Model
 from arrayfit.design.tables import Table, is_table
 from arrayfit.estimators import lasso
-from arrayfit.inference.summary import FitSummary
 from arrayfit.inference.tables import Printable, Section, number
 from arrayfit.inputs.values import on_host
 from arrayfit.linalg.pooling import Centre
@@ -25,7 +24,7 @@ from arrayfit.linear.streams.fitting import NO_ROWS, Gathered, fit_gathered
 from arrayfit.linear.streams.stream import Stream
 from arrayfit.results.estimates import Estimates
 from arrayfit.results.fit import Fit
-from arrayfit.results.intervals import had_weights
+from arrayfit.results.summary import FitSummary
 from arrayfit.selection import search
 from arrayfit.selection.folds import gather_folds, read_rows
 
@@ -167,7 +166,7 @@ def stepwise(
     selected = [term for term in terms if term in path[-1].terms]
     fit = _fit_selected(gathered, part, selected, terms, intercept)
     steps = Steps(step(*stop.move) for stop in path)
-    steps.notes = (_GUARDED,) * guarded + (_WEIGHTED,) * had_weights(fit._estimates)
+    steps.notes = (_GUARDED,) * guarded + (_WEIGHTED,) * fit.has_weights
     labels = Table(X).keys if is_table(X) else {}  # which need not be text
     return Stepwise([labels.get(term, term) for term in selected], steps, fit)
 

@@ -87,7 +87,7 @@ def load(
                 is_newer = header["format"] == FORMAT and header["version"] > VERSION
                 if not is_newer:
                     record = Record(header, _read_arrays(archive, header["arrays"]))
-                    fit: Any = read_fit(migrated(record))
+                    fit = read_fit(migrated(record))
         except (*_BAD_ARCHIVE, *_BAD_CONTENTS) as error:
             raise ValueError(f"{path} is damaged, or is no arrayfit model: {error}") from error
     if is_newer:

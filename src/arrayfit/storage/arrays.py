@@ -32,6 +32,7 @@ def write_estimates(estimates: Estimates) -> dict[str, np.ndarray]:
         "condition": estimates.condition,
         "scale": estimates.scale,
         "robust_weights": estimates.robust_weights,
+        "idle": estimates.idle,
     }
     if (evidence := estimates.evidence) is not None:
         arrays |= {
@@ -43,6 +44,7 @@ def write_estimates(estimates: Estimates) -> dict[str, np.ndarray]:
             "evidence/log_weights": evidence.log_weights,
             "evidence/meat": evidence.meat,
             "evidence/n_clusters": evidence.n_clusters,
+            "evidence/rounding": evidence.rounding,
         }
     return {name: array for name, array in arrays.items() if array is not None}
 
@@ -57,7 +59,7 @@ def read_estimates(arrays: Mapping[str, np.ndarray]) -> Estimates:
         rank=arrays["rank"],
         status=arrays["status"],
         converged=arrays["converged"],
-        solver=arrays["solver"],
+        solver=arrays.get("solver"),
         n_iter=arrays["n_iter"],
         aliased=arrays["aliased"],
         history=arrays.get("history"),
@@ -68,6 +70,7 @@ def read_estimates(arrays: Mapping[str, np.ndarray]) -> Estimates:
         condition=arrays.get("condition"),
         scale=arrays.get("scale"),
         robust_weights=arrays.get("robust_weights"),
+        idle=arrays.get("idle"),
         evidence=_read_evidence(arrays) if "evidence/residual" in arrays else None,
     )
 
@@ -82,4 +85,5 @@ def _read_evidence(arrays: Mapping[str, np.ndarray]) -> Evidence:
         log_weights=arrays["evidence/log_weights"],
         meat=arrays.get("evidence/meat"),
         n_clusters=arrays.get("evidence/n_clusters"),
+        rounding=arrays.get("evidence/rounding"),
     )

@@ -5,19 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrayfit.backends import tree_map
-from arrayfit.backends.precision import DOUBLE, SINGLE
 from arrayfit.curves.catalogue import curve_named
-from arrayfit.curves.conclusion import CurveEstimates, CurveOptions
 from arrayfit.curves.functions import NamedCurve
 from arrayfit.curves.result import CurveFit
 from arrayfit.inputs.values import on_host, readable
 from arrayfit.linear.groups import GroupedFit
 from arrayfit.results.fit import Fit
+from arrayfit.results.result import Result
 from arrayfit.storage.arrays import read_estimates, write_estimates
 from arrayfit.storage.designs import read_model, write_model
 from arrayfit.storage.values import from_json, to_json
-
-_PRECISIONS = {"float32": SINGLE, "float64": DOUBLE}
 
 
 class Record(NamedTuple):
@@ -26,13 +23,13 @@ class Record(NamedTuple):
 
 
 def write_fit(fit: Any) -> Record:
-    if not isinstance(fit, Fit | CurveFit):
+    if not isinstance(fit, Result):
         raise TypeError(
             f"af.save(fit, path) takes a fit first, such as result.fit or accumulator.fit(). "
             f"It got {type(fit).__name__}."
         )
     refusal = "a traced fit cannot be saved. Return it, and save it outside."
-    estimates: Any = on_host(tree_map(lambda array: readable(array, refusal), fit._estimates))
+    estimates = on_host(tree_map(lambda array: readable(array, refusal), fit._estimates))
     header: dict[str, Any] = {"kind": "linear", "model": write_model(fit._model)}
     if isinstance(fit, GroupedFit):
         groups = fit.groups
@@ -43,34 +40,23 @@ def write_fit(fit: Any) -> Record:
             "groups_column": fit.group_column,
         }
     if isinstance(fit, CurveFit):
-        function, precision, working, drop_missing = fit._options
-        if not isinstance(function, NamedCurve):
+        if not isinstance(fit._function, NamedCurve):
             raise TypeError("a curve that is a Python function cannot be saved. Use a named one.")
-        header |= {
-            "kind": "curve",
-            "curve": fit.model,
-            "precisions": [precision.name, working.name],
-            "drops": drop_missing,
-        }
-        return Record(header, {k: a for k, a in estimates._asdict().items() if a is not None})
+        header |= {"kind": "curve", "curve": fit.model}
     return Record(header, write_estimates(estimates))
 
 
-def read_fit(record: Record) -> Fit | CurveFit:
-    header, arrays = record
-    model = read_model(header["model"])
+def read_fit(record: Record) -> Result:
+    header = record.header
+    estimates, model = read_estimates(record.arrays), read_model(header["model"])
+    columns = estimates.shift.shape[-1], estimates.line()[2].shape[-2]
     if header["kind"] == "curve":
         curve = curve_named(header["curve"])
-        found = CurveEstimates(*map(arrays.get, CurveEstimates._fields))
-        precision, working = (_PRECISIONS[name] for name in header["precisions"])
-        function = NamedCurve(curve, scaled=found.placing is not None, eps=working.eps)
-        _require_count(found.params.shape[-2], found.own_params.shape[-2], len(curve.names))
-        options = CurveOptions(function, precision, working, header["drops"])
-        return CurveFit(found, model, options, curve.names, curve.name)
+        _require_count(*columns, estimates.coef.shape[-1], len(curve.names))
+        function = NamedCurve(curve, scaled=estimates.basis_state is not None, eps=estimates.eps)
+        return CurveFit(estimates, model, function, curve.names, curve.name)
 
-    estimates = read_estimates(arrays)
-    width = model.n_inputs if model.plan is None else model.plan.width
-    _require_count(estimates.shift.shape[-1], estimates.line()[2].shape[-2], width)
+    _require_count(*columns, model.n_inputs if model.plan is None else model.plan.width)
     if header["kind"] == "linear":
         return Fit(estimates, model)
     dtype = header["groups_dtype"]
