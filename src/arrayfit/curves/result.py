@@ -37,7 +37,7 @@ class CurveFit(Result):
         >>> fit.names
         ('vmax', 'km')
         >>> print(fit.params.round(2), fit.stderr.round(2))
-        [9.97 1.98] [0.11 0.08]
+        [9.97 1.98] [0.13 0.09]
         >>> fit.predict([32]).round(2)
         array([9.39])
     """
@@ -50,13 +50,27 @@ class CurveFit(Result):
 
     @property
     def params(self) -> Array:
-        """(..., P), in the order of `names`."""
+        """The parameters, (..., P), in the order of `names`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit_curve("michaelis_menten", [1, 2, 4, 8], [3.4, 4.9, 6.7, 8.1])
+            >>> fit.params.round(1)
+            array([10.2,  2.1])
+        """
         return self._estimates.coef
 
     @property
     @graph_break
     def stderr(self) -> Array:
-        """(..., P), and NaN where the data cannot tell. Its derivatives are NaN."""
+        """Their standard errors, or NaN where the data cannot tell. The derivatives are NaN.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit_curve("michaelis_menten", [1, 2, 4, 8], [3.4, 4.9, 6.7, 8.1])
+            >>> fit.stderr.round(2)
+            array([0.2 , 0.11])
+        """
         backend = backend_of(self.params)
         stderr = backend.call_detached(_stderr, self._estimates, self._named)
         return backend.autodiff.nan_derivative(stderr, self._estimates.whitener)

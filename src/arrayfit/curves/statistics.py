@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from arrayfit.curves.scaling import params_for_x
 from arrayfit.inference.equation import digits_for
 from arrayfit.inference.sandwich import kept_directions
 from arrayfit.results.estimates import Estimates
-from arrayfit.results.statistics import Statistics, figure
+from arrayfit.results.statistics import Statistics
 
 
 def covariance_root(backend: Backend, estimates: Estimates, named: NamedCurve | None) -> Array:
@@ -61,15 +62,15 @@ class CurveStatistics(Statistics):
     def names(self) -> tuple[str, ...]:
         return self.parameters
 
-    @figure
+    @cached_property
     def estimate(self) -> np.ndarray:
         return self.estimates.coef[..., None].copy()
 
-    @figure
+    @cached_property
     def root(self) -> np.ndarray:
         return covariance_root(NUMPY, self.estimates, self.named)
 
-    @figure
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         estimates, converged = self.estimates, self.estimates.converged[..., None]
         is_exact, is_lost = np.isnan(self.noise[..., 0]), np.isnan(estimates.coef)

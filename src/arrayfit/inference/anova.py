@@ -14,7 +14,21 @@ _FIELDS = ("df_residual", "rss", "df", "sum_sq", "f", "p")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Anova(Printable):
-    """The first axis follows the fits. The last four compare each with the one before it."""
+    """The result of `anova`. The first axis follows the fits, and then members and targets.
+
+    Attributes:
+        df_residual, rss: each fit's residual degrees of freedom, and sum of squares.
+        df, sum_sq: how much each is below that of the fit before; NaN for the first.
+        f, p: the test of that fall, against the largest fit's variance.
+        weighted: whether the sums of squares are.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [1, 2, 3, 4, 5, 6], [1, 5, 8, 17, 24, 37]
+        >>> table = af.anova(af.fit(x, y), af.fit(x, y, basis=af.Polynomial(2)))
+        >>> table.df_residual
+        array([4., 3.])
+    """
 
     df_residual: np.ndarray
     rss: np.ndarray
@@ -22,10 +36,21 @@ class Anova(Printable):
     sum_sq: np.ndarray
     f: np.ndarray
     p: np.ndarray
-    weighted: bool = False  # whether the sums of squares are
+    weighted: bool = False
 
     def to_frame(self) -> Any:
-        """A pandas table with a row for each fit, of each member and target."""
+        """The table, for pandas.
+
+        Returns:
+            A DataFrame with a row for each fit, of each member and target.
+
+        Example:
+            >>> import arrayfit as af
+            >>> x, y = [1, 2, 3, 4, 5, 6], [1, 5, 8, 17, 24, 37]
+            >>> table = af.anova(af.fit(x, y), af.fit(x, y, basis=af.Polynomial(2)))
+            >>> list(table.to_frame().columns)
+            ['df_residual', 'rss', 'df', 'sum_sq', 'f', 'p']
+        """
         import pandas as pd
 
         index = pd.MultiIndex.from_product(list(map(range, self.rss.shape)))

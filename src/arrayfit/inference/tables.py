@@ -63,6 +63,7 @@ class Printable:
     """Prints as its sections, in a terminal and in a notebook."""
 
     def sections(self) -> list[Section]:
+        """The titles, tables and lines that are printed, for a front end to set in its own way."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -37,7 +37,19 @@ _MOST_IDLE_ENTRIES = 2**24
 @pytree
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFit(Fit):
-    """A batched fit whose one batch axis follows `groups`."""
+    """The result of `fit_groups`: a batched `Fit` whose one batch axis follows `groups`.
+
+    Attributes:
+        groups, group_column: the labels, and the table's column that held them.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y, labels = [1, 2, 3, 1, 2, 3], [2, 4, 7, 9, 8, 6], list("aaabbb")
+        >>> fit = af.fit_groups(x, y, labels)
+        >>> print(fit.equation())
+        y[a] = -0.666667 + 2.5*x0
+        y[b] = 10.66667 - 1.5*x0
+    """
 
     _labels: tuple[Any, ...]
     _label_dtype: str
@@ -45,20 +57,49 @@ class GroupedFit(Fit):
 
     @property
     def groups(self) -> np.ndarray:
-        """The distinct labels, sorted."""
+        """The distinct labels, sorted.
+
+        Example:
+            >>> import arrayfit as af
+            >>> x, y, labels = [1, 2, 3, 1, 2, 3], [2, 4, 7, 9, 8, 6], list("aaabbb")
+            >>> fit = af.fit_groups(x, y, labels)
+            >>> print(fit.groups)
+            ['a' 'b']
+        """
         return np.fromiter(self._labels, self._label_dtype, len(self._labels))
 
     @property
     def group_column(self) -> str | None:
-        """The name of the table's column that held the labels, if one did."""
+        """The name of the table's column that held the labels, if one did.
+
+        Example:
+            >>> import arrayfit as af
+            >>> import pandas as pd
+            >>> table = pd.DataFrame({"x": [1, 2, 1, 2], "y": [2, 4, 9, 8], "site": list("aabb")})
+            >>> af.fit_groups(table, "y", "site").group_column
+            'site'
+        """
         return self._column
 
     @graph_break
     def predict(self, X: Any, groups: Any = None) -> Array:
-        """Each row's fitted value under its own group; without labels, under every group.
+        """The fitted values at new rows, each under its own group.
 
-        A table's own column serves, if the fit took its labels from one. A level that the
-        row's group never saw gives NaN.
+        Args:
+            X: rows by columns, or a table.
+            groups: the label of each row. A table's own column serves, if the fit took its labels
+                from one.
+
+        Returns:
+            A value for each row, or NaN for a level that the row's group never saw. Without
+            labels, the values under every group, along a first axis.
+
+        Example:
+            >>> import arrayfit as af
+            >>> x, y, labels = [1, 2, 3, 1, 2, 3], [2, 4, 7, 9, 8, 6], list("aaabbb")
+            >>> fit = af.fit_groups(x, y, labels)
+            >>> fit.predict([4, 4], groups=["a", "b"]).round(2)
+            array([9.33, 4.67])
         """
         members = self._members(X, groups)
         return self._predict(read_inputs(self._model, X, members=members), members)
@@ -67,7 +108,24 @@ class GroupedFit(Fit):
     def score(
         self, X: Any, y: Any = None, weights: Any = None, *, groups: Any = None
     ) -> metrics.Scores:
-        """The metrics of each group on its own rows, or NaN for a group that has none."""
+        """How well each group's fit predicts its own rows.
+
+        Args:
+            X: as for `predict`.
+            y: the targets, which a table may hold itself.
+            weights: one for each row, or the name of the table's column.
+            groups: as for `predict`, but needed.
+
+        Returns:
+            MSE, RMSE, MAE and R², one for each group and target; NaN for a group without rows.
+
+        Example:
+            >>> import arrayfit as af
+            >>> x, y, labels = [1, 2, 3, 1, 2, 3], [2, 4, 7, 9, 8, 6], list("aaabbb")
+            >>> fit = af.fit_groups(x, y, labels)
+            >>> fit.score(x, y, groups=labels).r2.round(3)
+            array([0.987, 0.964])
+        """
         if (positions := self._members(X, groups)) is None:
             raise TypeError("score needs groups=, the label of each row.")
         require_same_order(X=X, y=y, weights=weights, groups=groups)
@@ -126,6 +184,16 @@ def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
         y: (n,) or (n, k).
         groups: (n,) sortable labels, or the name of the table's column that holds them.
         options: as for `fit`.
+
+    Returns:
+        A `GroupedFit`, with a member for each distinct label.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y, labels = [1, 2, 3, 1, 2, 3], [2, 4, 7, 9, 8, 6], list("aaabbb")
+        >>> fit = af.fit_groups(x, y, labels)
+        >>> print(fit.groups, fit.coef[:, 0].round(2))
+        ['a' 'b'] [ 2.5 -1.5]
     """
     require_in_memory("fit_groups", X=X, y=y)
     column = groups if isinstance(groups, str) else None

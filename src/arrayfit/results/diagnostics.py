@@ -26,14 +26,30 @@ from arrayfit.results.prediction import LinearEvaluator, prepare, with_variance
 
 
 class Diagnostics(NamedTuple):
-    """One value for each row, shaped like y. All but the first two are NaN for a row that did not
-    count, and the last three where the leverage is 1 or the fit is exact."""
+    """The result of `diagnostics`: one value for each row, shaped like y.
+
+    All but the first two are NaN for a row that did not count, and the last three where the
+    leverage is 1 or the fit is exact.
+
+    Attributes:
+        fitted, residual: the fitted value, and y less that, without its weight.
+        leverage: the diagonal of the hat matrix, shaped like the weights.
+        standardized: the residual over its standard error, as R's `rstandard`.
+        studentized: the same against the fit without that row, as R's `rstudent`.
+        cooks_distance: how far the fitted values would move without the row.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [1, 2, 3, 4, 9], [2, 4, 7, 8, 11]
+        >>> af.diagnostics(af.fit(x, y), x, y).leverage.round(2)
+        array([0.4 , 0.28, 0.22, 0.2 , 0.9 ])
+    """
 
     fitted: Array
-    residual: Array  # without its weight
-    leverage: Array  # shaped like the weights
-    standardized: Array  # R's `rstandard`
-    studentized: Array  # R's `rstudent`: against the fit without that row
+    residual: Array
+    leverage: Array
+    standardized: Array
+    studentized: Array
     cooks_distance: Array
 
 
@@ -41,7 +57,24 @@ class Diagnostics(NamedTuple):
 def diagnostics(
     fit: Fit, X: Any, y: Any = None, weights: Any = None, *, groups: Any = None
 ) -> Diagnostics:
-    """Leverage, studentised residuals and Cook's distance, for the rows and weights of the fit."""
+    """Leverage, studentised residuals and Cook's distance of a fit's own rows.
+
+    Args:
+        fit: a linear least-squares fit, without a penalty.
+        X: the rows that it was fitted to, and no others.
+        y: their targets, which a table may hold itself.
+        weights: those of the fit, or the name of the table's column.
+        groups: the label of each row, for a fit from `fit_groups`.
+
+    Returns:
+        `Diagnostics` in X's library.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [1, 2, 3, 4, 9], [2, 4, 7, 8, 11]
+        >>> print(af.diagnostics(af.fit(x, y), x, y).cooks_distance.argmax())
+        4
+    """
     if not isinstance(fit, Fit):
         raise TypeError("af.diagnostics takes a linear fit. For a curve, see af.plot.diagnostics.")
     estimates, model = fit._estimates, fit._model

@@ -41,48 +41,106 @@ class Fit(Result):
 
     @property
     def coef(self) -> Array:
-        """The slopes, (..., p, k). Never the constant."""
+        """The slopes, (..., p, k). Never the constant.
+
+        Example:
+            >>> import arrayfit as af
+            >>> af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).coef.round(2)
+            array([2.2])
+        """
         return self._estimates.coef
 
     @property
     def intercept(self) -> Array:
-        """The constant, (..., k). Zero for `intercept=False`."""
+        """The constant, (..., k). Zero for `intercept=False`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> print(af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).intercept.round(2))
+            -0.2
+        """
         return as_scalar(self._estimates.intercept)
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The coefficients' names: from the columns' own, or from "x0", "x1" and so on."""
+        """The coefficients' names: from the columns' own, or from "x0", "x1" and so on.
+
+        Example:
+            >>> import arrayfit as af
+            >>> af.fit([1, 2, 3, 4], [2, 4, 7, 8], basis=af.Polynomial(2)).names
+            ('x0', 'x0^2')
+        """
         return self._model.names
 
     @property
     def has_intercept(self) -> bool:
-        """Whether a constant was fitted."""
+        """Whether a constant was fitted.
+
+        Example:
+            >>> import arrayfit as af
+            >>> af.fit([1, 2, 3], [2, 4, 7], intercept=False).has_intercept
+            False
+        """
         return self._model.has_intercept
 
     @property
     @graph_break
     def condition(self) -> Array:
-        """The condition number of the centred, unit-scaled columns; infinite below full rank."""
+        """The condition number of the centred, unit-scaled columns; infinite below full rank.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([[1, 1], [2, 3], [3, 2], [4, 4]], [2, 4, 7, 8])
+            >>> print(fit.condition.round(2))
+            3.0
+        """
         return as_scalar(condition_of(self._estimates, self._model.has_intercept))
 
     @property
     def solver(self) -> Any:
-        """The `Solver` that produced the fit, which also equals its name."""
+        """The `Solver` that produced the fit, which also equals its name.
+
+        Example:
+            >>> import arrayfit as af
+            >>> print(af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).solver)
+            normal
+        """
         return decode(self._estimates.solver, Solver)
 
     @property
     def history(self) -> Array | None:
-        """The gradient solver's loss at the start and after each step; None for a closed form."""
+        """The gradient solver's loss at the start and after each step; None for a closed form.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3], [2, 4, 7], solver="gradient")
+            >>> print(fit.history[fit.n_iter] < fit.history[0])
+            True
+        """
         return self._estimates.history
 
     @property
     def scale(self) -> Array | None:
-        """A robust fit's standard deviation: its median absolute residual over 0.6745."""
+        """A robust fit's standard deviation: its median absolute residual over 0.6745.
+
+        Example:
+            >>> import arrayfit as af
+            >>> x, y = [1, 2, 3, 4, 5, 6], [2.1, 3.9, 6.2, 7.9, 30, 12.1]
+            >>> print(af.fit(x, y, loss=af.Bisquare()).scale.round(2))
+            0.21
+        """
         return as_scalar(self._estimates.scale)
 
     @property
     def robust_weights(self) -> Array | None:
-        """A robust fit's final weight for each row, from 0 to 1, apart from the user's own."""
+        """A robust fit's final weight for each row, from 0 to 1, apart from the user's own.
+
+        Example:
+            >>> import arrayfit as af
+            >>> x, y = [1, 2, 3, 4, 5, 6], [2.1, 3.9, 6.2, 7.9, 30, 12.1]
+            >>> af.fit(x, y, loss=af.Bisquare()).robust_weights.round(1)
+            array([1. , 1. , 0.9, 1. , 0. , 1. ])
+        """
         return self._estimates.robust_weights
 
     def _prepare(self, X: Array) -> tuple[Backend, Array, Evaluator]:

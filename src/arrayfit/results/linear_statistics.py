@@ -1,5 +1,6 @@
 """The figures, notes and equation that are particular to a linear fit."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from arrayfit.inference.equation import digits_for, sum_of_terms
 from arrayfit.inference.sandwich import kept_directions
 from arrayfit.linalg.arithmetic import column_squares, row_norms
 from arrayfit.linalg.rank import is_estimable
-from arrayfit.results.statistics import Statistics, figure
+from arrayfit.results.statistics import Statistics
 
 
 class LinearStatistics(Statistics):
@@ -25,25 +26,25 @@ class LinearStatistics(Statistics):
     def names(self) -> tuple[str, ...]:
         return ("Intercept",) * self.model.has_intercept + self.model.names
 
-    @figure
+    @cached_property
     def estimate(self) -> np.ndarray:
         return self._intercept_and_coef[..., 1 - self.model.has_intercept :, :]
 
-    @figure
+    @cached_property
     def root(self) -> np.ndarray:
         return self._whole_root[..., 1 - self.model.has_intercept :, :]
 
-    @figure
+    @cached_property
     def rank(self) -> np.ndarray:
         counts = self.estimates.converged & (self.model.penalty is None)
         return np.where(counts, self.estimates.rank, np.nan)[..., None, None]
 
-    @figure
+    @cached_property
     def residual(self) -> np.ndarray:
         is_least_squares = self.estimates.converged & (self.estimates.scale is None)
         return np.where(is_least_squares[..., None, None], self.evidence.residual, np.nan)
 
-    @figure
+    @cached_property
     def r2(self) -> np.ndarray:
         r2 = 1 - self.unexplained
         if self._has_errors and np.any(r2 < 0.5):  # where that difference would cancel
@@ -52,7 +53,7 @@ class LinearStatistics(Statistics):
             )
         return r2
 
-    @figure
+    @cached_property
     def f(self) -> np.ndarray:
         _, _, meat, rounding = self.covariance
         if meat is not None and self._has_errors:
@@ -61,7 +62,7 @@ class LinearStatistics(Statistics):
             f = self.r2 / self.unexplained * self.df / self.df_model
         return np.where((self.df_model > 0) & ~np.isnan(self.noise * self.residual), f, np.nan)
 
-    @figure
+    @cached_property
     def r(self) -> np.ndarray:
         """The root of R² is a correlation only for plain least squares with an intercept."""
         is_plain = self.model.has_intercept and not self._bends_one_predictor
@@ -73,7 +74,7 @@ class LinearStatistics(Statistics):
         falls = (self.df_model == 1) & (slopes < 0).any(axis=-2, keepdims=True)
         return np.where(falls, np.nan, root)
 
-    @figure
+    @cached_property
     def vif(self) -> np.ndarray:
         root = self._whole_root
         spread, error = self.evidence.x_spread.mT, row_norms(np, root[..., 1:, :])
@@ -86,7 +87,7 @@ class LinearStatistics(Statistics):
         unidentified = np.isnan(error) & self.estimates.converged[..., None, None]
         return np.where(unidentified, np.inf, (error * spread) ** 2)[..., 0]
 
-    @figure
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         weighted = "The figures are weighted. A residual error is that of a row of weight 1."
         return (*[weighted] * self.is_weighted, *self._notes_on_errors(), *self.model.notes)
@@ -115,7 +116,7 @@ class LinearStatistics(Statistics):
             return numbers
         return FittedBasis(NUMPY, plan, self.estimates.basis_state, np.float64).reported(numbers)
 
-    @figure
+    @cached_property
     def _intercept_and_coef(self) -> np.ndarray:
         """(..., 1 + p, k), with the powers that float32 could not hold."""
         estimates = self.estimates
@@ -129,7 +130,7 @@ class LinearStatistics(Statistics):
         again = self._as_reported(np.concat([value - shift @ slopes, slopes], axis=-2))
         return np.where(np.isnan(numbers) & (again != 0), again, numbers)
 
-    @figure
+    @cached_property
     def _whole_root(self) -> np.ndarray:
         """From the orthonormal columns, the constant first, to the intercept and `coef`."""
         estimates, evidence, has_intercept = self.estimates, self.evidence, self.model.has_intercept
@@ -149,7 +150,7 @@ class LinearStatistics(Statistics):
             identified[..., 1:, 0] &= ~estimates.aliased
         return np.where(identified, np.where(kept, root, 0), np.nan)
 
-    @figure
+    @cached_property
     def _solvable_whitener(self) -> np.ndarray:
         """With NaN for a member whose own is singular, which would make NumPy raise."""
         whitener = self.estimates.whitener
@@ -157,7 +158,7 @@ class LinearStatistics(Statistics):
         usable = np.isfinite(whitener).all(axis=(-2, -1)) & (np.linalg.slogdet(whitener).sign != 0)
         return np.where(usable[..., None, None], whitener, np.nan)
 
-    @figure
+    @cached_property
     def _effects(self) -> np.ndarray:
         """The fitted values' coordinates in the orthonormal columns, (..., p, k)."""
         whitener, slopes = self._solvable_whitener, self.estimates.line()[2]
@@ -165,11 +166,11 @@ class LinearStatistics(Statistics):
         rank = self.estimates.rank[..., None, None] - self.model.has_intercept
         return np.where(kept_directions(NUMPY, whitener, rank).mT, effects, 0)
 
-    @figure
+    @cached_property
     def _term_names(self) -> tuple[str, ...]:
         return "", *self.model.names
 
-    @figure
+    @cached_property
     def _magnitude_and_spread(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the equation's terms, which may cancel, and of y."""
         estimates = self.estimates

@@ -16,8 +16,22 @@ from arrayfit.results.statistics import read_on_host
 @graph_break
 @np.errstate(all="ignore")
 def anova(*fits: Fit) -> Anova:
-    """Test each fit against the one before it. They go from the smallest to the largest, on the
-    same rows, and each must be able to express all that the one before it can."""
+    """Test each fit against the one before it, by an F test.
+
+    Args:
+        fits: two or more least-squares fits to the same rows, from the smallest to the largest.
+            Each must be able to express all that the one before it can.
+
+    Returns:
+        An `Anova`, which prints as a table.
+
+    Example:
+        >>> import arrayfit as af
+        >>> x, y = [1, 2, 3, 4, 5, 6], [1, 5, 8, 17, 24, 37]
+        >>> table = af.anova(af.fit(x, y), af.fit(x, y, basis=af.Polynomial(2)))
+        >>> print(table.f[1].round(1), table.p[1].round(4))
+        29.4 0.0123
+    """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise TypeError("anova takes two or more fits: af.anova(small, large).")
     for fit in fits:

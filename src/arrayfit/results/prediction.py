@@ -158,12 +158,12 @@ def _map_rows(
 ) -> Array:
     """`parts` are the line, the basis's state, and what a variance needs."""
     xp, X, ((_, _, slopes), _, spread) = backend.xp, X[:, None] if X.ndim == 1 else X, parts
-    wider = xp.result_type(backend.float_for(X.dtype), slopes.dtype)
+    dtype = xp.result_type(backend.float_for(X.dtype), slopes.dtype)
 
-    def widened(array: Array) -> Array:
-        return array if array.dtype == xp.bool else backend.cast(array, wider)
+    def promoted(array: Array) -> Array:
+        return array if array.dtype == xp.bool else backend.cast(array, dtype)
 
-    parts, (p, k) = tree_map(widened, parts), slopes.shape[-2:]
+    parts, (p, k) = tree_map(promoted, parts), slopes.shape[-2:]
     if members is None:
         more = k + p - min(p, X.shape[-1]) + (0 if spread is None or spread.meat is None else p * k)
         size = backend.blocks.block_rows(X, more)

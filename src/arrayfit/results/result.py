@@ -55,60 +55,130 @@ class Result(ABC):
 
     @property
     def n_obs(self) -> Array:
-        """The rows that counted: neither dropped nor of zero weight."""
+        """The rows that counted: neither dropped nor of zero weight.
+
+        Example:
+            >>> import arrayfit as af
+            >>> print(af.fit([1, 2, 3, 4], [2, 4, 7, 8], weights=[1, 1, 0, 1]).n_obs)
+            3
+        """
         return as_scalar(self._estimates.n_obs)
 
     @property
     def n_dropped(self) -> Array:
-        """The rows that were left out for a missing value."""
+        """The rows that were left out for a missing value.
+
+        Example:
+            >>> import arrayfit as af
+            >>> print(af.fit([1, 2, 3, 4], [2, 4, float("nan"), 9], missing="drop").n_dropped)
+            1
+        """
         dropped = self._estimates.n_dropped
         return as_scalar(self._estimates.n_obs * 0 if dropped is None else dropped)
 
     @property
     def rank(self) -> Array:
-        """Of the design with its intercept, or of a curve's Jacobian; -1 if it was not found."""
+        """Of the design with its intercept, or of a curve's Jacobian; -1 if it was not found.
+
+        Example:
+            >>> import arrayfit as af
+            >>> print(af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).rank)
+            2
+        """
         return as_scalar(self._estimates.rank)
 
     @property
     def status(self) -> Any:
-        """The `Status` in which the fit ended, which also equals its name."""
+        """The `Status` in which the fit ended, which also equals its name.
+
+        Example:
+            >>> import arrayfit as af
+            >>> af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).status == "ok"
+            True
+        """
         return decode(self._estimates.status, Status)
 
     @property
     def converged(self) -> Array:
-        """Whether the fitted values are right."""
+        """Whether the fitted values are right.
+
+        Example:
+            >>> import arrayfit as af
+            >>> print(af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).converged)
+            True
+        """
         return as_scalar(self._estimates.converged)
 
     @property
     def n_iter(self) -> Array:
-        """The steps of an iteration; zero for a closed form."""
+        """The steps of an iteration; zero for a closed form.
+
+        Example:
+            >>> import arrayfit as af
+            >>> print(af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).n_iter)
+            0
+        """
         return as_scalar(self._estimates.n_iter)
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
-        """The columns that `predict` reads, each with its `name`, `levels` and `is_date`."""
+        """The columns that `predict` reads, each with its `name`, `levels` and `is_date`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> import pandas as pd
+            >>> table = pd.DataFrame({"dose": [1, 2, 3, 4], "effect": [2, 4, 7, 8]})
+            >>> [each.name for each in af.fit(table, "effect").inputs]
+            ['dose']
+        """
         model = self._model
         return model.reader.inputs if model.reader else tuple(map(Variable, model.inputs))
 
     @property
     def targets(self) -> tuple[str, ...] | None:
-        """The names of y's columns, or None if it had none."""
+        """The names of y's columns, or None if it had none.
+
+        Example:
+            >>> import arrayfit as af
+            >>> import pandas as pd
+            >>> table = pd.DataFrame({"dose": [1, 2, 3, 4], "effect": [2, 4, 7, 8]})
+            >>> af.fit(table, "effect").targets
+            ('effect',)
+        """
         return self._model.targets
 
     @property
     def from_table(self) -> bool:
-        """Whether X was a table, as against an array."""
+        """Whether X was a table, as against an array.
+
+        Example:
+            >>> import arrayfit as af
+            >>> af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).from_table
+            False
+        """
         return self._model.reader is not None
 
     @property
     def has_intervals(self) -> bool:
-        """Whether the fit has standard errors, and so `interval`."""
+        """Whether the fit has standard errors, and so `interval`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> af.fit([1, 2, 3], [2, 4, 7], penalty=af.Ridge(1)).has_intervals
+            False
+        """
         return obstacle_to_inference(self._estimates, self._model) is None
 
     @property
     @graph_break
     def has_weights(self) -> bool:
-        """Whether a row is known to have had a weight other than 0 and 1. A trace hides that."""
+        """Whether a row is known to have had a weight other than 0 and 1. A trace hides that.
+
+        Example:
+            >>> import arrayfit as af
+            >>> af.fit([1, 2, 3], [2, 4, 7], weights=[1, 2, 1]).has_weights
+            True
+        """
         estimates, backend = self._estimates, backend_of(self._estimates.coef)
         if (evidence := estimates.evidence) is None:
             return False
@@ -130,6 +200,12 @@ class Result(ABC):
 
         Returns:
             A value for each row, shaped like y, or NaN where one of the row's inputs is missing.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11])
+            >>> fit.predict([6, 7]).round(2)
+            array([13. , 15.2])
         """
         return self._predict(read_inputs(self._model, X))
 
@@ -155,6 +231,13 @@ class Result(ABC):
 
         Returns:
             The lower and the upper limits, each shaped like the fitted values.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11])
+            >>> lower, upper = fit.interval([6, 7], "prediction", level=0.9)
+            >>> print(lower.round(1), upper.round(1))
+            [11.2 13.2] [14.8 17.2]
         """
         check_interval(kind, level)
         require_same_order(X=X, weights=weights, groups=groups)
@@ -183,6 +266,12 @@ class Result(ABC):
 
         Returns:
             MSE, RMSE, MAE and R², one for each batch member and target.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11])
+            >>> print(fit.score([6, 7], [13, 16]).mae.round(2))
+            0.4
         """
         rows, y, weights, fitted = self._scored(X, y, weights)
         axis = -1 if self._estimates.one_target else -2
@@ -200,6 +289,13 @@ class Result(ABC):
         Returns:
             y on the scale of a formula's left side, the fitted values, and the weights or None.
             A row without a target or a weight may have NaN for its fitted value.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11])
+            >>> y, fitted, weights = fit.observed([6, 7], [13, 16])
+            >>> print(y, fitted.round(2), weights)
+            [13, 16] [13.  15.2] None
         """
         matrix, y, weights = read_scored(self._model, X, y, weights)
         return y, self._predict(matrix, self._members(X, None)), weights
@@ -210,6 +306,12 @@ class Result(ABC):
 
         Returns:
             A `FitSummary`, whose NumPy numbers cannot be traced or differentiated.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11])
+            >>> fit.summary().stderr.round(3)
+            array([0.542, 0.163])
         """
         if self._estimates.evidence is None:
             require_inference(self._estimates, self._model, "a summary")
@@ -221,6 +323,12 @@ class Result(ABC):
 
         Returns:
             Text with a line for each batch member and target.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11])
+            >>> fit.equation()
+            'y = -0.2 + 2.2*x0'
         """
         estimates = self.detach()._estimates._replace(whitener=None)  # which may be large
         return self._statistics(*read_on_host(estimates, "equation()")).equation()
@@ -230,6 +338,12 @@ class Result(ABC):
 
         Returns:
             The same fit as a constant, through which no derivative flows.
+
+        Example:
+            >>> import arrayfit as af
+            >>> fit = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11])
+            >>> fit.detach().coef.round(2)
+            array([2.2])
         """
         detached = tree_map(lambda array: backend_of(array).autodiff.detach(array), self._estimates)
         return replace(self, _estimates=detached)
@@ -239,6 +353,13 @@ class Result(ABC):
 
         Returns:
             The same fit on NumPy arrays, without derivatives.
+
+        Example:
+            >>> import arrayfit as af
+            >>> import jax.numpy as jnp
+            >>> fit = af.fit(jnp.array([1.0, 2.0, 3.0]), jnp.array([2.0, 4.0, 7.0]))
+            >>> type(fit.to_numpy().coef)
+            <class 'numpy.ndarray'>
         """
         return replace(self, _estimates=on_host(self.detach()._estimates))
 

@@ -2,10 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,13 +18,6 @@ from arrayfit.inputs.values import in_float64
 from arrayfit.results.estimates import Estimates, Evidence
 from arrayfit.results.intervals import is_weighted
 
-Value = TypeVar("Value")
-
-
-def figure(compute: Callable[[Any], Value]) -> cached_property[Value]:
-    """A property that is computed once, and is quietly NaN where it is undefined."""
-    return cached_property(np.errstate(all="ignore")(compute))
-
 
 def read_on_host(estimates: Estimates, wanted: str) -> tuple[Estimates, float]:
     """In float64, and the eps in which they were computed."""
@@ -37,7 +28,10 @@ def read_on_host(estimates: Estimates, wanted: str) -> tuple[Estimates, float]:
 
 @dataclass(eq=False)
 class Statistics(ABC):
-    """Arrays have the batch axes and two more: (P, k) for P coefficients, (1, k) or (1, 1)."""
+    """Arrays have the batch axes and two more: (P, k) for P coefficients, (1, k) or (1, 1).
+
+    An undefined figure becomes NaN by its own arithmetic, so read them under `np.errstate`.
+    """
 
     estimates: Estimates  # on the host
     model: Model
@@ -56,15 +50,15 @@ class Statistics(ABC):
     @abstractmethod
     def names(self) -> tuple[str, ...]: ...
 
-    @figure
+    @cached_property
     @abstractmethod
     def notes(self) -> tuple[str, ...]: ...
 
-    @figure
+    @cached_property
     @abstractmethod
     def estimate(self) -> np.ndarray: ...
 
-    @figure
+    @cached_property
     @abstractmethod
     def root(self) -> np.ndarray:
         """From the fit's orthonormal columns to `estimate`, as `Covariance.root`."""
@@ -75,15 +69,15 @@ class Statistics(ABC):
 
     # Only a linear fit has these
 
-    @figure
+    @cached_property
     def f(self) -> np.ndarray:
         return self.r2 * np.nan
 
-    @figure
+    @cached_property
     def r(self) -> np.ndarray:
         return self.r2 * np.nan
 
-    @figure
+    @cached_property
     def vif(self) -> np.ndarray:
         return self.estimate[..., 0] * np.nan
 
@@ -99,12 +93,12 @@ class Statistics(ABC):
         """Whether R² compares the fit with y's mean, as against zero."""
         return self.model.has_intercept
 
-    @figure
+    @cached_property
     def is_weighted(self) -> bool:
         sums = self.estimates.n_obs, self.evidence.root_weight, self.evidence.log_weights
         return bool(is_weighted(NUMPY, *sums))
 
-    @figure
+    @cached_property
     def targets(self) -> tuple[str, ...]:
         if self.estimates.one_target:
             return self.model.targets or ("y",)
@@ -122,34 +116,34 @@ class Statistics(ABC):
 
     # Counts
 
-    @figure
+    @cached_property
     def n_obs(self) -> np.ndarray:
         return self.estimates.n_obs[..., None, None].astype(float)
 
-    @figure
+    @cached_property
     def n_dropped(self) -> np.ndarray:
         dropped = self.estimates.n_dropped
         return self.n_obs * 0 if dropped is None else dropped[..., None, None]
 
-    @figure
+    @cached_property
     def rank(self) -> np.ndarray:
         """NaN where the rank does not count the fit's degrees of freedom."""
         return self.estimates.rank[..., None, None].astype(float)
 
-    @figure
+    @cached_property
     def df_model(self) -> np.ndarray:
         return self.rank - self.is_centred
 
-    @figure
+    @cached_property
     def df_residual(self) -> np.ndarray:
         return self.n_obs - self.rank
 
-    @figure
+    @cached_property
     def df(self) -> np.ndarray:
         """The same, but NaN where there are none."""
         return np.where(self.df_residual > 0, self.df_residual, np.nan)
 
-    @figure
+    @cached_property
     def df_test(self) -> np.ndarray:
         """Of t, and of F's denominator."""
         clusters = self.evidence.n_clusters
@@ -157,79 +151,79 @@ class Statistics(ABC):
 
     # The coefficients' errors
 
-    @figure
+    @cached_property
     def noise(self) -> np.ndarray:
         """The residuals' spread, or NaN where it tells nothing of errors."""
         return self.estimates.noise(NUMPY, self.eps) + 0 * self.rank
 
-    @figure
+    @cached_property
     def covariance(self) -> Covariance:
         if (meat := self.evidence.meat) is None:
             return Covariance(self.root, self.noise / np.sqrt(self.df))
         return Covariance(self.root, self.noise, meat, meat_noise(np, meat, self.df, self.eps))
 
-    @figure
+    @cached_property
     def cov(self) -> np.ndarray:
         return self.covariance.matrix()
 
-    @figure
+    @cached_property
     def stderr(self) -> np.ndarray:
         return self.covariance.stderr()
 
-    @figure
+    @cached_property
     def t(self) -> np.ndarray:
         return self.estimate / self.stderr
 
-    @figure
+    @cached_property
     def p(self) -> np.ndarray:
         return t_p_value(self.t, self.df_test)
 
     # Measures of fit
 
-    @figure
+    @cached_property
     def residual(self) -> np.ndarray:
         """The residuals' spread, or NaN where sums of squares say nothing of the fit."""
         return self.evidence.residual
 
-    @figure
+    @cached_property
     def residual_norm(self) -> np.ndarray:
         return self.residual * self.evidence.root_weight
 
-    @figure
+    @cached_property
     def sigma(self) -> np.ndarray:
         if (scale := self.estimates.scale) is not None:
             return np.where(self.estimates.converged, scale, np.nan)[..., None, None]
         return self.residual_norm / np.sqrt(self.df)
 
-    @figure
+    @cached_property
     def unexplained(self) -> np.ndarray:
         """1 - R²"""
         y_spread = self.evidence.y_spread
         return (self.residual / np.where(y_spread > 0, y_spread, np.nan)) ** 2
 
-    @figure
+    @cached_property
     def r2(self) -> np.ndarray:
         return 1 - self.unexplained
 
-    @figure
+    @cached_property
     def adjusted_r2(self) -> np.ndarray:
         return 1 - (1 - self.r2) * (self.n_obs - self.is_centred) / self.df
 
-    @figure
+    @cached_property
     def f_p(self) -> np.ndarray:
         return f_p_value(self.f, self.df_model, self.df_test)
 
-    @figure
+    @cached_property
     def log_likelihood(self) -> np.ndarray:
         """Of normal errors, at their maximum-likelihood variance."""
         n, norm = self.n_obs, np.where(np.isnan(self.noise), np.nan, self.residual_norm)
         constant = (self.evidence.log_weights - n * (math.log(2 * math.pi) + 1 - np.log(n))) / 2
         return constant - n * np.log(norm)
 
-    @figure
+    @cached_property
     def aic(self) -> np.ndarray:
         return 2 * (self.rank + 1) - 2 * self.log_likelihood
 
-    @figure
+    @cached_property
     def bic(self) -> np.ndarray:
         return np.log(self.n_obs) * (self.rank + 1) - 2 * self.log_likelihood

@@ -15,45 +15,13 @@ _MOST_PRINTED = 8
 _HEADER = ("", "estimate", "std. error", "t", "p", "2.5%", "97.5%")
 
 
-def _per_member(name: str) -> Any:
-    """The `Statistics` count of that name: an integer for each member, unless one is NaN."""
-
-    def read(summary: "FitSummary") -> Any:
-        counts = getattr(summary._statistics, name)[..., 0, 0]
-        return (counts.astype(np.int64) if np.isfinite(counts).all() else counts)[()]
-
-    return property(read)
-
-
-def _per_target(name: str) -> Any:
-    return property(lambda summary: summary._shaped(getattr(summary._statistics, name)[..., 0, :]))
-
-
-def _per_coefficient(name: str) -> Any:
-    return property(lambda summary: summary._shaped(getattr(summary._statistics, name)))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class FitSummary(Printable):
     """A fit's standard errors, tests and measures of fit. It prints as a table.
 
     Values are NumPy float64, with the intercept first, and NaN where they cannot be known. Batch
-    axes lead, and the axis of the targets follows that of the coefficients, as in `coef`.
-
-    Attributes:
-        names: of the P coefficients.
-        estimate, stderr, t, p: for each coefficient. The p-value is two-sided.
-        cov: their covariance, (..., P, P), or (..., k, P, P) for k targets.
-        vif: each slope's variance inflation factor; infinite if it is not identified.
-        sigma: the residual standard error.
-        residual_norm: the root of the weighted sum of squared residuals.
-        r2, adjusted_r2: R², which is uncentred without an intercept.
-        r: the correlation of y with the predictor, or with the fitted values if there are several.
-        f, f_p: the test that all slopes are zero; Wald's under a robust `cov`.
-        df_model, df_residual: the rank without the intercept, and `n_obs` less the rank.
-        log_likelihood, aic, bic: at the maximum-likelihood variance, which counts as a parameter.
-        n_obs, n_dropped: the rows that counted, and those left out for a missing value.
-        notes: what is unusual about the fit, and why a figure is missing.
+    axes lead, and the axis of the targets follows that of the coefficients, as in `coef`. Each is
+    computed when it is first read. `fit.summary()` makes one.
 
     Example:
         >>> import arrayfit as af
@@ -68,41 +36,271 @@ class FitSummary(Printable):
 
     _statistics: Statistics
 
-    estimate = _per_coefficient("estimate")
-    stderr = _per_coefficient("stderr")
-    t = _per_coefficient("t")
-    p = _per_coefficient("p")
-    sigma = _per_target("sigma")
-    residual_norm = _per_target("residual_norm")
-    r2 = _per_target("r2")
-    adjusted_r2 = _per_target("adjusted_r2")
-    r = _per_target("r")
-    f = _per_target("f")
-    f_p = _per_target("f_p")
-    log_likelihood = _per_target("log_likelihood")
-    aic = _per_target("aic")
-    bic = _per_target("bic")
-    df_model = _per_member("df_model")
-    df_residual = _per_member("df_residual")
-    n_obs = _per_member("n_obs")
-    n_dropped = _per_member("n_dropped")
-
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of the P coefficients.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> summary.names
+            ('Intercept', 'x0')
+        """
         return self._statistics.names
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        return self._statistics.notes
+    def estimate(self) -> np.ndarray:
+        """The coefficients, (..., P, k).
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> summary.estimate.round(3)
+            array([-0.2,  2.2])
+        """
+        return self._shaped(self._read("estimate"))
+
+    @property
+    def stderr(self) -> np.ndarray:
+        """Their standard errors, under the fit's `cov`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> summary.stderr.round(3)
+            array([0.542, 0.163])
+        """
+        return self._shaped(self._read("stderr"))
+
+    @property
+    def t(self) -> np.ndarray:
+        """`estimate / stderr`
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> summary.t.round(3)
+            array([-0.369, 13.472])
+        """
+        return self._shaped(self._read("t"))
+
+    @property
+    def p(self) -> np.ndarray:
+        """The two-sided p-value of each `t`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> summary.p.round(3)
+            array([0.736, 0.001])
+        """
+        return self._shaped(self._read("p"))
 
     @property
     def cov(self) -> np.ndarray:
-        matrix = self._statistics.cov
+        """The coefficients' covariance, (..., P, P), or (..., k, P, P) for k targets.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> summary.cov.round(3)
+            array([[ 0.293, -0.08 ],
+                   [-0.08 ,  0.027]])
+        """
+        matrix = self._read("cov")
         return matrix[..., 0, :, :] if self._statistics.estimates.one_target else matrix
 
     @property
     def vif(self) -> np.ndarray:
-        return self._statistics.vif
+        """Each slope's variance inflation factor, which is infinite if it is not identified.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([[1, 1], [2, 3], [3, 2], [4, 4]], [2, 4, 7, 8]).summary()
+            >>> summary.vif.round(2)
+            array([2.78, 2.78])
+        """
+        return self._read("vif")
+
+    @property
+    def sigma(self) -> Any:
+        """The residual standard error, (..., k).
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.sigma.round(3))
+            0.516
+        """
+        return self._per_target("sigma")
+
+    @property
+    def residual_norm(self) -> Any:
+        """The root of the weighted sum of squared residuals.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.residual_norm.round(3))
+            0.894
+        """
+        return self._per_target("residual_norm")
+
+    @property
+    def r2(self) -> Any:
+        """R², which is uncentred without an intercept.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.r2.round(3))
+            0.984
+        """
+        return self._per_target("r2")
+
+    @property
+    def adjusted_r2(self) -> Any:
+        """`1 - (1 - r2) · (n_obs - 1) / df_residual`, and with `n_obs` whole if R² is uncentred.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.adjusted_r2.round(3))
+            0.978
+        """
+        return self._per_target("adjusted_r2")
+
+    @property
+    def r(self) -> Any:
+        """The correlation of y with the predictor, or with the fitted values if there are several.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.r.round(3))
+            0.992
+        """
+        return self._per_target("r")
+
+    @property
+    def f(self) -> Any:
+        """The F statistic of the test that all slopes are zero; Wald's under a robust `cov`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.f.round(1))
+            181.5
+        """
+        return self._per_target("f")
+
+    @property
+    def f_p(self) -> Any:
+        """The p-value of `f`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.f_p.round(4))
+            0.0009
+        """
+        return self._per_target("f_p")
+
+    @property
+    def log_likelihood(self) -> Any:
+        """Of normal errors, at their maximum-likelihood variance.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.log_likelihood.round(3))
+            -2.513
+        """
+        return self._per_target("log_likelihood")
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's criterion. The variance counts as a parameter, as in R.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.aic.round(3))
+            11.026
+        """
+        return self._per_target("aic")
+
+    @property
+    def bic(self) -> Any:
+        """The Bayesian information criterion, with the same count of parameters as `aic`.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.bic.round(3))
+            9.855
+        """
+        return self._per_target("bic")
+
+    @property
+    def df_model(self) -> Any:
+        """The rank without the intercept, for each member.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.df_model)
+            1
+        """
+        return self._count("df_model")
+
+    @property
+    def df_residual(self) -> Any:
+        """The residual degrees of freedom: `n_obs` less the rank.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.df_residual)
+            3
+        """
+        return self._count("df_residual")
+
+    @property
+    def n_obs(self) -> Any:
+        """The rows that counted: neither dropped nor of zero weight.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.n_obs)
+            5
+        """
+        return self._count("n_obs")
+
+    @property
+    def n_dropped(self) -> Any:
+        """The rows that were left out for a missing value.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4], [2, 4, float("nan"), 9], missing="drop").summary()
+            >>> print(summary.n_dropped)
+            1
+        """
+        return self._count("n_dropped")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What is unusual about the fit, and why a figure is missing.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3], [2, 4, 6]).summary()
+            >>> summary.notes
+            ('The fit is exact to rounding, so there are no standard errors.',)
+        """
+        return self._read("notes")
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals for the coefficients, from Student's t.
@@ -112,6 +310,13 @@ class FitSummary(Printable):
 
         Returns:
             The lower and upper limits, along one more axis than `estimate` has.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> summary.conf_int(0.9).round(2)
+            array([[-1.47,  1.07],
+                   [ 1.82,  2.58]])
         """
         columns = self._columns(level)
         return np.stack([self._shaped(columns["lower"]), self._shaped(columns["upper"])], axis=-1)
@@ -125,6 +330,12 @@ class FitSummary(Printable):
         Returns:
             A DataFrame with a row for each coefficient, of each member and target, and the columns
             estimate, stderr, t, p, lower and upper.
+
+        Example:
+            >>> import arrayfit as af
+            >>> summary = af.fit([1, 2, 3, 4, 5], [2, 4, 7, 8, 11]).summary()
+            >>> print(summary.to_frame().loc["x0", "stderr"].round(3))
+            0.163
         """
         import pandas as pd
 
@@ -140,6 +351,7 @@ class FitSummary(Printable):
         columns = {name: values.ravel() for name, values in self._columns(level).items()}
         return pd.DataFrame(columns, index.get_level_values(0) if len(axes) == 1 else index)
 
+    @np.errstate(all="ignore")
     def sections(self) -> list[Section]:
         *batch, _, k = self._statistics.estimate.shape
         places = list(islice(np.ndindex(*batch, k), _MOST_PRINTED))
@@ -190,6 +402,7 @@ class FitSummary(Printable):
             lines.insert(3, f"{test} degrees of freedom, p {p_value(read('f_p'))}")
         return tuple(line[0].upper() + line[1:] for line in lines if line)
 
+    @np.errstate(all="ignore")
     def _columns(self, level: float) -> dict[str, np.ndarray]:
         """Of the coefficients' table, each (..., P, k)."""
         check_level(level)
@@ -197,6 +410,18 @@ class FitSummary(Printable):
         columns = {name: getattr(statistics, name) for name in ("estimate", "stderr", "t", "p")}
         half = t_quantile(level, statistics.df_test) * statistics.stderr
         return columns | {"lower": statistics.estimate - half, "upper": statistics.estimate + half}
+
+    @np.errstate(all="ignore")
+    def _read(self, name: str) -> Any:
+        return getattr(self._statistics, name)
+
+    def _per_target(self, name: str) -> Any:
+        return self._shaped(self._read(name)[..., 0, :])
+
+    def _count(self, name: str) -> Any:
+        """An integer for each member, unless one is NaN."""
+        counts = self._read(name)[..., 0, 0]
+        return (counts.astype(np.int64) if np.isfinite(counts).all() else counts)[()]
 
     def _shaped(self, values: np.ndarray) -> Any:
         """Without the last axis, if y had none for its targets."""
