@@ -45,6 +45,16 @@ def fit_curve(
         weights: (n,) or like y, multiplying the squared residuals. Zero removes a point.
         terms: for "gaussian", "sine" and "fourier"; for "rational", the two degrees.
         missing: "raise" on a NaN, or "drop" each point that holds one.
+
+    Returns:
+        A `CurveFit`, with the `params` and their `names`.
+
+    Example:
+        >>> import arrayfit as af
+        >>> def saturation(x, top, half):
+        ...     return top * x / (half + x)
+        >>> af.fit_curve(saturation, [1, 2, 4, 6], [4, 6, 8, 9]).params.round(3)
+        array([12.,  2.])
     """
     arguments = read_arguments(model, x, y, start, bounds, weights, terms, missing)
     backend, options = arguments.backend, arguments.options

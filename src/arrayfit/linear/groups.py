@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from arrayfit.linalg.problem import Arrays
 from arrayfit.linear.arguments import Arguments, read_arguments
 from arrayfit.linear.buckets import Bucket, into_buckets
 from arrayfit.linear.fitting import estimates_for
+from arrayfit.linear.keywords import FitOptions
 from arrayfit.linear.reporting import report
 from arrayfit.results.estimates import Estimates
 from arrayfit.results.fit import Fit, condition_of
@@ -173,7 +174,7 @@ class GroupedFit(Fit):
 
 
 @graph_break
-def fit_groups(X: Any, y: Any, groups: Any, **options: Any) -> GroupedFit:
+def fit_groups(X: Any, y: Any, groups: Any, **options: Unpack[FitOptions]) -> GroupedFit:
     """Fit each group of rows on its own. Groups may have any sizes, and rows any order.
 
     Each group has its own levels, and its own state in a basis or a formula's transforms. Its
@@ -226,7 +227,7 @@ def _read_apart(
     y: Any,
     labels: np.ndarray,
     members: np.ndarray,
-    options: dict[str, Any],
+    options: FitOptions,
 ) -> Arguments:
     formula, weights = formula_of(arguments.model), options["weights"]
     # What a transform makes missing in all rows together, it need not in one group.
