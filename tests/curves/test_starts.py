@@ -77,6 +77,17 @@ def test_a_clean_wave_far_above_nyquists_frequency(times, period):
     assert period_of(fit) == pytest.approx(period, rel=1e-4)
 
 
+@pytest.mark.parametrize("times", ["random", "some nights"])
+def test_a_batch_of_slow_waves_hides_no_fast_one(times):
+    """On some nights at about one hour, a fast wave has a slow alias that explains most of it."""
+    rng = np.random.default_rng(2)
+    t = rng.uniform(0, 1000, 100)
+    t = t if times == "random" else np.round(t) + rng.uniform(-0.04, 0.04, 100)
+    periods = np.r_[np.geomspace(40, 600, 10), 1 / 1.01, 1 / 2.02, 0.31]
+    Y = 2 + np.cos(2 * np.pi * t / periods[:, None]) + noise(100, 0.01)
+    np.testing.assert_allclose(period_of(af.fit_curve("fourier", t, Y)), periods, rtol=1e-2)
+
+
 def test_a_wave_too_faint_for_a_sample():
     t = np.arange(150_000.0)
     fit = af.fit_curve("fourier", t, 0.04 * np.sin(2 * np.pi * t / 11.3) + noise(len(t), 1))

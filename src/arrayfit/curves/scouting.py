@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from arrayfit.linalg.arithmetic import nonzero
 
 _FINALISTS_ROWS = 2**19
 _MANY_ALIASES = 16
+_TRACED_TRIES = 4
 _ALIAS_MOVES = np.outer(2.0 ** np.arange(9), [-1, 1]).reshape(-1, 1)
 
 # The user's lower and upper bounds, (..., P, 1), and the scaling that turns them into u's.
@@ -58,9 +60,12 @@ def with_scout(
         starts = solve_linear(backend, curve, sample, guesses, want_params=True)
         return ranked(sample, random_sample(backend, rest), starts)
 
-    minima, merit = on_sample(xp.concat([led, guesses], axis=-2))
+    guesses = xp.concat([led, guesses], axis=-2)
     if curve.periodic and led.shape[-2] >= _MANY_ALIASES:
-        minima, merit = _along_aliases(backend, curve, on_sample, minima, merit)
+        has_aliases = ~xp.isnan(led[..., _MANY_ALIASES - 1 : _MANY_ALIASES, -1:])
+        minima, merit = _in_turns(backend, curve, on_sample, guesses, has_aliases)
+    else:
+        minima, merit = on_sample(guesses)
     if not is_long(points):
         return minima[..., :1]
     count = count_above(backend, merit, merit[..., :1] - DECISIVE)
@@ -70,35 +75,73 @@ def with_scout(
     return ranked(points, rest, xp.concat([first, minima[..., :count].mT], axis=-2))[0][..., :1]
 
 
-def _along_aliases(
+class _Search(NamedTuple):
+    queue: Array  # (..., guesses, ·) those still to follow, then NaN
+    minima: Array  # (..., P, guesses) the best so far, best first
+    merit: Array  # (..., 1, guesses)
+    record: Array  # (..., 1, 1) the merit that must be beaten before more aliases are queued
+
+
+def _in_turns(
     backend: Backend,
     curve: Curve,
     ranked: Callable[[Array], tuple[Array, Array]],
-    minima: Array,
-    merit: Array,
+    guesses: Array,
+    has_aliases: Array,
 ) -> tuple[Array, Array]:
-    """Across a long gap, hundreds of evenly spaced rates fit too nearly alike for a periodogram.
+    """`ranked` of the guesses that are not NaN, and of the best one's aliases while that helps.
 
-    So the best minimum moves by 1, 2, 4… of their spacings, for as long as that improves it.
+    A trace cannot count the guesses, so it takes a few at each turn until none is left.
+    """
+    xp, take = backend.xp, backend.blocks.take_columns
+    length = max(guesses.shape[-2], len(_ALIAS_MOVES))
+
+    def padded(rows: Array) -> Array:
+        shape = *rows.shape[:-2], length - rows.shape[-2], rows.shape[-1]
+        return xp.concat([rows, backend.full(shape, xp.nan, rows.dtype)], axis=-2)
+
+    def is_waiting(queue: Array) -> Array:
+        return ~xp.isnan(queue[..., -1:].mT)
+
+    def turn(search: _Search) -> _Search:
+        waiting = xp.sum(backend.cast(is_waiting(search.queue), backend.integer), axis=-1)
+        size = backend.flow.at_most(
+            waiting, length if backend.is_concrete(waiting) else _TRACED_TRIES
+        )
+        pairs = zip(ranked(search.queue[..., :size, :]), (search.minima, search.merit), strict=True)
+        minima, merit = (xp.concat(pair, axis=-1) for pair in pairs)
+        order = xp.argsort(-merit, axis=-1)[..., :length]
+        minima, merit, queue = take(minima, order), take(merit, order), search.queue[..., size:, :]
+        queue = padded(queue)
+        moves_on = has_aliases & ~is_waiting(queue)[..., :1] & (merit[..., :1] > search.record)
+        queue = xp.where(moves_on, padded(_aliases(backend, curve, minima)), queue)
+        return _Search(
+            queue, minima, merit, xp.where(moves_on, merit[..., :1] + 0.1, search.record)
+        )
+
+    order = xp.argsort(backend.cast(~is_waiting(guesses), xp.int8), axis=-1, stable=True)
+    batch, dtype = guesses.shape[:-2], guesses.dtype
+    first = _Search(
+        queue=padded(take(guesses.mT, order).mT),
+        minima=backend.full((*batch, len(curve.names), length), xp.nan, dtype),
+        merit=backend.full((*batch, 1, length), -xp.inf, dtype),
+        record=backend.full((*batch, 1, 1), 0, dtype),
+    )
+    last = backend.flow.loop(lambda search: is_waiting(search.queue)[..., :1], turn, first)
+    return last.minima, last.merit
+
+
+def _aliases(backend: Backend, curve: Curve, minima: Array) -> Array:
+    """Guesses 1, 2, 4… spacings to each side of the best minimum's rate.
+
+    Across a long gap, hundreds of evenly spaced rates fit too nearly alike for a periodogram.
     """
     xp, rates = backend.xp, backend.xp.sort(nonlinear(curve, minima)[-1], axis=-1)
     gaps = rates[..., 1:] - rates[..., :-1]
     spacing = xp.min(xp.where(gaps > 1, gaps, xp.inf), axis=-1, keepdims=True)
     moves = spacing * backend.cast(backend.from_host(_ALIAS_MOVES), spacing.dtype)
-
-    def move(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        *others, rate = nonlinear(curve, state[1][..., :1])
-        found = ranked(xp.concat(xp.broadcast_arrays(*others, rate + moves), axis=-1))
-        minima, merit = (xp.concat(pair, axis=-1) for pair in zip(state[1:], found, strict=True))
-        order = xp.argsort(-merit, axis=-1)[..., : state[2].shape[-1]]
-        improved = found[1][..., :1] > state[2][..., :1] + 0.1
-        return (
-            improved,
-            backend.blocks.take_columns(minima, order),
-            backend.blocks.take_columns(merit, order),
-        )
-
-    return backend.flow.loop(lambda state: state[0], move, (merit[..., :1] > 0, minima, merit))[1:]
+    *others, rate = nonlinear(curve, minima[..., :1])
+    return xp.concat(xp.broadcast_arrays(*others, rate + moves), axis=-1)
 
 
 def revisited(

@@ -88,12 +88,14 @@ class TrustRegion(NamedTuple):
     def start(self, params: Array, linear: Linearisation, first_radius: float) -> State:
         """`first_radius` is a multiple of `‖D θ‖`."""
         backend, xp = self.backend, self.backend.xp
-        first = self._restricted(Iterate(params, linear, linear, self._is_regular(params, linear)))
+        is_finite = linear.residual < xp.inf
+        first = Iterate(params, linear, linear, self._is_regular(params, linear))
+        first = self._restricted(first, is_finite)
         length = _norm(xp, linear.column_norms * params)
         radius = first_radius * xp.where(length > 0, length, linear.residual / 2)
         zero = backend.full(radius.shape, 0, backend.integer)
         arrived = first.free.offset <= self.rounding(first)
-        active = ~arrived & (radius > 0) & (linear.residual < xp.inf)
+        active = ~arrived & (radius > 0) & is_finite
         return State(first, linear.column_norms, radius, zero, zero, arrived, active)
 
     def step(self, state: State) -> State:
@@ -158,7 +160,7 @@ class TrustRegion(NamedTuple):
     ) -> tuple[Iterate, Array, Array, Array]:
         """The next iterate, whether that is the trial, the next radius, and the stalls so far."""
         backend, xp, current = self.backend, self.backend.xp, state.current
-        trial = self._restricted(trial)
+        trial = self._restricted(trial, state.active)
         old, new = current.free, trial.free
         step = trial.params - current.params  # as taken, after rounding and bounds
         fitted = xp.vecdot(old.R, step[..., None, :]) / old.residual[..., None]
@@ -203,8 +205,8 @@ class TrustRegion(NamedTuple):
         inside = (params > self.bounds[0]) & (params < self.bounds[1])
         return linear.well_conditioned & self.backend.xp.all(inside, axis=-1)
 
-    def _restricted(self, at: Iterate) -> Iterate:
-        """Without the directions that are null, or held by a bound."""
+    def _restricted(self, at: Iterate, wanted: Array) -> Iterate:
+        """Without the directions that are null or held by a bound, for the `wanted` members."""
         backend, xp, linear = self.backend, self.backend.xp, at.linear
 
         def by_svd() -> Linearisation:
@@ -219,7 +221,7 @@ class TrustRegion(NamedTuple):
             free = linear._replace(R=U.mT @ R, projected=projected[..., 0], offset=offset)
             return select(backend, at.is_regular, linear, free)
 
-        free = for_any(backend, ~at.is_regular, by_svd, linear)
+        free = for_any(backend, wanted & ~at.is_regular, by_svd, linear)
         return Iterate(at.params, linear, free, at.is_regular)
 
     def _is_held(self, params: Array, step: Array) -> Array:
