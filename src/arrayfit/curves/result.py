@@ -135,7 +135,7 @@ class CurveEvaluator(NamedTuple):
         jacobian = backend.cast(jacobian, whitener.dtype)
         kept = kept_directions(backend, whitener, estimates.rank[..., None, None])
         z, estimable = whiten(backend, jacobian, evidence.x_spread, whitener, kept)
-        error = row_norms(xp, z) / xp.sqrt(estimates.df_residual(backend))
+        error = row_norms(xp, z) / xp.sqrt(estimates.df(backend))
         return values[..., None], error if estimable is True else xp.where(estimable, error, xp.nan)
 
     def call(self, backend: Backend, function: Any, arrays: tuple[Any, ...], options: Any) -> Any:
@@ -164,6 +164,6 @@ def _predict(backend: Backend, arrays: tuple[Array, Estimates], evaluator: Curve
 
 def _stderr(backend: Backend, estimates: Estimates, named: NamedCurve | None) -> Array:
     scale = backend.cast(estimates.noise(backend, estimates.eps), backend.highest)
-    scale = scale / backend.xp.sqrt(estimates.df_residual(backend))
+    scale = scale / backend.xp.sqrt(estimates.df(backend))
     stderr = row_norms(backend.xp, covariance_root(backend, estimates, named)) * scale
     return backend.cast(stderr[..., 0], estimates.coef.dtype)

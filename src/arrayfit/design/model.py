@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from arrayfit.design.encoding import Reader
+from arrayfit.design.encoding import Reader, Variable
 from arrayfit.design.expansion import BasisPlan
 
 
@@ -21,6 +21,11 @@ class Model(NamedTuple):
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.given_names or tuple(f"x{j}" for j in range(self.n_inputs))
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The columns that are read from a table, or an array's own."""
+        return self.reader.inputs if self.reader else tuple(map(Variable, self.inputs))
 
     @property
     def names(self) -> tuple[str, ...]:

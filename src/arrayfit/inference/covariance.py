@@ -13,7 +13,7 @@ class Covariance(NamedTuple):
     root: np.ndarray  # (..., P, m), with NaN in the row of a parameter that is not identified
     scale: np.ndarray  # (..., 1, k)
     meat: np.ndarray | None = None  # (..., k, m, m)
-    noise: np.ndarray | float = 0.0  # (..., 1, k) the meat's own rounding
+    rounding: np.ndarray | float = 0.0  # (..., 1, k) the meat's own
 
     def stderr(self) -> np.ndarray:
         """(..., P, k)"""
@@ -22,7 +22,7 @@ class Covariance(NamedTuple):
             return size * self.scale
         unit = (self.root / nonzero(np, size))[..., None, :, :]
         variance = np.sum(unit @ self.meat * unit, axis=-1).mT
-        return size * self.scale * np.sqrt(np.where(variance > self.noise, variance, np.nan))
+        return size * self.scale * np.sqrt(np.where(variance > self.rounding, variance, np.nan))
 
     def matrix(self) -> np.ndarray:
         """(..., k, P, P)"""

@@ -28,7 +28,7 @@ def is_whole_leverage(leverage: Array, eps: float) -> Array:
     return 1 - leverage < eps**0.625
 
 
-def meat_noise(xp: Any, meat: Array, df: Array, eps: float) -> Array:
+def meat_rounding(xp: Any, meat: Array, df: Array, eps: float) -> Array:
     """The variance, for a unit direction, that is only the meat's rounding: (..., 1, k).
 
     That is all there is where residuals vanish by design, as in a cluster with its own dummy.

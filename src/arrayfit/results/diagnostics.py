@@ -128,7 +128,7 @@ def _diagnose(
     )  # their squares add up to 1
 
     df, rank = (
-        for_rows(estimates.df_residual(backend)),
+        for_rows(estimates.df(backend)),
         for_rows(estimates.rank[..., None, None]),
     )
     left = xp.where(is_whole_leverage(leverage, eps), xp.nan, 1 - leverage)

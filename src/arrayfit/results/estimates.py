@@ -69,8 +69,8 @@ class Estimates(NamedTuple):
             return self.shift[..., None, :], value[..., None], slopes[..., None]
         return self.shift[..., None, :], value.mT, slopes
 
-    def df_residual(self, backend: Backend) -> Array:
-        """As (..., 1, 1), and NaN where there are none."""
+    def df(self, backend: Backend) -> Array:
+        """The residual degrees of freedom, (..., 1, 1), and NaN where there are none."""
         df = backend.cast(self.n_obs, backend.highest) - backend.cast(self.rank, backend.highest)
         return backend.xp.where(df > 0, df, backend.xp.nan)[..., None, None]
 
@@ -84,11 +84,8 @@ class Estimates(NamedTuple):
             sizes = 2 * eps * evidence.x_spread + DOUBLE.eps * xp.abs(shift)
             rounding = backend.linalg.matmul(sizes, xp.abs(slopes))
             rounding = rounding + eps * (2 * evidence.y_spread + xp.abs(value))
-        has_df = backend.cast(self.n_obs, backend.highest) > backend.cast(
-            self.rank, backend.highest
-        )
-        is_real = (evidence.residual > rounding) & has_df[..., None, None]
-        return xp.where(is_real, evidence.residual, xp.nan)
+        has_df = self.n_obs[..., None, None] > self.rank[..., None, None]
+        return xp.where((evidence.residual > rounding) & has_df, evidence.residual, xp.nan)
 
 
 _PER_TARGET = ("coef", "intercept", "value_at_shift", "design_coef")

@@ -67,7 +67,7 @@ def limits(
     fitted, relative_error = evaluator.with_errors(backend, X, members, estimates)
     for_rows = partial(of_own_member, backend, members, fitted.dtype)
 
-    evidence, df = estimates.evidence, estimates.df_residual(backend)
+    evidence, df = estimates.evidence, estimates.df(backend)
     noise = for_rows(estimates.noise(backend, options.eps))
     error = noise * relative_error
     if options.kind == "prediction":

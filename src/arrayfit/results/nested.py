@@ -1,16 +1,15 @@
-"""`anova`."""
+"""`anova`, and its checks that the fits can be compared."""
 
 from itertools import pairwise
 
 import numpy as np
 
-from arrayfit.backends import NUMPY, graph_break
+from arrayfit.backends import graph_break
 from arrayfit.inference.anova import Anova, compare_nested
-from arrayfit.results.estimates import Estimates
 from arrayfit.results.fit import Fit
 from arrayfit.results.intervals import require_least_squares
 from arrayfit.results.spans import why_not_nested
-from arrayfit.results.statistics import read_on_host
+from arrayfit.results.statistics import Statistics, read_on_host
 
 
 @graph_break
@@ -40,59 +39,51 @@ def anova(*fits: Fit) -> Anova:
             raise ValueError(
                 f"anova assumes equal variances, so it cannot take cov={fit._model.cov!r}."
             )
-    hosts, epsilons = zip(*(read_on_host(fit._estimates, "anova") for fit in fits), strict=True)
-    tolerance = max(epsilons) ** 0.5
-    for position, pair in enumerate(pairwise(zip(hosts, fits, strict=True)), 2):
-        _require_nested(*pair, position, tolerance)
+    each = [fit._statistics(*read_on_host(fit._estimates, "anova")) for fit in fits]
+    for position, (small, large) in enumerate(pairwise(each), 1):
+        if reason := _why_not_comparable(small, large):
+            raise ValueError(f"fits {position} and {position + 1} {reason}")
 
-    def shaped(values: np.ndarray) -> np.ndarray:
-        return values[..., 0, 0] if hosts[0].one_target else values[..., 0, :]
-
-    rss = np.stack([(e.evidence.residual * e.evidence.root_weight) ** 2 for e in hosts])
-    df = np.stack([e.n_obs - e.rank for e in hosts])[..., None, None] + np.zeros_like(rss)
-    largest = hosts[-1].noise(NUMPY, epsilons[-1]) * hosts[-1].evidence.root_weight
-    variance, weighted = largest**2 / df[-1], fits[-1].has_weights
-    return compare_nested(shaped(df), shaped(rss), shaped(variance), weighted)
-
-
-def _about_zero(estimates: Estimates) -> Estimates:
-    """With y's spread about zero, as a fit without an intercept has it."""
-    evidence, (_, value, slopes) = estimates.evidence, estimates.line()
-    assert evidence is not None
-    spread = np.hypot(evidence.y_spread, value + evidence.remainder @ slopes)
-    return estimates._replace(evidence=evidence._replace(y_spread=spread))
+    largest = each[-1]
+    rss = np.stack([statistics.residual_norm**2 for statistics in each])
+    df = np.stack([statistics.df_residual for statistics in each]) + np.zeros_like(rss)
+    variance = (largest.noise * largest.evidence.root_weight) ** 2 / largest.df
+    targets = 0 if largest.estimates.one_target else slice(None)
+    df, rss, variance = (values[..., 0, targets] for values in (df, rss, variance))
+    return compare_nested(df, rss, variance, largest.is_weighted)
 
 
-def _require_nested(
-    first: tuple[Estimates, Fit], second: tuple[Estimates, Fit], position: int, tolerance: float
-) -> None:
-    (small, small_fit), (large, large_fit) = first, second
-    pair = f"fits {position - 1} and {position}"
-    same = ["root_weight", "y_spread"]
-    if small_fit._model.has_intercept != large_fit._model.has_intercept:
-        small, large = (_about_zero(each) for each in (small, large))
-    assert small.evidence is not None
-    assert large.evidence is not None
+def _why_not_comparable(small: Statistics, large: Statistics) -> str | None:
+    tolerance = max(small.eps, large.eps) ** 0.5
+    is_centred = small.is_centred and large.is_centred
+    spreads = _y_spread(small, is_centred), _y_spread(large, is_centred)
+    weights = small.evidence.root_weight, large.evidence.root_weight
     if not (
-        small.evidence.residual.shape == large.evidence.residual.shape
+        small.residual.shape == large.residual.shape
         and np.array_equal(small.n_obs, large.n_obs)
-        and all(
-            np.allclose(getattr(small.evidence, n), getattr(large.evidence, n), tolerance, 0, True)
-            for n in same
-        )
+        and all(np.allclose(a, b, tolerance, 0, equal_nan=True) for a, b in (weights, spreads))
     ):
-        raise ValueError(
-            f"{pair} differ in their rows, target or weights: n_obs is {small.n_obs} and "
-            f"{large.n_obs}. Drop incomplete rows before fitting either."
+        return (
+            f"differ in their rows, target or weights: n_obs is {small.estimates.n_obs} and "
+            f"{large.estimates.n_obs}. Drop incomplete rows before fitting either."
         )
-    worse = large.evidence.residual - small.evidence.residual > tolerance * large.evidence.y_spread
-    if np.all(large.rank <= small.rank) or worse.any():
-        raise ValueError(
-            f"{pair} are not nested: the second must have more parameters, and fit no worse. "
+    worse = large.residual - small.residual > tolerance * spreads[1]
+    if np.all(large.estimates.rank <= small.estimates.rank) or worse.any():
+        return (
+            "are not nested: the second must have more parameters, and fit no worse. "
             "List fits from the smallest to the largest, or compare others by their AIC."
         )
-    if reason := why_not_nested((first[0], small_fit._model), (second[0], large_fit._model)):
-        raise ValueError(
-            f"{pair} are not nested: {reason}. Add the first's terms to the second, or compare "
+    if reason := why_not_nested(small, large):
+        return (
+            f"are not nested: {reason}. Add the first's terms to the second, or compare "
             "them by their AIC."
         )
+    return None
+
+
+def _y_spread(fit: Statistics, is_centred: bool) -> np.ndarray:
+    """About y's mean, or about zero as a fit without an intercept has it."""
+    if is_centred == fit.is_centred:
+        return fit.evidence.y_spread
+    _, value, slopes = fit.estimates.line()
+    return np.hypot(fit.evidence.y_spread, value + fit.evidence.remainder @ slopes)

@@ -12,7 +12,7 @@ from arrayfit.design.column_subset import ColumnSubset
 from arrayfit.design.expansion import BasisPlan, FittedBasis
 from arrayfit.design.model import Model
 from arrayfit.design.planning import expand_whole, runs_in_blocks
-from arrayfit.inference.sandwich import kept_directions, meat_noise
+from arrayfit.inference.sandwich import kept_directions, meat_rounding
 from arrayfit.inputs.arrays import shared_backend
 from arrayfit.results.estimates import Estimates
 from arrayfit.results.evaluator import whiten
@@ -128,10 +128,10 @@ def with_variance(
     evidence, whitener = estimates.evidence, estimates.whitener
     assert evidence is not None
     rank = estimates.rank[..., None, None] - int(evaluator.has_intercept)
-    kept, df = kept_directions(backend, whitener, rank), estimates.df_residual(backend)
+    kept, df = kept_directions(backend, whitener, rank), estimates.df(backend)
     meat, eps = evidence.meat, backend.precision_of(estimates.coef).eps
-    noise = None if meat is None else meat_noise(backend.xp, meat, df, eps)
-    spread = _Spread(evidence.remainder, evidence.x_spread, whitener, kept, df, meat, noise)
+    rounding = None if meat is None else meat_rounding(backend.xp, meat, df, eps)
+    spread = _Spread(evidence.remainder, evidence.x_spread, whitener, kept, df, meat, rounding)
     table = _map_rows(
         backend, X, members, (estimates.line(), estimates.basis_state, spread), evaluator
     )
@@ -146,7 +146,7 @@ class _Spread(NamedTuple):
     kept: Array
     df: Array
     meat: Array | None
-    noise: Array | None
+    rounding: Array | None  # the meat's
 
 
 def _map_rows(
@@ -214,7 +214,7 @@ def _of_block(
     else:
         z = xp.concat([xp.ones_like(distance), z], axis=-1)[..., None, :, :]
         variance = xp.sum(backend.linalg.matmul(z, spread.meat) * z, axis=-1).mT
-        variance = xp.where(variance > spread.noise * distance, variance, xp.nan)
+        variance = xp.where(variance > spread.rounding * distance, variance, xp.nan)
     variance = variance if estimable is True else xp.where(estimable, variance, xp.nan)
     table = xp.concat([fitted, distance, variance], axis=-1)
     return table if complete is None else xp.where(complete, table, xp.nan)

@@ -131,8 +131,7 @@ class Result(ABC):
             >>> [each.name for each in af.fit(table, "effect").inputs]
             ['dose']
         """
-        model = self._model
-        return model.reader.inputs if model.reader else tuple(map(Variable, model.inputs))
+        return self._model.variables
 
     @property
     def targets(self) -> tuple[str, ...] | None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from arrayfit.backends import NUMPY
 from arrayfit.design.column import Column
-from arrayfit.design.encoding import Variable
 from arrayfit.design.expansion import FittedBasis
 from arrayfit.design.formula_text import declared_name
 from arrayfit.design.fourier import Fourier
@@ -23,15 +22,14 @@ from arrayfit.design.reading import formula_of
 from arrayfit.design.spline import Spline
 from arrayfit.design.tables import Table
 from arrayfit.results.estimates import Estimates
-
-Described = tuple[Estimates, Model]  # on the host
+from arrayfit.results.statistics import Statistics
 
 _TOLERANCE = 1e-7
 
 
-def why_not_nested(small: Described, large: Described) -> str | None:
+def why_not_nested(small: Statistics, large: Statistics) -> str | None:
     """None if they are nested, or if they do not say what their columns are."""
-    models = small[1], large[1]
+    models = small.model, large.model
     plans = [model.plan.basis for model in models if model.plan is not None]
     is_named = all(model.given_names for model in models)
     shares_inputs = len(plans) == 2 and models[0].inputs == models[1].inputs
@@ -58,42 +56,32 @@ def why_not_nested(small: Described, large: Described) -> str | None:
     return next((f"the second cannot express {names[j]}" for j in np.flatnonzero(outside)), None)
 
 
-def _changed_column(small: Described, large: Described) -> str | None:
+def _changed_column(small: Statistics, large: Statistics) -> str | None:
     """A column that has the same name in both, but another mean."""
-    (own, spread), (other, _) = _means(small[0]), _means(large[0])
-    position = {name: j for j, name in enumerate(large[1].names)}
-    if small[1].has_intercept and large[1].has_intercept:
-        for j, name in enumerate(small[1].names):
+    own, other = (fit.estimates.shift + fit.evidence.remainder[..., 0, :] for fit in (small, large))
+    allowed = 1e-4 * small.evidence.x_spread[..., 0, :] + 1e-6 * abs(own)
+    position = {name: j for j, name in enumerate(large.model.names)}
+    if small.model.has_intercept and large.model.has_intercept:
+        for j, name in enumerate(small.model.names):
             if name in position:
                 change = abs(own[..., j] - other[..., position[name]])
-                if np.any(change > 1e-4 * spread[..., j] + 1e-6 * abs(own[..., j])):
+                if np.any(change > allowed[..., j]):
                     return name
     return None
 
 
-def _means(estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
-    """Of the design's columns, and their spreads."""
-    evidence = estimates.evidence
-    assert evidence is not None
-    return estimates.shift + evidence.remainder[..., 0, :], evidence.x_spread[..., 0, :]
-
-
-def _inputs(model: Model) -> tuple[Variable, ...]:
-    return model.reader.inputs if model.reader else tuple(map(Variable, model.inputs))
-
-
-def _made_up_rows(*both: Described) -> Table:
-    random, rows = np.random.default_rng(0), 500 + 4 * sum(len(m.names) for _, m in both)
+def _made_up_rows(*both: Statistics) -> Table:
+    random, rows = np.random.default_rng(0), 500 + 4 * sum(len(fit.model.names) for fit in both)
     ranges: dict[str, tuple[float, float]] = {}
     choices: dict[str, Any] = {}
-    for estimates, model in both:
-        ranges |= _ranges(estimates, model)
-        if formula := formula_of(model):
+    for fit in both:
+        ranges |= _ranges(fit.estimates, fit.model)
+        if formula := formula_of(fit.model):
             for factor, label in formula.right.labels.items():
                 if name := declared_name(factor):
                     choices[name] = formula.right.levels[label]
     columns = {}
-    for each in (variable for _, model in both for variable in _inputs(model)):
+    for each in (variable for fit in both for variable in fit.model.variables):
         if each.levels is not None and not each.is_flag:
             codes = random.permutation(rows) % len(each.levels)
             columns[each.name] = Column("category", codes, each.levels)
@@ -131,9 +119,9 @@ def _state(estimates: Estimates) -> Any:
     return None if state is None else state.reshape(-1, *state.shape[-2:])[0]
 
 
-def _design(described: Described, table: Table) -> np.ndarray:
+def _design(fit: Statistics, table: Table) -> np.ndarray:
     """The model's columns, then its constant."""
-    estimates, model = described
+    estimates, model = fit.estimates, fit.model
     reader = model.reader.pooled if isinstance(model.reader, GroupReader) else model.reader
     if reader is None:
         X = np.column_stack([table[name].values for name in model.inputs])

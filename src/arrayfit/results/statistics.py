@@ -12,7 +12,7 @@ from arrayfit.backends.precision import DOUBLE
 from arrayfit.design.model import Model
 from arrayfit.inference.covariance import Covariance
 from arrayfit.inference.distributions import f_p_value, t_p_value
-from arrayfit.inference.sandwich import meat_noise
+from arrayfit.inference.sandwich import meat_rounding
 from arrayfit.inference.tables import printable
 from arrayfit.inputs.values import in_float64
 from arrayfit.results.estimates import Estimates, Evidence
@@ -140,7 +140,7 @@ class Statistics(ABC):
 
     @cached_property
     def df(self) -> np.ndarray:
-        """The same, but NaN where there are none."""
+        """The residual degrees of freedom, and NaN where there are none."""
         return np.where(self.df_residual > 0, self.df_residual, np.nan)
 
     @cached_property
@@ -159,8 +159,8 @@ class Statistics(ABC):
     @cached_property
     def covariance(self) -> Covariance:
         if (meat := self.evidence.meat) is None:
-            return Covariance(self.root, self.noise / np.sqrt(self.df))
-        return Covariance(self.root, self.noise, meat, meat_noise(np, meat, self.df, self.eps))
+            return Covariance(self.root, self.noise / np.sqrt(self.df_residual))
+        return Covariance(self.root, self.noise, meat, meat_rounding(np, meat, self.df, self.eps))
 
     @cached_property
     def cov(self) -> np.ndarray:
