@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from libraries import host
 from problems import ordinary
+from scipy import optimize, stats
 
 import arrayfit as af
 from arrayfit.backends import tree_leaves
@@ -149,3 +150,53 @@ def test_groups_with_their_own_transforms_open_from_version_2():
         slope, constant = np.polyfit(rows.x, rows.y, 1)
         np.testing.assert_allclose(fit.predict(rows), constant + slope * rows.x)
         assert fit.coef[list(fit.groups).index(label), 0] == pytest.approx(slope * rows.x.std())
+
+
+def saturating(x, vmax, km):
+    return vmax * x / (km + x)
+
+
+def batch_of_curves():
+    """x, two members' y, of which the second lacks a value, and weights, of which one is zero."""
+    x = 0.5 + STEPS / 6
+    y = np.stack([saturating(x, 5, 2), saturating(x, 9, 4)]) + np.sin(STEPS**2) / 9
+    y[1, 7] = np.nan
+    return x, y, np.where(STEPS == 3, 0, 1.5 + STEPS % 4)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_weighted_batch_of_curves_opens_whole(version):
+    """The files hold `fit_curve("michaelis_menten", x, y, weights=weights, missing="drop")`."""
+    fit = af.load(Path(__file__).parents[1] / "models" / f"curves.v{version}")
+    (x, y, weights), summary = batch_of_curves(), fit.summary()
+    assert [list(each) for each in (fit.n_obs, fit.n_dropped, fit.rank)] == [
+        [59, 58],
+        [0, 1],
+        [2, 2],
+    ]
+    assert fit.has_weights
+    upper = fit.interval([3.0], "prediction", weights=2.0)[1]
+    for i in range(2):
+        kept = (weights > 0) & ~np.isnan(y[i])
+        u, v, w = x[kept], y[i, kept], weights[kept]
+        params, cov = optimize.curve_fit(saturating, u, v, [5, 2], w**-0.5, xtol=1e-14, ftol=1e-14)
+        rss, df = w @ (v - saturating(u, *params)) ** 2, len(u) - 2
+        np.testing.assert_allclose(fit.params[i], params, rtol=1e-7)
+        np.testing.assert_allclose(summary.cov[i], cov, rtol=1e-5)
+        np.testing.assert_allclose(fit.stderr[i], np.diag(cov) ** 0.5, rtol=1e-5)
+        assert summary.sigma[i] == pytest.approx((rss / df) ** 0.5)
+        assert summary.r2[i] == pytest.approx(1 - rss / (w @ (v - np.average(v, weights=w)) ** 2))
+        slope = saturating(3, *params) * np.array([1 / params[0], -1 / (params[1] + 3)])
+        half = stats.t.ppf(0.975, df) * np.sqrt(slope @ cov @ slope + rss / df / 2)
+        assert upper[i, 0] == pytest.approx(saturating(3, *params) + half)
+
+
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.filterwarnings("ignore::arrayfit.RankWarning")
+def test_the_manual_names_every_array_and_key(name, tmp_path):
+    af.save(FITS[name](), tmp_path / "m")
+    with zipfile.ZipFile(tmp_path / "m") as archive:
+        header = json.loads(archive.read("model.json"))
+    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text("utf-8")
+    schema = manual[manual.index("**Format, version") :]
+    assert [key for key in (*header, *header["arrays"]) if f"`{key}`" not in schema] == []

@@ -1,0 +1,56 @@
+"""What linear fits, groups and curves share."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import arrayfit as af
+
+x = np.linspace(1, 4, 20)
+y = 2 + 3 * x + np.sin(np.arange(20.0) ** 2)
+weights = 1 + np.arange(20.0) % 3
+
+# The same straight line, as each kind of fit.
+KINDS = {
+    "linear": lambda: af.fit(x, y, weights=weights),
+    "groups": lambda: af.fit_groups(x, y, np.zeros(20), weights=weights),
+    "curve": lambda: af.fit_curve(lambda x, a, b: a + b * x, x, y, start=[1, 1], weights=weights),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_gives_the_textbook_figures_of_a_line(kind):
+    fit = KINDS[kind]().detach().to_numpy()
+    X1, new = np.c_[np.ones(20), x], np.array([1, 5.0])
+    unscaled = np.linalg.inv(X1.T * weights @ X1)
+    beta = unscaled @ (X1.T * weights @ y)
+    variance = weights @ (y - X1 @ beta) ** 2 / 18
+    half = 2.10092204024096 * np.sqrt(variance * (new @ unscaled @ new + 1 / 2))  # t for 18 df
+
+    summary = fit.summary()
+    np.testing.assert_allclose(summary.estimate.ravel(), beta)
+    np.testing.assert_allclose(summary.cov.reshape(2, 2), variance * unscaled)
+    limits = fit.interval([5.0], "prediction", weights=2.0)
+    np.testing.assert_allclose(np.ravel(limits), [new @ beta - half, new @ beta + half])
+    assert np.ravel([fit.rank, fit.n_obs, summary.df_residual]).tolist() == [2, 20, 18]
+    assert fit.has_intervals
+    assert fit.has_weights
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_summary_computes_only_what_is_read(kind):
+    summary = KINDS[kind]().summary()
+    assert np.isfinite(summary.stderr).all()
+    assert not {"cov", "p", "r2", "f", "vif", "aic", "notes"} & set(vars(summary._statistics))
+
+
+def test_a_fit_is_a_pytree_of_a_jax_that_was_imported_later():
+    program = """if True:
+        import arrayfit as af
+        af.fit([1, 2, 3], [2, 4, 7])
+        import jax
+        assert len(jax.tree.leaves(af.fit([1, 2, 3], [2, 4, 7]))) > 1
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
