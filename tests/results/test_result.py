@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -44,6 +45,14 @@ def test_a_summary_computes_only_what_is_read(kind):
     summary = KINDS[kind]().summary()
     assert np.isfinite(summary.stderr).all()
     assert not {"cov", "p", "r2", "f", "vif", "aic", "notes"} & set(vars(summary._statistics))
+
+
+def test_a_curve_computes_its_errors_once_and_keeps_no_tracer():
+    fit = KINDS["curve"]()
+    assert fit.stderr is fit.stderr
+    fit = af.fit_curve("michaelis_menten", jax.numpy.asarray(x), jax.numpy.asarray(y))
+    traced = jax.jit(lambda: fit.stderr)()
+    np.testing.assert_allclose(fit.stderr, traced, rtol=1e-5)
 
 
 def test_a_fit_is_a_pytree_of_a_jax_that_was_imported_later():

@@ -72,7 +72,10 @@ class CurveFit(Result):
             array([0.2 , 0.11])
         """
         backend = backend_of(self.params)
-        stderr = backend.call_detached(_stderr, self._estimates, self._named)
+        if (stderr := vars(self).get("_stderr")) is None:
+            stderr = backend.call_detached(_stderr, self._estimates, self._named)
+            if not backend.autodiff.is_transformed(stderr):  # a tracer must not outlive its trace
+                vars(self)["_stderr"] = stderr
         return backend.autodiff.nan_derivative(stderr, self._estimates.whitener)
 
     @property
