@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def fit_curve(
     bounds: Any = None,
     weights: Any = None,
     terms: int | tuple[int, int] | None = None,
-    missing: str = "raise",
+    missing: Literal["raise", "drop"] = "raise",
 ) -> CurveFit:
     """Fit `y ≈ model(x, *params)` by least squares, in the data's own library and on its device.
 
@@ -45,6 +45,23 @@ def fit_curve(
         weights: (n,) or like y, multiplying the squared residuals. Zero removes a point.
         terms: for "gaussian", "sine" and "fourier"; for "rational", the two degrees.
         missing: "raise" on a NaN, or "drop" each point that holds one.
+
+    Returns:
+        A `CurveFit`, with `params` and `stderr` in the order of its `names`.
+
+    Example:
+        >>> import numpy as np
+        >>> import arrayfit as af
+        >>> x = np.arange(6.0)
+        >>> y = 8 * 0.5**x + 1
+        >>> fit = af.fit_curve(lambda x, a, r, c: a * r**x + c, x, y, start=[5, 0.8, 0])
+        >>> fit.names, fit.params.round(6).tolist()
+        (('a', 'r', 'c'), [8.0, 0.5, 1.0])
+
+        A named curve, here `a*exp(b*x) + c`, needs no start:
+
+        >>> af.fit_curve("exponential", x, y).params.round(3).tolist()
+        [8.0, -0.693, 1.0]
 
     Returns:
         A `CurveFit`, with the `params` and their `names`.
