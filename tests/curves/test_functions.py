@@ -23,6 +23,20 @@ def test_a_function_that_reads_all_of_x_is_never_put_on_threads():
     assert threads == {threading.get_ident()}
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_function_that_broadcasts_is_called_alone_only_to_confirm_the_fit(weighted):
+    calls = []
+
+    def model(x, a, b):
+        calls.append(1)
+        return a * np.exp(-b * x)
+
+    x = np.linspace(0, 2, 30)
+    Y = 2 * np.exp(-0.6 * x) + np.random.default_rng(0).normal(0, 0.01, (200, 30))
+    af.fit_curve(model, x, Y, weights=1 + x if weighted else None)
+    assert len(calls) < 2 * len(Y)
+
+
 def shifted(x, a, b):
     """Ties its points together only for an x that has a negative value."""
     return a * np.exp(-b * (x - min(x.min(), 0)))

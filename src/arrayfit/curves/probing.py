@@ -99,6 +99,8 @@ def _differs(
     weights = counted_weights(backend, x, y, weights, options)
     roots = tree_map(lambda w: xp.sqrt(backend.cast(w, dtype)) / evidence.root_weight, weights)
     residual, size = (safe_column_norms(xp, weighted(backend, a, roots)) for a in (y - values, y))
+    if roots is None:  # the evidence holds a root mean square
+        residual, size = residual / evidence.root_weight, size / evidence.root_weight
     eps = max(options.function.eps, float(xp.finfo(evidence.residual.dtype).eps))
     differs = xp.abs(residual - evidence.residual) > 1e-10 * residual + 16 * eps * (size + residual)
     # Values that were wrong only now and then would have stalled the iteration.
