@@ -1,13 +1,14 @@
 """The gradient solver."""
 
 import io
+import os
+import subprocess
 import sys
 
 import jax
 import numpy as np
 import optax
 import pytest
-import scipy.signal
 from libraries import host
 from oracle import exact_fit
 from problems import conditioned, hard, ordinary
@@ -202,15 +203,23 @@ def test_subnormal_weights_and_long_doubles():
     assert distance(fit, X, y, weights=weights) < 1e-6
 
 
+MANY_COLUMNS = """
+import numpy as np, pytest, scipy.signal, arrayfit as af
+rng = np.random.default_rng(3)
+X = scipy.signal.lfilter([1], [1, -0.95], rng.normal(size=(3000, 2100))).astype("f4")
+X[:, 7] = 3
+y = X @ rng.normal(size=2100).astype("f4")
+with pytest.warns(af.RankWarning, match="column 7 is constant"):
+    fit = af.fit(X, y, solver="gradient")
+np.testing.assert_allclose(fit.predict(X), y, atol=1e-3 * y.std())
+"""
+
+
 @pytest.mark.slow
 def test_many_correlated_float32_columns_and_a_constant_one():
-    rng = np.random.default_rng(3)
-    X = scipy.signal.lfilter([1], [1, -0.95], rng.normal(size=(3000, 2100))).astype("f4")
-    X[:, 7] = 3
-    y = X @ rng.normal(size=2100).astype("f4")
-    with pytest.warns(af.RankWarning, match="column 7 is constant"):
-        fit = af.fit(X, y, solver="gradient")
-    np.testing.assert_allclose(fit.predict(X), y, atol=1e-3 * y.std())
+    """In a process whose compiler optimises, or its thousand steps would take minutes."""
+    command = [sys.executable, "-W", "error", "-c", MANY_COLUMNS]
+    subprocess.run(command, env=os.environ | {"XLA_FLAGS": ""}, check=True)
 
 
 RATE = 0
