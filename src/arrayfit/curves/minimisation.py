@@ -1,7 +1,7 @@
 """From a start to the least sum of squares, for one curve or a batch with one axis."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from arrayfit.backends import Array, Backend, as_scalar, tree_map
 from arrayfit.curves.functions import AutodiffFunction, Bounds, MeanFunction
@@ -66,6 +66,10 @@ def _trust_region(
     )
 
 
+def _any_active(xp: Any, state: State) -> Array:
+    return xp.any(state.active) if state.active.ndim else state.active
+
+
 def _iterate(function: MeanFunction, points: Points, region: TrustRegion, state: State) -> State:
     """Once few members are left, they go on without those that have finished."""
     backend, xp = region.backend, region.backend.xp
@@ -74,7 +78,7 @@ def _iterate(function: MeanFunction, points: Points, region: TrustRegion, state:
     compiles = isinstance(function, AutodiffFunction) or not backend.is_concrete(state.radius)
     few = members // (8 if compiles else 2)
     if few < (_FEWEST_SET_ASIDE * 8 if compiles else _FEWEST_SET_ASIDE):
-        return backend.flow.loop(lambda state: xp.any(state.active), region.step, state)
+        return backend.flow.loop(partial(_any_active, xp), region.step, state)
 
     state = backend.flow.loop(lambda s: xp.count_nonzero(s.active) > few, region.step, state)
     if not backend.flow.possibly(state.active):

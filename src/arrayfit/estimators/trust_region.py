@@ -17,7 +17,7 @@ scalars, on which arithmetic costs a tenth of that on arrays.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from arrayfit.backends import Array, Backend, Tree, tree_map
+from arrayfit.backends import Array, Backend, Tree, as_scalar, tree_map
 from arrayfit.linalg.arithmetic import nonzero, safe_column_norms
 
 _TOLERANCE = 1e-9  # of the offset, over ‖r‖
@@ -93,7 +93,7 @@ class TrustRegion(NamedTuple):
         first = self._restricted(first, is_finite)
         length = _norm(xp, linear.column_norms * params)
         radius = first_radius * xp.where(length > 0, length, linear.residual / 2)
-        zero = backend.full(radius.shape, 0, backend.integer)
+        zero = as_scalar(backend.full(radius.shape, 0, backend.integer))
         arrived = first.free.offset <= self.rounding(first)
         active = ~arrived & (radius > 0) & is_finite
         return State(first, linear.column_norms, radius, zero, zero, arrived, active)
@@ -133,7 +133,7 @@ class TrustRegion(NamedTuple):
 
         arrived = state.arrived | (accepted & self._is_one_step_away(following, old.offset))
         scale = xp.maximum(state.scale, following.linear.column_norms)
-        steps = state.steps + backend.cast(state.active, state.steps.dtype)
+        steps = state.steps + as_scalar(backend.cast(state.active, backend.integer))
         may_go_on = (stalls < _MOST_STALLS) & (steps < self.most_steps) & (radius > 0)
         active = state.active & may_go_on & ~arrived
         return State(following, scale, radius, steps, stalls, arrived, active)
