@@ -7,6 +7,7 @@ Without a start, a curve is fitted to `u = (x - origin) / unit`, which lies with
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -41,7 +42,7 @@ class Curve:
     positive: tuple[str, str] | None = None  # a parameter that must be, and what it means if not
     unsigned: str = ""  # the parameters whose sign has no effect
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self.order.split() or dict.fromkeys(re.findall(r"\{(\w+)\}", self.text)))
 
@@ -51,7 +52,7 @@ class Curve:
             return "near the middle"
         return "zero" if self.domain != "any" else "lowest" if self.from_lowest else "middle"
 
-    @property
+    @cached_property
     def is_linear(self) -> list[bool]:
         return [name in self.linear.split() for name in self.names]
 

@@ -170,7 +170,7 @@ def rational(above: int, below: int) -> Curve:
         f"({{p0}}{text('p', above)})/(1{text('q', below)})",
         lambda _, x, *p: horner(x, p[: above + 1]) / horner(x, [1.0, *p[above + 1 :]]),
         linear=" ".join(f"p{j}" for j in range(above + 1)),
-        grid=cache(grid),
+        grid=grid,
         to_x=to_x,
         tries=2 * below + 2,
         scout=partial(scouts.poles, above=above, below=below),

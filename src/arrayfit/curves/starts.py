@@ -7,7 +7,7 @@ reads from the data. Each is followed to its minimum. A sum grows a term at a ti
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def find_start(
     xp, sample, before = backend.xp, random_sample(backend, points), None
     if curve.before is not None:
         before = find_start(backend, curve.before, function, points, confines, polish=True)
-    grid, known = curve.grid(points.y.shape[-1]), known_terms(curve, before)
+    grid, known = _grid(curve, points.y.shape[-1]), known_terms(curve, before)
     parts = [_best_guesses(backend, curve, sample, grid, known)]
     if known:
         parts += _splits(backend, curve, known, len(grid))
@@ -58,12 +58,17 @@ def many_starts(
     if curve.before is not None and curve.afresh is None:
         return best
     points = random_sample(backend, points)
-    grid = curve.afresh() if curve.before and curve.afresh else curve.grid(points.y.shape[-1])
+    grid = curve.afresh() if curve.before and curve.afresh else _grid(curve, points.y.shape[-1])
     tries = 1 if curve.periodic else _BOUNDED_TRIES
     guesses = _best_guesses(backend, replace(curve, tries=tries), points, grid, [])
     return backend.xp.concat(
         [best, solve_linear(backend, curve, points, guesses, want_params=True)], axis=-2
     )
+
+
+@lru_cache(64)
+def _grid(curve: Curve, rows: int) -> Sequence[np.ndarray]:
+    return curve.grid(rows)
 
 
 def _best_guesses(

@@ -114,7 +114,7 @@ class TrustRegion(NamedTuple):
         params = self._moved(current.params, step)
         new = self.linearise(params, old.differences)
         trial = Iterate(params, new, new, self._is_regular(params, new))
-        wider = xp.maximum(state.radius, 2 * length)
+        larger = xp.maximum(state.radius, 2 * length)
 
         # No step can predict a greater fall than Gauss and Newton's, which is ‖Qᵀr‖².
         most = (old.offset / old.residual) ** 2
@@ -128,7 +128,7 @@ class TrustRegion(NamedTuple):
             backend,
             ~(state.active & good),
             lambda: self._judged(state, trial, length),
-            (trial, state.active, wider, state.stalls),
+            (trial, state.active, larger, state.stalls),
         )
 
         arrived = state.arrived | (accepted & self._is_one_step_away(following, old.offset))
@@ -175,8 +175,8 @@ class TrustRegion(NamedTuple):
         accepted = usable & (gain > _ACCEPTED_GAIN)
 
         radius = xp.where(gain > _GOOD_GAIN, xp.maximum(state.radius, 2 * length), state.radius)
-        narrower = xp.minimum(state.radius, length) / 3
-        radius = xp.where(usable & (gain >= _FAIR_GAIN), radius, narrower)
+        smaller = xp.minimum(state.radius, length) / 3
+        radius = xp.where(usable & (gain >= _FAIR_GAIN), radius, smaller)
         stalls = state.stalls + backend.cast(~(resolved | accepted), state.stalls.dtype)
         return select(backend, accepted, trial, current), accepted, radius, stalls
 
