@@ -247,3 +247,13 @@ def test_vmap_of_intervals_and_diagnostics(tensor, cov):
 def test_vmap_of_a_metric_of_several_targets(tensor):
     X = tensor(ordinary(n=30, batch=(3,))[0])
     torch.testing.assert_close(torch.func.vmap(af.metrics.mae)(X, 2 * X), X.abs().mean((1, 2)))
+
+
+def test_a_backward_pass_in_inference_mode(tensor):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 3)), tensor(rng.normal(size=20), requires_grad=True)
+    total = af.fit(tensor(X), y).coef.sum()
+    with torch.inference_mode():
+        total.backward()
+    expected = np.linalg.pinv(X - X.mean(axis=0)).sum(axis=0)
+    np.testing.assert_allclose(y.grad.cpu(), expected, atol=1e-14)

@@ -128,9 +128,13 @@ def _pullback(step: Any, point: Any, positions: Any, cotangents: Any) -> Any:
 
 
 def _last_pullback(step: Any, point: Any, positions: Any, cotangents: Any) -> Any:
-    """For a derivative that nothing differentiates again. Plain autograd is quicker."""
-    moving = [point[i].detach().requires_grad_() for i in positions]
-    with torch.enable_grad(), torch.autocast(point[0].device.type, enabled=False):
+    """For a derivative that nothing differentiates again. Plain autograd is quicker.
+
+    A backward pass may run in inference mode, where the step would record no graph.
+    """
+    no_autocast = torch.autocast(point[0].device.type, enabled=False)
+    with torch.inference_mode(False), torch.enable_grad(), no_autocast:
+        moving = [point[i].detach().requires_grad_() for i in positions]
         outputs = with_positions(step, [t.detach() for t in point], positions)(*moving)
         used = [(o, c) for o, c in zip(outputs, cotangents, strict=True) if o.requires_grad]
         if not used:
