@@ -63,3 +63,39 @@ def test_a_fit_is_a_pytree_of_a_jax_that_was_imported_later():
         assert len(jax.tree.leaves(af.fit([1, 2, 3], [2, 4, 7]))) > 1
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+BATCHES = {
+    "linear": lambda: af.fit(np.stack([x, x + 1])[..., None], np.stack([y, 2 * y])),
+    "groups": lambda: af.fit_groups(x, y, np.arange(20) % 2),
+    "curve": lambda: af.fit_curve("michaelis_menten", x, np.stack([y, 2 * y])),
+}
+
+
+def public_arrays(result):
+    names = [name for name in dir(type(result)) if not name.startswith("_")]
+    return {name: a for name in names if isinstance(a := getattr(result, name), np.ndarray)}
+
+
+@pytest.mark.parametrize("kind", BATCHES)
+def test_fits_share_no_array_that_a_user_can_reach(kind):
+    first, second = public_arrays(BATCHES[kind]()), public_arrays(BATCHES[kind]())
+    assert {"n_obs", "n_iter"} <= set(first)
+    assert [name for name in first if np.shares_memory(first[name], second[name])] == []
+
+
+@pytest.mark.parametrize("kind", BATCHES)
+def test_writing_into_one_figure_of_a_summary_changes_no_other(kind):
+    expected = public_arrays(BATCHES[kind]().summary())
+    for written in expected:
+        summary = BATCHES[kind]().summary()
+        getattr(summary, written)[...] *= 100
+        for name in expected.keys() - {written}:
+            np.testing.assert_array_equal(getattr(summary, name), expected[name], name)
+
+
+def test_a_summary_keeps_the_coefficients_that_it_was_made_of():
+    fit = af.fit(x, np.c_[y, 2 * y])
+    summary = fit.summary()
+    fit.coef[...], fit.intercept[...] = 0, 0
+    np.testing.assert_allclose(summary.estimate, np.polyfit(x, np.c_[y, 2 * y], 1)[::-1])

@@ -74,7 +74,10 @@ class Library:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 
     def constant(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
-        """As `full`, for an array that is only ever read, and so may be shared."""
+        """As `full`, for an array that is only ever read, and so may be shared.
+
+        No result may hand one to the user: PyTorch would write into it, and change later fits.
+        """
         return self.full(shape, value, dtype)
 
     def scalars(self, *arrays: Array) -> Sequence[Array]:

@@ -329,7 +329,7 @@ def count_rows(problem: Problem) -> Array:
     fits = n < 2**31 or backend.bits(backend.integer) > 32
     dtype = backend.integer if fits else backend.highest
     if problem.weights is None or not problem.weights.may_be_zero:
-        return backend.constant(problem.X.shape[:-2], n, dtype)
+        return xp.full(problem.X.shape[:-2], n, dtype=dtype, device=backend.device)
     counted = problem.weights.values[..., 0] > 0
     return xp.sum(backend.cast(counted, xp.int8), axis=-1, dtype=dtype)
 

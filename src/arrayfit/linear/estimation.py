@@ -111,7 +111,6 @@ def in_users_units(
         evidence, whitener = tree_map(problem.narrow, (evidence, whitener))
     targets = 0 if options.one_target else slice(None)
     status, rank = status[..., 0, 0], rank[..., 0, 0]
-    no_steps = backend.constant(rank.shape, 0, backend.integer)
     estimates = Estimates(
         coef=reported[..., 1:, targets],
         intercept=reported[..., 0, targets],
@@ -122,7 +121,7 @@ def in_users_units(
         status=status,
         converged=status <= int(Status.RANK_DEFICIENT),
         solver=solution.solver[..., 0, 0],
-        n_iter=no_steps if solution.n_iter is None else solution.n_iter[..., 0, 0],
+        n_iter=0 * rank if solution.n_iter is None else solution.n_iter[..., 0, 0],
         history=None if history is None else problem.narrow(history[..., 0, :]),
         aliased=solution.aliased[..., 0, :],
         whitener=whitener,

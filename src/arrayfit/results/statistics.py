@@ -22,8 +22,10 @@ from arrayfit.results.intervals import is_weighted
 def read_on_host(estimates: Estimates, wanted: str) -> tuple[Estimates, float]:
     """In float64, and the eps in which they were computed."""
     eps = estimates.eps
-    is_ready = eps == DOUBLE.eps and backend_of(estimates.coef) is NUMPY
-    return estimates if is_ready else in_float64(estimates, wanted), eps
+    if eps != DOUBLE.eps or backend_of(estimates.coef) is not NUMPY:
+        return in_float64(estimates, wanted), eps
+    # The user holds these, and may write into them before a figure is read.
+    return estimates._replace(coef=estimates.coef.copy(), intercept=estimates.intercept.copy()), eps
 
 
 @dataclass(eq=False)

@@ -1,7 +1,8 @@
 """The statistics of a fit, as R's `summary.lm` gives them."""
 
 import math
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -35,6 +36,7 @@ class FitSummary(Printable):
     """
 
     _statistics: Statistics
+    _copies: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -413,7 +415,10 @@ class FitSummary(Printable):
 
     @np.errstate(all="ignore")
     def _read(self, name: str) -> Any:
-        return getattr(self._statistics, name)
+        """A copy, since a caller may write into it before other figures are computed from it."""
+        if name not in self._copies:
+            self._copies[name] = copy(getattr(self._statistics, name))
+        return self._copies[name]
 
     def _per_target(self, name: str) -> Any:
         return self._shaped(self._read(name)[..., 0, :])
