@@ -38,6 +38,7 @@ class Demand(NamedTuple):
     factor_only: bool = False
     #: Whether the inverse of the Gram matrix is kept, for further right-hand sides.
     inverse: bool = False
+    #: Whether a float64 solution may climb to rung 5.
     last_digits: bool = False
 
 
@@ -67,14 +68,15 @@ def factorise(
     if moments is None:
         moments = measure(problem, gram=demand.method != "lstsq" and not problem.is_wide)
 
-    # Float32 always needs a correction, and a trace holds every rung anyway.
-    first, most = None, _most_amplification(problem, demand)
-    may_stop = demand.corrected and most > 2 and backend.is_concrete(moments.sound)
+    # Rung 1. Float32 tolerates too little to stop here, and a trace holds every rung anyway.
+    first, tolerated = None, _most_amplification(problem, demand)
+    may_stop = demand.corrected and tolerated > 2 and backend.is_concrete(moments.sound)
     if moments.gram is not None and may_stop:
         first = normal.solve(problem, moments)
-        if not backend.flow.possibly(~_is_enough(problem, demand, moments, first, most)):
+        if not backend.flow.possibly(~_is_enough(problem, demand, moments, first, tolerated)):
             return problem, moments, _from_cholesky(problem, demand, moments, first, None)
 
+    # Rung 2
     if may_reframe:
         first_moments = moments
         problem, moments = in_sound_frame(problem, moments)
@@ -82,6 +84,7 @@ def factorise(
     elif problem.frame is NO_FRAME:  # QR is safe from the overflow that a frame would prevent
         moments = moments._replace(valid=~xp.any(xp.isnan(moments.norm), axis=-1, keepdims=True))
 
+    # Rung 3, or its match for wide data. Rung 4 takes the members that are not `accurate` then.
     def by_qr() -> Factorisation:
         return _from_qr(problem, demand, moments)
 
@@ -96,6 +99,7 @@ def factorise(
     if accurate is not None and demand.method == "auto":
         found = backend.flow.when(moments.valid & ~accurate, by_qr, found)
 
+    # Rung 5
     if demand.last_digits and found.solution and backend.is_concrete(problem.X):
         found = found._replace(solution=last_digits.polish(problem, moments, found.solution))
     return problem, moments, found
@@ -148,17 +152,18 @@ def _most_amplification(problem: Problem, demand: Demand) -> float:
 
 
 def _is_enough(
-    problem: Problem, demand: Demand, moments: Moments, first: normal.Normal, most: float
+    problem: Problem, demand: Demand, moments: Moments, first: normal.Normal, tolerated: float
 ) -> Array:
     """Flags for the members that every later rung would leave as they are.
 
     These are cheap bounds on those rungs' own tests. Where one fails, the test itself decides.
+    X and y have unit norm, as in `normal`, where β is wrong by about `eps ‖(XᵀX)⁻¹‖ (1 + ‖β‖)`.
     """
     backend, xp, p, precision = problem.backend, problem.backend.xp, problem.p, problem.precision
     eps = precision.eps
     (level, coef), (x_shift, y_shift, _) = first.line, problem.frame
     offsets = problem.rounded_offset(precision) / moments.norm[..., :p]
-    sound, inverse_norm, length, residual, weight, y_norm, offset, intercept = backend.scalars(
+    sound, inverse_norm, beta_norm, residual, weight, y_norm, offset, intercept = backend.scalars(
         moments.sound,
         first.cholesky.inverse_norm,
         first.length,
@@ -168,25 +173,27 @@ def _is_enough(
         offsets @ offsets.mT,
         y_shift + level - x_shift @ coef,
     )
-    size, root_weight = 1 + length, weight**0.5
+    size, root_weight = 1 + beta_norm, weight**0.5
 
-    # No correction is due, and 1 - R² has not cancelled.
+    # For `seminormal.corrected`: no correction is due, and 1 - R² has not cancelled.
     noise = (seminormal.TYPICAL_GRAM_NOISE * eps / precision.inference) ** 0.5
-    enough = sound & (inverse_norm * size <= most) & (residual > noise * size * y_norm)
+    enough = sound & (inverse_norm * size <= tolerated) & (residual > noise * size * y_norm)
     if problem.penalty is not None:
         enough = enough & (first.inverse_error <= eps * inverse_norm)
 
-    # No column is so far from zero that storing it has blurred its variation.
+    # For `seminormal.has_full_rank`: no column is so far from zero that storing it has blurred
+    # its variation. The 17 p bounds what `rank.resolutions` adds for the arithmetic.
     distance = offset**0.5 * root_weight  # of the means from zero, in standard deviations
-    enough = enough & (distance < 0.25 / eps / most**0.5 - 17 * p)
+    enough = enough & (distance < 0.25 / eps / tolerated**0.5 - 17 * p)
     if not demand.last_digits:
         return enough
     if problem.expansion is not None and problem.expansion.rewrites:
-        return enough & False
+        return enough & False  # only rung 5 can judge a polynomial's powers
 
-    # Nor is the intercept a small difference of large numbers, or the signal faint.
+    # For `last_digits`: the signal is not faint, nor the intercept a small difference of large
+    # numbers. These are relative errors, in eps.
     condition = inverse_norm**0.5
-    of_slopes = (16 * condition + 1) / length
+    of_slopes = (16 * condition + 1) / beta_norm
     of_intercept = (distance * (condition + 1) + 1) * y_norm
     of_intercept = of_intercept / xp.maximum(abs(intercept) * root_weight, residual)
     error = (of_slopes + of_intercept) * (size + condition * residual / y_norm)
@@ -207,7 +214,7 @@ def _mended_from_rows(
 def _from_cholesky(
     problem: Problem, demand: Demand, moments: Moments, found: normal.Normal, accurate: Array | None
 ) -> Factorisation:
-    """`accurate` is None if all members are."""
+    """What was demanded, from the normal equations. `accurate` is None if all members are."""
     backend, xp, p, shape = problem.backend, problem.backend.xp, problem.p, moments.weight.shape
     if demand.factor_only:
         # With `R coef` for QᵀY, an error in R multiplies only the distance from this solution.

@@ -44,11 +44,12 @@ def measure(problem: Problem, *, gram: bool) -> Moments:
         mean, centred = xp.zeros_like(squares), squares
     norm = xp.sqrt(xp.abs(centred))
 
+    # Sound sums have not cancelled in the centring, and are far from underflow and overflow.
     least = _LEAST_CENTRED_SHARE * squares + problem.n * precision.tiny / precision.eps
     in_range = (centred > least) & (squares < precision.huge * precision.eps)
     sound = xp.all(in_range, axis=-1, keepdims=True)
 
-    if problem.penalty is not None:
+    if problem.penalty is not None:  # a ridge is p more rows, with √α on their diagonal
         added = problem.penalty.diagonal(backend, problem.scales[0])
         norm = xp.concat([xp.hypot(norm[..., :p], added), norm[..., p:]], axis=-1)
         sound = sound & everywhere(xp, xp.isfinite(problem.penalty.alpha))

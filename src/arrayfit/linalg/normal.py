@@ -45,6 +45,7 @@ class Normal(NamedTuple):
 
 
 def solve(problem: Problem, moments: Moments) -> Normal:
+    """`β = W Wᵀ Xᵀy`, and the residuals' norm, from the Gram matrix alone."""
     backend, xp, p, penalty = problem.backend, problem.backend.xp, problem.p, problem.penalty
     XtX, Xty = moments.gram[..., :p], moments.gram[..., p:]
     x_norm, y_norm = moments.norm[..., :p], moments.norm[..., p:]
@@ -53,7 +54,7 @@ def solve(problem: Problem, moments: Moments) -> Normal:
     inverse, inverse_error = for_each_target(problem, moments, cholesky.W)
     if inverse.gain is None:
         beta = cholesky.W @ (cholesky.W.mT @ Xty)
-    else:
+    else:  # each target has a penalty of its own
         beta = inverse.apply(backend, Xty)
 
     # ‖y - X β‖² = yᵀy - βᵀXᵀy - α βᵀβ, and yᵀy is 1.
@@ -69,6 +70,7 @@ def solve(problem: Problem, moments: Moments) -> Normal:
 
 
 def factor(backend: Backend, gram: Array) -> Cholesky:
+    """`gram = RᵀR`, with `W = R⁻¹` and `‖gram⁻¹‖ = ‖W Wᵀ‖`."""
     xp, p = backend.xp, gram.shape[-1]
     R = backend.linalg.cholesky(gram)
     W = backend.linalg.invert_triangular(R)

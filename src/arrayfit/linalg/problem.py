@@ -165,6 +165,7 @@ class Problem:
     # One block
 
     def design(self, X: Array) -> Array:
+        """The columns that are fitted: X's own, or those that a basis makes of them."""
         return X if self.expansion is None else self.expansion.columns(X)
 
     def narrow(self, array: Array) -> Array:
@@ -241,7 +242,7 @@ class Problem:
         as_stored = not self.intercept and self.weights is None and self.n >= _FEWEST_UNCOPIED_ROWS
         if not gram or as_stored or self.k > max(8, p // 4):
             return self._sums_by_parts(gram)
-        # One symmetric product holds them all. It includes YᵀY, so the targets must be few.
+        # With B = [1 | X | Y], BᵀB holds them all. It includes YᵀY, so the targets must be few.
         # With 2p rows, forming a block's product outweighs adding it to the others.
         whole = self.reduce(lambda block: cross(block, block), joined=True, fewest_rows=2 * p)
         squares = self.backend.xp.linalg.diagonal(whole)[..., None, 1:]
@@ -278,7 +279,7 @@ def pose_problem(
     X, Y, weights, penalty = arrays.X, arrays.Y, None, None
     if arrays.weights is not None:
         weights = read_weights(backend, arrays.weights)
-    if arrays.alpha is not None:
+    if arrays.alpha is not None:  # blocks are weighted relative to the largest weight
         largest = 1 if weights is None else backend.cast(weights.largest, backend.highest)
         penalty = RidgePenalty(backend.cast(arrays.alpha, backend.highest) / largest)
     problem = Problem(
@@ -300,10 +301,11 @@ def pose_problem(
 
 
 def _means(sample: Problem, y_dtype: DType) -> Frame:
+    """The frame whose shift is the sample's weighted mean."""
     backend, x_dtype, matmul = sample.backend, sample.dtype, sample.backend.linalg.matmul
 
     def sum_block(X: Array, Y: Array, weights: Array | None) -> tuple[Array, ...]:
-        """Over the number of rows, so that nothing overflows."""
+        """`Σ w`, `Σ w x` and `Σ w y`, each divided by n as it goes, so that none overflows."""
         X, Y = backend.cast(sample.design(X), x_dtype), backend.cast(Y, y_dtype)
         if weights is None:
             share, total = backend.full((1, X.shape[-2]), 1 / sample.n, x_dtype), None

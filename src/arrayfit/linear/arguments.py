@@ -39,7 +39,7 @@ _DEFAULT_CHOICE = Choice()
 
 class Arguments(NamedTuple):
     backend: Backend
-    arrays: Arrays  # as the user shaped them, but for alpha: (..., 1, 1 or k)
+    arrays: Arrays  # as the user shaped them, except that alpha is (..., 1, 1 or k)
     options: Options
     model: Model
     labels: tuple[str, str]  # what the caller calls X and y
@@ -68,7 +68,7 @@ def read_arguments(
     if intercept not in (True, False):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
 
-    # Arrays
+    # The arrays. Two of NumPy's need no look for tables.
     reader = target_names = None
     if not (type(X) is type(y) is np.ndarray and weights is None and clusters is None):
         (X, reader, target_names, _), y, weights, (clusters,) = read_tables(
@@ -78,13 +78,13 @@ def read_arguments(
     given = {x_label: X, y_label: y}
     X, y = numeric_array(X, x_label), numeric_array(y, y_label)
     weights = None if weights is None else numeric_array(weights, "weights")
-    columns = inputs = check_shapes(X, y, weights, labels)
+    columns = inputs = check_shapes(X, y, weights, labels)  # a basis makes columns of X's inputs
     rows = X.shape[-2] if X.ndim > 1 else X.shape[0]
     targets = () if y.ndim < max(X.ndim, 2) else (y.shape[-1],)
     backend = shared_backend({x_label: X, y_label: y, "weights": weights})
     precision = backend.precision_of(X)
 
-    # The estimator
+    # The estimator. The default options need no check.
     choice = _DEFAULT_CHOICE
     is_default = penalty is None and loss is None and clusters is None and positive is False
     if not (is_default and type(solver) is str and (solver, cov) == ("auto", "classical")):
@@ -123,11 +123,12 @@ def read_arguments(
     if estimator.compiled and columns > MOST_COLUMNS:
         require_few_enough_columns(columns, None if plan else rows)
 
+    # What the ladder must deliver. A penalised fit has no standard errors to need a sharp factor.
     must_stream = rows <= inputs and bool(out_of_core(given[x_label])) and is_too_wide_to_load(X)
     entries = math.prod(X.shape[:-2]) * rows * max((columns, *targets))
     demand = Demand(
         "normal" if must_stream else method,
-        factor_error=precision.inference if alpha is None else math.inf,  # for standard errors
+        factor_error=precision.inference if alpha is None else math.inf,
         last_digits=alpha is None and precision is DOUBLE and entries <= last_digits.MOST_ENTRIES,
     )
     options = Options(

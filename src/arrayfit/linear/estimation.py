@@ -17,7 +17,10 @@ from arrayfit.results.estimates import Estimates, Evidence
 
 
 def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arrays, Array | None]:
-    """The arrays in the core's shapes, with a zero weight for each dropped row; their number."""
+    """The arrays with two axes after the batch's, and the number of dropped rows.
+
+    A dropped row stays in place with a weight of zero, so that no shape depends on a value.
+    """
     X, Y, weights, alpha, clusters = arrays
     X = X[..., None] if options.one_column else X
     Y = Y[..., None] if options.one_target else Y
@@ -35,7 +38,7 @@ def as_matrices(backend: Backend, arrays: Arrays, options: Options) -> tuple[Arr
 def estimate_from_rows(
     backend: Backend, options: Options, matrices: Arrays
 ) -> tuple[Estimates, Callable[[], Any]]:
-    """The estimates, and the way to their linearisation."""
+    """The estimates, and a function that gives their Jacobian, should a derivative be wanted."""
     estimator, precision, expansion = options.estimator, options.precision, None
     assert isinstance(estimator, RowEstimator)
     if options.plan is not None:
@@ -56,6 +59,7 @@ def estimate_from_rows(
 
 
 def _evidence(solved: Solved) -> Evidence:
+    """What standard errors and R² will need, as root mean squares in the user's units."""
     problem, moments, solution, _ = solved
     backend, xp, p = problem.backend, problem.backend.xp, problem.p
     root_weight = xp.sqrt(moments.weight)
@@ -80,6 +84,10 @@ def in_users_units(
     evidence: Evidence | None,
     options: Options,
 ) -> Estimates:
+    """Undo the frame: `y ≈ value + (x - shift)·coef`, so `intercept = value - shift·coef`.
+
+    `valid` flags the members whose input was. A member that failed gets NaN for its numbers.
+    """
     backend, xp, (level, coef) = problem.backend, problem.backend.xp, solution.line
     shift, y_shift, scale = problem.frame
     if scale is not None:
@@ -87,7 +95,7 @@ def in_users_units(
         level, coef = level / y_scale, coef * x_scale.mT / y_scale
     value = backend.cast(y_shift, backend.highest) + level
     intercept = value - backend.cast(shift, backend.highest) @ coef
-    precise = xp.concat([value, intercept, coef], axis=-2)
+    precise = xp.concat([value, intercept, coef], axis=-2)  # (..., 2 + p, k)
     numbers = backend.cast(precise, problem.dtype)
 
     status, rank = solution.status, solution.rank + int(problem.intercept)
@@ -99,6 +107,7 @@ def in_users_units(
             numbers, precise = (xp.where(failed, xp.nan, a) for a in (numbers, precise))
             rank = xp.where(failed | (solution.rank < 0), -1, rank)
 
+    # The user sees a polynomial in powers of x, and the last digits where rung 5 found them.
     rewrites = expansion is not None and expansion.rewrites
     reported = numbers[..., 1:, :]
     if expansion is not None and rewrites:

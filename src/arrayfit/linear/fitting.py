@@ -1,4 +1,7 @@
-"""`fit` and `lstsq`."""
+"""`fit` and `lstsq`: check the arguments, estimate inside a backend call, and report any trouble.
+
+The arithmetic of a plain fit is in `linalg.moments.measure` and `linalg.normal.solve`.
+"""
 
 import math
 import warnings
@@ -29,7 +32,7 @@ from arrayfit.linear.streams.fitting import read_streamed_arguments
 from arrayfit.results.estimates import Estimates
 from arrayfit.results.fit import Fit
 
-_NOTHING = Estimates._make([None] * len(Estimates._fields))
+_NO_ESTIMATES = Estimates._make([None] * len(Estimates._fields))
 
 
 @graph_break
@@ -84,7 +87,7 @@ def fit(
         intercept=intercept, solver=solver, names=names, penalty=penalty, positive=positive
     )
     on_rows: dict[str, Any] = dict(loss=loss, cov=cov, clusters=clusters)
-    if is_chunked(X):
+    if is_chunked(X):  # a Dask array is read once, as a stream
         require_same_order(y=y, weights=weights)
         y = numeric_array(y, "y")  # the options are checked before the source is computed
         columns = X.shape[-1] if X.ndim > 1 else 1
@@ -120,7 +123,7 @@ def lstsq(A: Any, b: Any) -> Array:
         require_same_order(A=A, b=b)
         b = read_numbers(b, "b", None)[0]
     arguments = read_arguments(A, b, intercept=False, labels=("A", "b"))
-    demand = arguments.options.demand._replace(factor_error=math.inf)
+    demand = arguments.options.demand._replace(factor_error=math.inf)  # no standard errors
     options = arguments.options._replace(coef_only=True, demand=demand)
     return estimates_for(
         arguments._replace(options=options), partial(report, warn_of_rank=False)
@@ -132,14 +135,17 @@ def estimates_for(
 ) -> Estimates:
     """The estimates, with their derivatives if the arrays are being differentiated.
 
-    `on_trouble` sees those whose status is not OK, while their values can still be read.
+    Most fits take `plain`. A differentiated one takes `anchored`, which also keeps the Jacobian at
+    the solution, and then `attached`, which adds the derivatives.
+
+    `on_trouble` sees estimates whose status is not OK, while their values can still be read.
     """
     backend, options = arguments.backend, arguments.options
     compiled = options.estimator.compiled
 
     def checked(arrays: Arrays, estimates: Estimates) -> Estimates:
         status = estimates.status
-        if status is None or not backend.is_concrete(status):
+        if status is None or not backend.is_concrete(status):  # `coef` alone, or under a trace
             return estimates
         if on_trouble is not None and np.count_nonzero(backend.to_host(status)):
             on_trouble(arguments._replace(arrays=arrays), estimates)
@@ -170,7 +176,7 @@ def _estimate(backend: Backend, arrays: Arrays, options: Options) -> Estimates:
     else:
         found = of_members(matrices)
     if options.coef_only and not backend.flow.possibly(~found.converged):
-        return _NOTHING._replace(coef=found.coef)  # each array costs a call to hand back
+        return _NO_ESTIMATES._replace(coef=found.coef)  # each array costs a call to hand back
     return found if dropped is None else found._replace(n_dropped=dropped)
 
 

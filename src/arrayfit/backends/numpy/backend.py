@@ -80,7 +80,7 @@ class NumpyBackend(Backend):
     def call(
         self, function: Callable[..., Tree], arrays: Any, options: Hashable, compiled: bool = True
     ) -> Tree:
-        """With BLAS's threads lent to the blocks, where that pays."""
+        """`function(self, arrays, options)`, with BLAS's threads lent to large arrays' blocks."""
         entries = columns = 0
         pending = [arrays]
         while pending:  # from the last leaf back, so that the first matrix gives the columns

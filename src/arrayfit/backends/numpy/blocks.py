@@ -147,6 +147,7 @@ class NumpyBlocks(Blocks):
         return product
 
     def augment(self, X: Array, x_shift: Array, Y: Array, y_shift: Array) -> Array:
+        """`[1 | X - x_shift | Y - y_shift]`, each part written straight into its place."""
         *batch, rows, p = X.shape
         width = 1 + p + Y.shape[-1]
         by_columns = width <= _SHORT_ROW or abs(X.strides[-2]) < abs(X.strides[-1])
