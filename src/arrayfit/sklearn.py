@@ -145,10 +145,9 @@ class _ClosedForm(_Regressor):
         options = self._options() | {"names": self._names()}
         stream, holds = getattr(self, "_stream", None) or self._first_stream()
         if holds is not None:
-            if (
-                not np.array_equal(holds[1], getattr(self, "alpha", 0.0))
-                or holds[0] != self.fit_intercept
-            ):
+            had_intercept, alpha = holds
+            is_same_alpha = np.array_equal(alpha, getattr(self, "alpha", 0.0))
+            if had_intercept != self.fit_intercept or not is_same_alpha:
                 raise ValueError(
                     "partial_fit cannot go on from fit with another alpha or fit_intercept."
                 )

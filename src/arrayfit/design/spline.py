@@ -70,10 +70,8 @@ class Spline(RangedBasis):
 
     def widened(self, backend: Backend, first: Array, second: Array) -> Array:
         xp, moved = backend.xp, second[1:, :] + (second[:1, :] - first[:1, :])
-        low, high = (
-            xp.minimum(first[1:2, :], moved[:1, :]),
-            xp.maximum(first[-1:, :], moved[-1:, :]),
-        )
+        low = xp.minimum(first[1:2, :], moved[:1, :])
+        high = xp.maximum(first[-1:, :], moved[-1:, :])
         return self._state(backend, backend.cast(first[:1, :], low.dtype), low, high)
 
     def _state(self, backend: Backend, origin: Array, low: Array, high: Array) -> Array:

@@ -120,9 +120,8 @@ def minimise(backend: Backend, problem: LassoProblem, start: Array, positive: bo
         fitted = backend.linalg.matmul(x[..., None, :], face.columns)[..., 0, :]
         x = face.scatter(backend, x)
         descent, signs, optimal = survey(x, fitted)
-        if backend.flow.possibly(
-            blocked
-        ):  # finish this face first, without the entries that stopped it
+        if backend.flow.possibly(blocked):
+            # Finish this face first, without the entries that stopped it.
             stopped = face.scatter(backend, backend.cast(blocked, x.dtype)) > 0
             short = xp.any(blocked, axis=-1, keepdims=True)
             signs = xp.where(short, xp.where(stopped, 0.0, last.signs), signs)

@@ -72,12 +72,9 @@ def _summaries(
         text, row = labels[b, i][0].lower(), rows[b, i]
         above = _moments(block(b)[(before[1] + 1) * (before[0] == b) : i])  # for a subtotal
         is_sure = re.search(rf"(^|\s)({_SURE}|range|cv ?%?)[.:]?( \(.*)?$", text)
+        suits_label = is_sure or np.array_equal(row, named.get(text[:3], ()))
         if (
-            (
-                are_few
-                and (b, i) in ends
-                and (is_sure or np.array_equal(row, named.get(text[:3], ())))
-            )
+            (are_few and (b, i) in ends and suits_label)
             or (_is_sum(row, others, 1e-2) | _is_sum(row, above, 1e-4)).any()
             or min(_chance(row, others), _chance(row, above)) < 0.02
         ):

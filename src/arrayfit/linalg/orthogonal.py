@@ -80,10 +80,8 @@ def _invert_wide(problem: Problem, moments: Moments, factor: Factor) -> PseudoIn
     x_scale = problem.scales[0]
     largest = nonzero(xp, longest_column(problem, moments))
     units = 1 / (x_scale * largest)  # from the frame to the user's units, over the largest
-    design, root = (
-        backend.finite(factor.R * units),
-        xp.sqrt(problem.penalty.smallest(problem.backend)) / largest,
-    )
+    design = backend.finite(factor.R * units)
+    root = xp.sqrt(problem.penalty.smallest(backend)) / largest
 
     # Householder QR keeps the small rows of a matrix accurate only if the large ones come first.
     norms = column_norms(xp, design)

@@ -60,9 +60,8 @@ def decompose(problem: Problem, moments: Moments, factor: Factor) -> tuple[Direc
     factor = factor._replace(R=backend.finite(factor.R))
     norms = column_norms(xp, factor.R)
     unit = factor.R / nonzero(xp, norms)
-    largest = xp.sqrt(
-        backend.linalg.singular_values(unit @ unit.mT)[..., None, :1]
-    )  # the smaller side
+    gram = unit @ unit.mT  # of the smaller side
+    largest = xp.sqrt(backend.linalg.singular_values(gram)[..., None, :1])
     resolution = resolutions(problem, moments, largest)
     resolution = xp.where(norms > eps * resolution, resolution, xp.inf)
     first = _directions(problem, factor._replace(R=factor.R / resolution))

@@ -101,9 +101,8 @@ def _unit_kernel(
     kernel = backend.blocks.reduce_rows(sum_columns, add_trees, arrays, size)
     row_norm = nonzero(xp, xp.sqrt(diagonal(xp, kernel).mT + alpha))
 
-    if (
-        problem.intercept
-    ):  # centre what the shift left, then fill the null direction that this makes
+    if problem.intercept:
+        # Centre what the shift left, then fill the null direction that this makes.
         constant = root / column_norms(xp, root)
         kernel = kernel - constant @ (constant.mT @ kernel)
         kernel = kernel - (kernel @ constant) @ constant.mT

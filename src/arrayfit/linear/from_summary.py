@@ -83,10 +83,8 @@ def _of_targets(
 
     # Put the slopes through the means, in the frame that the rows themselves would have had.
     p, coef = problem.p, solution.line.coef
-    x_mean, frame = (
-        xp.zeros_like(x_spread),
-        Frame(xp.zeros_like(x_shift), xp.zeros_like(shift[..., p:])),
-    )
+    x_mean = xp.zeros_like(x_spread)
+    frame = Frame(xp.zeros_like(x_shift), xp.zeros_like(shift[..., p:]))
     if options.intercept:
         x_mean = (shift[..., :p] - backend.cast(x_shift, backend.highest)) + remainder[..., :p]
         frame = Frame(x_shift, shift[..., p:])

@@ -87,10 +87,8 @@ def diagnostics(
     backend, X, evaluator = prepare(estimates, model, X)
     y, weights = numeric_array(y, "y"), read_row_weights(weights, X)
     rows = row_shape(X)
-    if (
-        math.prod(y.shape) != math.prod(rows) * estimates.line()[2].shape[-1]
-        or y.shape[0] != rows[0]
-    ):
+    targets = estimates.line()[2].shape[-1]
+    if math.prod(y.shape) != math.prod(rows) * targets or y.shape[0] != rows[0]:
         raise ValueError(f"y has shape {tuple(y.shape)}, which does not suit X's rows, {rows}.")
     shared_backend({"X": X, "y": y}, numpy_may_lead=True)
     eps = estimates.eps
@@ -123,14 +121,10 @@ def _diagnose(
     root = root / for_rows(estimates.evidence.root_weight)
     counts = (root > 0) & ~xp.any(xp.isnan(residual), axis=-1, keepdims=True)
     leverage = xp.where(counts, xp.clip(root * root * distance, max=1.0), xp.nan)
-    share = xp.where(counts, root * residual, xp.nan) / for_rows(
-        estimates.noise(backend, eps)
-    )  # their squares add up to 1
+    noise = for_rows(estimates.noise(backend, eps))
+    share = xp.where(counts, root * residual, xp.nan) / noise  # their squares add up to 1
 
-    df, rank = (
-        for_rows(estimates.df(backend)),
-        for_rows(estimates.rank[..., None, None]),
-    )
+    df, rank = for_rows(estimates.df(backend)), for_rows(estimates.rank[..., None, None])
     left = xp.where(is_whole_leverage(leverage, eps), xp.nan, 1 - leverage)
     standardized = share * xp.sqrt(df / left)
     others = xp.where(df > 1, xp.clip(df - standardized**2, min=0.0), xp.nan)

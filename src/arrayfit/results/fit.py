@@ -164,10 +164,8 @@ class Fit(Result):
 def condition_of(estimates: Estimates, has_intercept: bool) -> Array:
     if estimates.condition is not None:
         return estimates.condition
-    backend, arrays = (
-        backend_of(estimates.coef),
-        (estimates.shift, estimates.rank, estimates.whitener),
-    )
+    backend = backend_of(estimates.coef)
+    arrays = estimates.shift, estimates.rank, estimates.whitener
     condition = backend.call_detached(_condition, arrays, has_intercept)
     return backend.autodiff.nan_derivative(condition, estimates.whitener)
 

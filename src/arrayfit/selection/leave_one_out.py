@@ -43,10 +43,8 @@ def ridge_errors(
     assert part is not None
     if len(part.summaries) > 1:
         return None
-    arrays, static = (
-        detached(arguments.arrays, "model selection"),
-        (arguments.options, setting, per_target),
-    )
+    arrays = detached(arguments.arrays, "model selection")
+    static = arguments.options, setting, per_target
     found = [
         on_host(
             whole.destination.call(_sums, (arrays, part, alphas[i : i + _ALPHAS_AT_ONCE]), static)

@@ -137,11 +137,8 @@ def stepwise(
     part, n = stream.total()
     if part is None:
         raise ValueError(NO_ROWS)
-    if (
-        stream.targets not in ((), (1,))
-        or model.plan
-        or not isinstance(model.reader, Encoding | None)
-    ):
+    has_plain_columns = not model.plan and isinstance(model.reader, Encoding | None)
+    if stream.targets not in ((), (1,)) or not has_plain_columns:
         raise ValueError(
             "stepwise selects among plain columns, for one target: no basis or formula."
         )

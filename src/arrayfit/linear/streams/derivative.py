@@ -28,10 +28,8 @@ def attach_alpha(
 
     # The line turns about the means, which alpha does not move.
     assert estimates.evidence is not None
-    slopes, targets = (
-        backend.xp.concat(changes, axis=-1),
-        0 if estimates.one_target else slice(None),
-    )
+    slopes = backend.xp.concat(changes, axis=-1)
+    targets = 0 if estimates.one_target else slice(None)
     with backend.full_precision():
         value = -backend.linalg.matmul(estimates.evidence.remainder, slopes)
         intercept = value - backend.linalg.matmul(shift, slopes)

@@ -81,11 +81,8 @@ def fit_gathered(gathered: Gathered, *, warn_of_rank: bool = True, **options: An
 
 
 def _estimate(stream: Stream, part: Part, alpha: Array | None, options: Options) -> Estimates:
-    destination, backend, static = (
-        stream.destination,
-        stream.destination.backend,
-        (options, stream.stored),
-    )
+    destination, static = stream.destination, (options, stream.stored)
+    backend = destination.backend
     alpha = tree_map(backend.autodiff.detach, alpha)
     if alpha is None or backend.is_concrete(alpha):
         arrays = part, tree_map(backend.host_view, alpha)

@@ -75,9 +75,8 @@ class Stream(NamedTuple):
             return self
         batches = self.waiting
         if len(target_slices(self.width, sum(self.targets) or 1)) == 1:
-            with self.destination.backend.keeping_float64(
-                True
-            ):  # here, not compiled for each count
+            # Joined here, or the call would be compiled for each count of batches.
+            with self.destination.backend.keeping_float64(True):
                 batches = (joined(backend_of(batches[0].X), batches),)
         summary, count, _ = self.destination.call(summarise_part, batches, (self.stored, self.plan))
         return self._replace(waiting=(), waiting_rows=0).with_summary(summary, int(on_host(count)))
