@@ -415,3 +415,9 @@ def test_a_term_that_comes_to_overflow_leaves_the_others_their_slopes():
     with np.errstate(over="ignore"):
         want = optimize.curve_fit(model, x, y, **tight)[0]
     np.testing.assert_allclose(af.fit_curve(model, x, y).params, want, rtol=1e-8)
+
+
+def test_the_shapes_of_a_fit_can_be_shown():
+    x = jax.numpy.linspace(0, 1, 9)
+    shapes = jax.eval_shape(lambda y: af.fit_curve(lambda x, a: a * x, x, y, start=[1]), x)
+    assert "ShapeDtypeStruct(shape=(1,)" in repr(shapes)

@@ -73,13 +73,6 @@ class Library:
     def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 
-    def constant(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
-        """As `full`, for an array that is only ever read, and so may be shared.
-
-        No result may hand one to the user: PyTorch would write into it, and change later fits.
-        """
-        return self.full(shape, value, dtype)
-
     def scalars(self, *arrays: Array) -> Sequence[Array]:
         """The arrays, or for each that has one entry that number, if sums on it are quicker."""
         return arrays

@@ -69,18 +69,18 @@ def conclude(
         converged = diagnosis.status <= int(Status.RANK_DEFICIENT)
         found = found._replace(rounding=xp.where(converged, found.rounding, xp.inf))
     else:
-        ok = backend.constant((*batch, 1, 1), int(Status.OK), backend.integer)
-        none = backend.constant(params.shape, False, xp.bool)
+        ok = backend.full((*batch, 1, 1), int(Status.OK), backend.integer)
+        none = backend.full(params.shape, False, xp.bool)
         diagnosis = Diagnosis(whitener, ok + count, ok, none, none)
 
     dtype, status = options.precision.dtype(backend), diagnosis.status[..., 0, 0]
     if options.drop_missing and dropped is None:
         dropped = xp.zeros_like(status)
-    zero = backend.constant(status.shape, 0, dtype)
+    zero = backend.full(status.shape, 0, dtype)
     return Estimates(
         coef=backend.cast(params[..., 0], dtype),
         intercept=zero,
-        shift=backend.constant((*batch, count), 0, dtype),
+        shift=backend.full((*batch, count), 0, dtype),
         value_at_shift=zero,
         n_obs=n_obs,
         rank=diagnosis.rank[..., 0, 0],
@@ -226,7 +226,7 @@ def _evidence(
     # y may have been stored with fewer digits than the function has.
     coarseness = max(1, backend.precision_of(problem.Y).eps / function.eps / 4)
     return Evidence(
-        remainder=backend.constant(norms.shape, 0, norms.dtype),
+        remainder=backend.full(norms.shape, 0, norms.dtype),
         x_spread=norms / root_total,
         y_spread=y_norm / root_total,
         residual=found.residual / root_total,

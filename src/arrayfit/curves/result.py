@@ -111,6 +111,8 @@ class CurveFit(Result):
         return (self._predict(X) if fitted is None else fitted)[..., None]
 
     def __repr__(self) -> str:
+        if not hasattr(self._estimates.coef, "__getitem__"):  # as for `Fit`
+            return f"CurveFit({self.model}, {self.names}={self._estimates.coef})"
         return f"CurveFit({self.model}, {self.names}={self.params}, status={self.status})"
 
 

@@ -89,7 +89,7 @@ def _require_present(labels: np.ndarray, name: str) -> None:
     if labels.dtype.kind not in "fmMO":
         return
     try:
-        missing = (labels != labels) | (labels.dtype.kind == "O" and np.equal(labels, None))
+        missing = (labels != labels) | (labels.dtype.kind == "O" and labels == None)  # noqa: E711
     except TypeError as error:  # pandas' NA is not even unequal to itself
         raise ValueError(f"{name} has a missing label. Fill it, or drop its row.") from error
     if missing.any():

@@ -20,7 +20,7 @@ from arrayfit.linalg.moments import Moments, measure
 from arrayfit.linalg.problem import NO_FRAME, Problem
 from arrayfit.linalg.qr import Factor
 from arrayfit.linalg.ridge import Inverse
-from arrayfit.linalg.solution import Solution, Solver, Status
+from arrayfit.linalg.solution import Solution, Status
 
 Method = Literal["auto", "normal", "lstsq"]
 
@@ -224,13 +224,13 @@ def _from_cholesky(
             factor=factor, mean=moments.mean, by_qr=backend.full(shape, False, xp.bool)
         )
 
-    status = backend.constant(shape, int(Status.OK), backend.integer)
+    zero = xp.zeros(shape, dtype=backend.integer, device=backend.device)  # Status.OK, Solver.NORMAL
     solution = Solution(
         found.line,
-        status if accurate is None else xp.where(accurate, status, int(Status.REFUSED)),
-        solver=backend.constant(shape, int(Solver.NORMAL), backend.integer),
-        rank=backend.constant(shape, p, backend.integer),
-        aliased=backend.constant((*shape[:-1], p), False, xp.bool),
+        status=zero if accurate is None else xp.where(accurate, zero, int(Status.REFUSED)),
+        solver=zero,
+        rank=zero + p,
+        aliased=xp.zeros((*shape[:-1], p), dtype=xp.bool, device=backend.device),
         whitener=found.cholesky.W,
         residual=found.residual,
         certain=True if accurate is None else None,

@@ -340,7 +340,7 @@ def sum_log_weights(problem: Problem) -> Array:
     """Over the rows that count, as (..., 1, 1). A likelihood needs it."""
     backend, xp = problem.backend, problem.backend.xp
     if problem.weights is None:
-        return backend.constant((*problem.X.shape[:-2], 1, 1), 0, backend.highest)
+        return xp.zeros((*problem.X.shape[:-2], 1, 1), dtype=backend.highest, device=backend.device)
 
     def of_block(weights: Array) -> Array:
         logs = xp.log(nonzero(xp, backend.cast(weights, backend.highest)))

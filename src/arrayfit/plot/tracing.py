@@ -42,7 +42,7 @@ def traced(
         both = np.union1d(grid, np.r_[inner, trials])
         values, is_old = curve(both), np.isin(both, grid)
         seen = np.clip(values, floor, ceiling)
-        missed = _misses(both, seen, is_old, span) & ~is_old
+        missed = _misses(both, seen, is_old, float(span)) & ~is_old
         if not missed.any() or len(grid) > _MOST_POINTS:
             break
         grid = np.union1d(grid, both[missed][:: missed.sum() // _MOST_POINTS + 1])

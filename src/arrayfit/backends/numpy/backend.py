@@ -5,7 +5,6 @@ package calls no helper, and NumPy's own function is bound directly where it doe
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,11 +60,6 @@ class NumpyBackend(Backend):
         array = np.empty(shape, dtype)
         array.fill(value)
         return array
-
-    @staticmethod
-    @lru_cache(256)
-    def constant(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
-        return np.broadcast_to(np.array(value, dtype), shape)
 
     def scalars(self, *arrays: Array) -> Sequence[Array]:
         return [array.flat[0] if array.size == 1 else array for array in arrays]
