@@ -1,5 +1,19 @@
 """Least-squares regression on the array you already have."""
 
+# A plain fit needs none of these, so they load when one of their names is first used.
+__lazy_modules__ = [
+    "arrayfit.comparison",
+    "arrayfit.curves.fitting",
+    "arrayfit.curves.result",
+    "arrayfit.files",
+    "arrayfit.linear.formula",
+    "arrayfit.linear.groups",
+    "arrayfit.selection.cross_validation",
+    "arrayfit.selection.split",
+    "arrayfit.selection.stepwise",
+    "arrayfit.storage",
+]
+
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING

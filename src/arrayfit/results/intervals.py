@@ -68,20 +68,19 @@ def limits(
     for_rows = partial(of_own_member, backend, members, fitted.dtype)
 
     evidence, df = estimates.evidence, estimates.df(backend)
-    noise = for_rows(estimates.noise(backend, options.eps))
-    error = noise * relative_error
+    t_df = df if evidence.n_clusters is None else evidence.n_clusters - 1
+    t = for_rows(t_quantile_on_device(backend, options.level, t_df))
+    t_noise = t * for_rows(estimates.noise(backend, options.eps))
+    half = t_noise * relative_error
     if options.kind == "prediction":
-        sigma = noise * for_rows(evidence.root_weight) / xp.sqrt(for_rows(df))
+        t_sigma = t_noise * for_rows(evidence.root_weight) / xp.sqrt(for_rows(df))
         if weights is None:  # under a trace, nothing could ask for them
             sums = estimates.n_obs, evidence.root_weight, evidence.log_weights
-            sigma = xp.where(is_weighted(backend, *sums), xp.nan, sigma)
+            t_sigma = xp.where(is_weighted(backend, *sums), xp.nan, t_sigma)
         else:
-            sigma = sigma / xp.sqrt(backend.cast(weights[..., None], sigma.dtype))
-        error = xp.hypot(error, sigma)
+            t_sigma = t_sigma / xp.sqrt(backend.cast(weights[..., None], t_sigma.dtype))
+        half = xp.hypot(half, t_sigma)
 
-    if evidence.n_clusters is not None:
-        df = evidence.n_clusters - 1
-    half = for_rows(t_quantile_on_device(backend, options.level, df)) * error
     dtype = evaluator.precision.dtype(backend)
     targets = 0 if estimates.one_target else slice(None)
     lower, upper = fitted - half, fitted + half
