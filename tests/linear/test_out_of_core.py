@@ -191,15 +191,15 @@ def test_dask_errors_name_the_place():
         af.fit(lazy[first][:, :2], da.from_array(y, 50)[last])
 
 
-def chunk_that_kills_its_first_worker(index, marker):
-    if index == 5 and marker is not None and not marker.exists():
-        marker.touch()
-        os._exit(1)
-    X, y = ordinary(n=8 * 5000, p=10)
-    return np.c_[X, y][5000 * index : 5000 * (index + 1)]
-
-
 def test_a_cluster_survives_a_lost_worker_and_moves_only_summaries(tmp_path, monkeypatch):
+    # Local, so that it travels by value: the workers cannot import this module.
+    def chunk_that_kills_its_first_worker(index, marker):
+        if index == 5 and marker is not None and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        X, y = ordinary(n=8 * 5000, p=10)
+        return np.c_[X, y][5000 * index : 5000 * (index + 1)]
+
     def table(marker):
         read = dask.delayed(chunk_that_kills_its_first_worker)
         return da.concatenate(

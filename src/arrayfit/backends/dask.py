@@ -1,8 +1,6 @@
 """Dask: work goes to each chunk of rows, in the chunk's own library, and is merged in a tree."""
 
-import asyncio
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
@@ -175,25 +173,18 @@ def _compute(task: Any) -> Any:
 
 
 def _watch_cluster(client: Any, task: Any, show: Callable[..., None]) -> Any:
-    """Only the result is waited for, since the scheduler's count of tasks can miss the end."""
-    from distributed.diagnostics.progressbar import ProgressBar
+    from distributed.diagnostics.progressbar import TextProgressBar
 
-    class Watcher(ProgressBar):
-        counts = 0, None
+    class Watcher(TextProgressBar):
+        def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
+            show(all - remaining, all, "tasks")
 
-        def _draw_bar(self, remaining: int, all: Any, **_: Any) -> None:
-            self.counts = all - remaining, all
+        def _draw_stop(self, **_: Any) -> None:
+            pass
 
     future = client.compute(task)
-    watcher = Watcher([future], scheduler=client.scheduler.address)
-    listening = asyncio.run_coroutine_threadsafe(watcher.listen(), client.loop.asyncio_loop)
-    try:
-        while not future.done():
-            show(*watcher.counts, "tasks")
-            time.sleep(0.02)
-        return future.result()
-    finally:
-        listening.cancel()
+    Watcher([future])
+    return future.result()
 
 
 DASK = DaskBackend()
